@@ -1,0 +1,1 @@
+//! Internal to iotape: statistics, findings, comparison and rules.

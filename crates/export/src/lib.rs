@@ -1,0 +1,1 @@
+//! Internal to iotape: writes operations for other tools.

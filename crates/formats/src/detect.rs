@@ -1,0 +1,57 @@
+//! Tells a trace's format from its content.
+
+use crate::{Error, Input, Place, Progress, Reader, blktrace, fio, ioapps, strace, tape};
+use std::path::Path;
+use std::sync::Arc;
+
+/// How much of a file's start the formats' `detect` functions see.
+const HEAD: usize = 256 << 10;
+
+/// An open trace.
+pub struct Trace {
+    /// Its events.
+    pub source: Reader,
+    /// How much of it has been read.
+    pub progress: Arc<Progress>,
+}
+
+/// Opens the trace at `path`: a file, the prefix or a member of a set, or `-` for standard input.
+pub fn open(path: &Path) -> Result<Trace, Error> {
+    let member = if path.is_file() || path == Path::new("-") {
+        None
+    } else {
+        blktrace::first_member(path).or_else(|| strace::first_member(path))
+    };
+    from_input(Input::open(member.as_deref().unwrap_or(path), &Arc::default())?)
+}
+
+/// Opens a trace of any format. A member of a set brings in the others.
+pub fn from_input(mut input: Input) -> Result<Trace, Error> {
+    let progress = input.progress.clone();
+    let magic = input.head(8)?;
+    // These are told without waiting for more, since they may come from a live pipe.
+    if tape::detect(&magic) {
+        return Ok(Trace { source: tape::open(input)?, progress });
+    }
+    if blktrace::detect(&magic, input.path.as_deref()) {
+        return Ok(Trace { source: blktrace::open(input)?, progress });
+    }
+    let head = input.head(HEAD)?;
+    let source = if ioapps::detect(&head) {
+        ioapps::open(input)?
+    } else if fio::detect(&head) {
+        fio::open(input)?
+    } else if blktrace::detect_text(&head) {
+        blktrace::open_text(input)?
+    } else if strace::detect(&head, input.path.as_deref()) {
+        strace::open(input)?
+    } else {
+        let problem = if head.is_empty() {
+            "it is empty; record a trace with `iotape record -- CMD`"
+        } else {
+            "it is not a trace; iotape reads its own tapes, strace text, ioapps and blktrace files, blkparse text and fio logs"
+        };
+        return Err(Error::invalid(&input.name, Place::Whole, problem));
+    };
+    Ok(Trace { source, progress })
+}

@@ -1,0 +1,21 @@
+//! Internal to iotape: readers and writers of trace files, one module a format.
+//!
+//! [`open`] tells the format from the content, and gives a [`Trace`] whose source yields events.
+//! Each format's module has `detect`, which judges the first bytes, and `open`, which takes an
+//! [`Input`]: the bytes, already decompressed.
+
+pub mod blktrace;
+mod detect;
+mod error;
+pub mod fio;
+mod input;
+pub mod ioapps;
+pub mod strace;
+pub mod tape;
+
+pub use detect::{Trace, from_input, open};
+pub use error::{Error, Place};
+pub use input::{Input, Progress};
+
+/// A source that reads a file.
+pub type Reader = Box<dyn iotape_model::Source + Send>;

@@ -1,0 +1,280 @@
+//! Operations: what events meant. They borrow from the resolver, so none allocates.
+
+use crate::{
+    BlockRequest, Bytes, Call, Device, Fault, FileId, Lookup, Mount, Nanos, OpenId, Pid, ProcessId,
+    ThreadId, Tid, Wait,
+};
+
+/// What an event meant. Operations come in the order of their events.
+#[derive(Clone, Copy, Debug)]
+pub enum Operation<'a> {
+    /// A call or async request that finished.
+    Call(&'a CallOp<'a>),
+    /// A call that has not returned yet; its `finish` is now.
+    Pending(&'a CallOp<'a>),
+    /// An async request at its submission. It comes again as a `Call`, with the same `serial`.
+    Submit(&'a CallOp<'a>),
+    /// A fault on a file mapping.
+    Fault {
+        /// Who faulted.
+        thread: &'a Thread,
+        /// When the fault ended.
+        time: Nanos,
+        /// The mapped file, if the trace shows the mapping.
+        file: Option<&'a OpenFile>,
+        /// The fault.
+        fault: &'a Fault,
+    },
+    /// A dentry lookup, which belongs to the thread's next call.
+    Lookup {
+        /// Who looked.
+        thread: &'a Thread,
+        /// When the lookup ended.
+        time: Nanos,
+        /// The lookup.
+        lookup: &'a Lookup,
+    },
+    /// A block request that is done, or that was still in flight at the end.
+    Request(&'a BlockRequest),
+    /// A thread starts. It comes before any other operation of the thread.
+    Spawn {
+        /// The new thread.
+        thread: &'a Thread,
+        /// The thread that made it, if the trace shows that.
+        parent: Option<&'a Thread>,
+        /// When.
+        time: Nanos,
+    },
+    /// A thread ends.
+    Exit {
+        /// The thread.
+        thread: &'a Thread,
+        /// Whether it was its process's last.
+        last: bool,
+        /// When.
+        time: Nanos,
+    },
+    /// A thread is on a CPU again.
+    Wait {
+        /// The thread.
+        thread: &'a Thread,
+        /// The thread that woke it.
+        waker: Option<ThreadId>,
+        /// When it ran again.
+        time: Nanos,
+        /// The wait.
+        wait: &'a Wait,
+    },
+    /// The last descriptor or mapping of an open file is gone. It follows the close, exec or exit.
+    Release {
+        /// The thread that let it go.
+        thread: &'a Thread,
+        /// The open file.
+        file: &'a OpenFile,
+        /// When.
+        time: Nanos,
+    },
+    /// A mounted file system.
+    Mount(&'a Mount),
+    /// Events were dropped.
+    Lost {
+        /// When.
+        time: Nanos,
+        /// How many.
+        count: u64,
+    },
+    /// A live source has nothing earlier than this to come.
+    Tick(Nanos),
+}
+
+/// A thread, as it is at one operation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Thread {
+    /// Its life.
+    pub id: ThreadId,
+    /// Its process's life.
+    pub process: ProcessId,
+    /// The kernel's id for it.
+    pub tid: Tid,
+    /// The kernel's id for its process; its own id if the trace does not show one.
+    pub pid: Pid,
+    /// Its name, or that of the program that it runs.
+    pub name: Option<Bytes>,
+    /// Its file mode creation mask.
+    pub umask: Option<u32>,
+}
+
+/// What kind of thing a descriptor or a path stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum FileKind {
+    /// A regular file, or a named one that the trace shows nothing else of.
+    Regular,
+    /// A folder.
+    Folder,
+    /// A symbolic link.
+    Symlink,
+    /// A block device.
+    BlockDevice,
+    /// A character device that is not a terminal.
+    CharDevice,
+    /// A terminal.
+    Terminal,
+    /// A pipe, named or not.
+    Pipe,
+    /// A socket.
+    Socket,
+    /// A file of procfs.
+    Proc,
+    /// A file of sysfs, or of another kernel file system mounted under it.
+    Sys,
+    /// An event, timer, ring, memory file or the like, which has no path.
+    Anonymous,
+    /// A descriptor that the trace neither opens nor describes.
+    Unknown,
+}
+
+impl FileKind {
+    /// Whether calls on it can reach storage.
+    #[inline]
+    pub fn is_storage(self) -> bool {
+        matches!(self, Self::Regular | Self::Folder | Self::Symlink | Self::BlockDevice)
+    }
+
+    /// Its name in output.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Regular => "file",
+            Self::Folder => "folder",
+            Self::Symlink => "link",
+            Self::BlockDevice => "block-device",
+            Self::CharDevice => "character-device",
+            Self::Terminal => "terminal",
+            Self::Pipe => "pipe",
+            Self::Socket => "socket",
+            Self::Proc => "procfs",
+            Self::Sys => "sysfs",
+            Self::Anonymous => "anonymous",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// An open file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OpenFile {
+    /// This opening of it.
+    pub id: OpenId,
+    /// The file.
+    pub file: FileId,
+    /// The absolute path that it had when it was opened, with the links that the trace shows
+    /// resolved. A thing without a path has a label that starts with no slash, such as `pipe`.
+    pub path: Bytes,
+    /// What it is, as far as the trace has shown.
+    pub kind: FileKind,
+    /// Its open flags, kept up with `F_SETFL`.
+    pub flags: Option<i64>,
+    /// Its device and inode number.
+    pub inode: Option<(Device, u64)>,
+    /// Whether it was open before the trace began, or came by a way that the trace does not show.
+    pub inherited: bool,
+    /// When it was opened, or first seen.
+    pub opened: Nanos,
+}
+
+/// A path that a call names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Named {
+    /// Absolute, with the links that the call follows and the trace shows resolved.
+    pub path: Bytes,
+    /// The absolute path of the folder that the spelling starts from, as it is now.
+    pub base: Bytes,
+    /// The file that it led to, or that the call made.
+    pub file: Option<FileId>,
+    /// What is, or would be, there.
+    pub kind: FileKind,
+}
+
+/// One of the things that a call acts on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Subject<'a> {
+    /// The open file behind the descriptor or mapped address; for an `*at` call, its folder.
+    pub open: Option<&'a OpenFile>,
+    /// The path, if the call names one that is not empty.
+    pub named: Option<&'a Named>,
+}
+
+impl<'a> Subject<'a> {
+    /// Its path and kind.
+    #[inline]
+    pub fn file(&self) -> Option<(&'a Bytes, FileKind)> {
+        let named = self.named.map(|named| (&named.path, named.kind));
+        named.or(self.open.map(|open| (&open.path, open.kind)))
+    }
+}
+
+/// Bytes that a call moved, or tried to move, from or to one file.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer<'a> {
+    /// The file.
+    pub file: &'a OpenFile,
+    /// Where in the file; absent for a stream, or where the trace does not show the position.
+    pub offset: Option<u64>,
+    /// The bytes asked for.
+    pub asked: Option<u64>,
+    /// The bytes moved; 0 if the call failed or has not finished.
+    pub bytes: u64,
+}
+
+/// How a program asked for an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Interface {
+    /// A system call.
+    Call,
+    /// Linux AIO.
+    Aio,
+    /// io_uring.
+    Uring,
+}
+
+/// A call or async request, with the files that it acted on.
+#[derive(Clone, Copy, Debug)]
+pub struct CallOp<'a> {
+    /// Its number in the trace, counting up.
+    pub serial: u64,
+    /// Who made it.
+    pub thread: &'a Thread,
+    /// The call as observed; for a finished async request, with its outcome and duration.
+    pub call: &'a Call,
+    /// How it was asked for.
+    pub interface: Interface,
+    /// Its entry or submission.
+    pub start: Nanos,
+    /// Its return, completion or reaping.
+    pub finish: Nanos,
+    /// What `Fd`, `Path` or `Address` stands for.
+    pub first: Subject<'a>,
+    /// What `Fd2` or `Path2` stands for.
+    pub second: Subject<'a>,
+    /// The open file that it made.
+    pub opened: Option<&'a OpenFile>,
+    /// What it read. A copy has both sides.
+    pub read: Option<Transfer<'a>>,
+    /// What it wrote.
+    pub write: Option<Transfer<'a>>,
+}
+
+impl<'a> CallOp<'a> {
+    /// The path and kind of the file that the call's time is charged to. For a copy that is the
+    /// side on storage, and the target if both are.
+    #[inline]
+    pub fn file(&self) -> Option<(&'a Bytes, FileKind)> {
+        let moved = match (self.read, self.write) {
+            (Some(read), Some(write)) if !write.file.kind.is_storage() => Some(read.file),
+            (read, write) => write.or(read).map(|transfer| transfer.file),
+        };
+        match moved.or(self.opened) {
+            Some(file) => Some((&file.path, file.kind)),
+            None => self.first.file(),
+        }
+    }
+}

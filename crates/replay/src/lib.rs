@@ -1,0 +1,4 @@
+//! Internal to iotape: prepares a tree and replays operations in it.
+
+pub mod onto;
+pub mod prepare;

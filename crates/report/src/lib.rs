@@ -1,0 +1,1 @@
+//! Internal to iotape: the HTML page and static plots.

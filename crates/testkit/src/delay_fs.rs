@@ -1,0 +1,1 @@
+//! A FUSE file system with delays that a test controls.

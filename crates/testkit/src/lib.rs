@@ -1,0 +1,26 @@
+//! What iotape's tests and benchmarks share.
+//!
+//! A test program lists its [`Case`]s with what each [`Need`]s, and hands them to [`main`]. A case
+//! works in a [`Scratch`] folder, and runs programs through [`Run`].
+
+pub mod bench;
+mod case;
+pub mod corpus;
+pub mod delay_fs;
+mod guest;
+pub mod loop_device;
+mod run;
+mod scratch;
+
+pub use case::{Case, Need, main};
+pub use guest::Guest;
+pub use run::{Finished, Run, iotape_path};
+pub use scratch::Scratch;
+
+use std::path::{Path, PathBuf};
+
+/// A path in the checkout.
+pub fn checkout(path: &str) -> PathBuf {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
+    root.expect("the kit lives two folders down").join(path)
+}

@@ -1,0 +1,1 @@
+//! Loop devices of the tests' own.

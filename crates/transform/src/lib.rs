@@ -1,0 +1,6 @@
+//! Internal to iotape: selects, maps and anonymises.
+
+pub mod path_rules;
+mod select;
+
+pub use select::Selection;

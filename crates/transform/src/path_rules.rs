@@ -1,0 +1,1 @@
+//! The files and flags that map and ignore paths.

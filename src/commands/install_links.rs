@@ -1,0 +1,11 @@
+//! `install_links`.
+
+use crate::Status;
+
+/// Not built yet
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<Status> {
+    anyhow::bail!("install_links is not built yet")
+}

@@ -1,0 +1,16 @@
+//! The native commands, one a file.
+
+pub mod check;
+pub mod compare;
+pub mod convert;
+pub mod doctor;
+pub mod install_links;
+pub mod latency;
+pub mod manual;
+pub mod prepare;
+pub mod print;
+pub mod profile;
+pub mod record;
+pub mod replay;
+pub mod report;
+pub mod stats;

@@ -1,0 +1,11 @@
+//! `record`.
+
+use crate::Status;
+
+/// Not built yet
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<Status> {
+    anyhow::bail!("record is not built yet")
+}

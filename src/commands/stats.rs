@@ -1,0 +1,11 @@
+//! `stats`.
+
+use crate::Status;
+
+/// Not built yet
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<Status> {
+    anyhow::bail!("stats is not built yet")
+}

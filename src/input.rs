@@ -1,0 +1,133 @@
+//! Reading a trace: its flags, its passes, and the warnings that every command owes its user.
+
+use crate::{output, progress};
+use anyhow::{Context, Result, anyhow};
+use iotape_model::units::counted;
+use iotape_model::{Bytes, Event, Glob, Header, Health, Nanos, Operation, Source};
+use iotape_resolve::Resolver;
+use iotape_transform::Selection;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// The flags of every command that reads a trace.
+#[derive(clap::Args, Clone, Default)]
+#[command(about = None, long_about = None, next_help_heading = "Reading")]
+pub struct ReadArgs {
+    /// The folder that the program started in, if the trace does not say
+    #[arg(long, value_name = "DIR")]
+    pub cwd: Option<PathBuf>,
+    /// Keep only files whose path matches (* also matches /); repeatable
+    #[arg(long, value_name = "GLOB")]
+    pub path: Vec<OsString>,
+    /// Keep only this process or thread; repeatable
+    #[arg(value_name = "PID", id = "selected_pid", long = "pid")]
+    pub pid: Vec<u32>,
+    /// Keep only what starts at or after this time since the trace began
+    #[arg(long, value_name = "TIME")]
+    pub from: Option<Nanos>,
+    /// Keep only what starts before this time since the trace began
+    #[arg(long, value_name = "TIME")]
+    pub to: Option<Nanos>,
+}
+
+impl ReadArgs {
+    pub fn selection(&self) -> Selection {
+        Selection {
+            paths: self.path.iter().map(|glob| Glob(glob.as_os_str().into())).collect(),
+            ids: self.pid.clone(),
+            from: self.from,
+            to: self.to,
+        }
+    }
+}
+
+/// One pass over a saved trace or a running program.
+pub struct Pass<'a> {
+    source: Box<dyn Source + 'a>,
+    header: Header,
+    selection: Selection,
+    progress: Option<progress::Reading>,
+}
+
+impl<'a> Pass<'a> {
+    /// A pass over the trace at `path`, or standard input for `-`.
+    pub fn open(path: &Path, args: &ReadArgs) -> Result<Pass<'a>> {
+        let trace = iotape_formats::open(path)?;
+        let mut pass = Pass::over(trace.source, args)?;
+        pass.progress = Some(progress::Reading::new(trace.progress));
+        Ok(pass)
+    }
+
+    /// A pass over any source, such as a recorder.
+    pub fn over(source: Box<dyn Source + 'a>, args: &ReadArgs) -> Result<Pass<'a>> {
+        let mut header = source.header().clone();
+        if let Some(cwd) = &args.cwd {
+            let cwd = std::path::absolute(cwd).context("--cwd")?;
+            header.cwd = Some(Bytes::from(cwd.as_path()));
+        }
+        Ok(Pass { source, header, selection: args.selection(), progress: None })
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// Gives `each` the selected operations.
+    pub fn operations(self, mut each: impl FnMut(&Operation) -> Result<()>) -> Result<Health> {
+        let mut resolver = Resolver::new(&self.header);
+        self.resolve(
+            &mut resolver,
+            |_, operation, selected| if selected { each(operation) } else { Ok(()) },
+        )
+    }
+
+    /// Gives `each` every operation, with the event that led to it and whether it is selected.
+    pub fn resolve(
+        mut self,
+        resolver: &mut Resolver,
+        mut each: impl FnMut(Option<&Event>, &Operation, bool) -> Result<()>,
+    ) -> Result<Health> {
+        let selection = &self.selection;
+        let mut result = Ok(());
+        let mut give = |event: Option<&Event>, operation: &Operation, result: &mut Result<()>| {
+            if result.is_ok() {
+                *result = each(event, operation, selection.keeps(operation));
+            }
+        };
+        while let Some(event) = self.source.next_event().map_err(|error| anyhow!(error))? {
+            resolver.push(event, &mut |operation| give(Some(event), operation, &mut result));
+            std::mem::replace(&mut result, Ok(()))?;
+            if let Some(progress) = &mut self.progress {
+                progress.tick();
+            }
+        }
+        resolver.finish(&mut |operation| give(None, operation, &mut result));
+        result?;
+        Ok(resolver.health(self.source.damage()))
+    }
+}
+
+/// Says on standard error what the trace lacks. Every command that reads one calls this once.
+pub fn warn_about(health: &Health) {
+    for warning in &health.damage.warnings {
+        output::warn(warning);
+    }
+    if health.lost > 0 {
+        output::warn(format_args!(
+            "lost {}, so the figures are too low",
+            counted(health.lost, "event")
+        ));
+    }
+    if health.damage.unparsed > 0 {
+        output::warn(format_args!(
+            "could not understand {}",
+            counted(health.damage.unparsed, "line")
+        ));
+    }
+    if health.damage.truncated {
+        output::warn("the trace is truncated: it ends before the recording did");
+    }
+    for spot in &health.blind_spots {
+        output::warn(spot.message());
+    }
+}

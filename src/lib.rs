@@ -1,0 +1,1 @@
+//! Record, explain and replay I/O.

@@ -1,0 +1,46 @@
+//! The `iotape` command. [`cli`] lists the commands; each has a file in [`commands`] or [`old_names`].
+
+mod cli;
+mod commands;
+mod input;
+mod old_names;
+mod output;
+mod progress;
+mod table;
+mod target;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// How a command that could run ended. One that could not returns an error, and the status is 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Status {
+    /// Done: 0.
+    Done,
+    /// It found something, such as a mismatch or an alert: 1.
+    Found,
+    /// Another program's status, or an old tool's.
+    Code(u8),
+}
+
+fn main() -> ExitCode {
+    match cli::parse().run() {
+        Ok(Status::Done) => ExitCode::SUCCESS,
+        Ok(Status::Found) => ExitCode::from(1),
+        Ok(Status::Code(code)) => ExitCode::from(code),
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            // With standard error gone there is nowhere left to complain.
+            let _ = writeln!(io::stderr(), "iotape: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let io = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        let json = || cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
+        io.or_else(json) == Some(io::ErrorKind::BrokenPipe)
+    })
+}

@@ -1,0 +1,11 @@
+//! `bno_plot`.
+
+use crate::Status;
+
+/// Not built yet
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<Status> {
+    anyhow::bail!("bno_plot is not built yet")
+}

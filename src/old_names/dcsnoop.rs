@@ -1,0 +1,11 @@
+//! `dcsnoop`.
+
+use crate::Status;
+
+/// Not built yet
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<Status> {
+    anyhow::bail!("dcsnoop is not built yet")
+}

@@ -1,0 +1,11 @@
+//! `ioprofiler_trace`.
+
+use crate::Status;
+
+/// Not built yet
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<Status> {
+    anyhow::bail!("ioprofiler_trace is not built yet")
+}

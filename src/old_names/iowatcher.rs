@@ -1,0 +1,11 @@
+//! `iowatcher`.
+
+use crate::Status;
+
+/// Not built yet
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<Status> {
+    anyhow::bail!("iowatcher is not built yet")
+}

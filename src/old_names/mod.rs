@@ -1,0 +1,16 @@
+//! The older tools' command lines, one a file.
+
+pub mod blkiomon;
+pub mod blkparse;
+pub mod blktrace;
+pub mod bno_plot;
+pub mod btrace;
+pub mod btrecord;
+pub mod btreplay;
+pub mod btt;
+pub mod dcsnoop;
+pub mod dcstat;
+pub mod ioprofiler;
+pub mod ioprofiler_trace;
+pub mod ioreplay;
+pub mod iowatcher;

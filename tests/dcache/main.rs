@@ -1,0 +1,5 @@
+//! Not built yet.
+
+fn main() -> std::process::ExitCode {
+    iotape_testkit::main([])
+}
