@@ -1,0 +1,24 @@
+//! Findings: habits of a program that cost it time.
+
+use iotape_model::{Bytes, Nanos, Pid};
+
+/// Something that cost the program time, with the evidence and what to try.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    /// Its kind, such as `small-writes`.
+    pub id: &'static str,
+    /// The file, or the worst of several; for failed lookups, the path that failed most.
+    pub path: Bytes,
+    /// The process that did most of it, if the trace names one.
+    pub pid: Option<Pid>,
+    /// That process's name.
+    pub process: Option<Bytes>,
+    /// The time at stake.
+    pub time: Nanos,
+    /// The kind in a few words, such as `Small writes`.
+    pub title: &'static str,
+    /// What the trace shows, as a sentence. Text from the trace is escaped for a terminal.
+    pub evidence: String,
+    /// What to try, as a sentence.
+    pub advice: &'static str,
+}
