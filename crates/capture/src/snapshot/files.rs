@@ -1,0 +1,152 @@
+//! The names and facts of another process's files, found without opening them.
+
+use super::{kernel, mounts, value_of};
+use foldhash::HashMap;
+use iotape_model::constants::{S_IFBLK, S_IFCHR, S_IFMT, S_IFREG};
+use iotape_model::{Arch, Bytes, Descriptor, Device, Fd, Field, Fields, Pid, Tid};
+use rustix::fs::{AtFlags, CWD, StatxFlags};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+const FUSE: i64 = 0x6573_5546;
+const NFS: i64 = 0x6969;
+
+/// The folder that a process has as `/`, named within its mount namespace; empty for the top.
+#[derive(Clone, Default)]
+pub(crate) struct Root(Bytes);
+
+impl Root {
+    pub(crate) fn of(tid: Tid) -> io::Result<Root> {
+        let path = fs::read_link(format!("/proc/{tid}/root"))?;
+        Ok(if path == Path::new("/") { Root::default() } else { Root(path.as_path().into()) })
+    }
+
+    /// What a link in the thread's `/proc` folder points to.
+    pub(crate) fn link(&self, tid: Tid, name: &str) -> Option<Bytes> {
+        self.target(&format!("/proc/{tid}/{name}"))
+    }
+
+    fn target(&self, link: &str) -> Option<Bytes> {
+        Some(self.relative(fs::read_link(link).ok()?.as_os_str().as_bytes()))
+    }
+
+    pub(super) fn relative(&self, path: &[u8]) -> Bytes {
+        match path.strip_prefix(&*self.0) {
+            Some([]) => "/".into(),
+            Some(rest @ [b'/', ..]) => rest.into(),
+            _ => path.into(),
+        }
+    }
+}
+
+/// Finds facts about files. It never waits for a file server, which may itself be a stopped tracee.
+#[derive(Default)]
+pub(crate) struct Files {
+    magic_numbers: HashMap<Device, Option<i64>>,
+}
+
+impl Files {
+    /// The descriptor with all its facts, unless it is closed or may not be inspected.
+    pub(crate) fn descriptor(&mut self, tid: Tid, fd: Fd, root: &Root) -> Option<Descriptor> {
+        let mut facts = Fields::default();
+        let path = self.inspect(tid, fd, root, &mut facts)?;
+        add_position_and_flags(tid, fd, &mut facts);
+        Some(Descriptor { fd, ring: None, path: Some(path), same_as: None, facts })
+    }
+
+    /// Adds the facts of the descriptor's file to `facts`, and gives its path.
+    pub(crate) fn inspect(
+        &mut self,
+        tid: Tid,
+        fd: Fd,
+        root: &Root,
+        facts: &mut Fields,
+    ) -> Option<Bytes> {
+        let link = format!("/proc/{tid}/fd/{fd}");
+        let path = root.target(&link)?;
+        self.add_facts(tid, link.as_ref(), facts);
+        Some(path)
+    }
+
+    /// Adds [`Field::Cached`] to the other facts of a local regular file, where the kernel tells.
+    pub(crate) fn add_cached(pid: Pid, fd: Fd, facts: &mut Fields) {
+        let regular = facts.get(Field::FileMode).is_some_and(|mode| mode & S_IFMT == S_IFREG);
+        // There, closing the borrowed descriptor would flush the file.
+        let remote = matches!(facts.get(Field::FileSystem), Some(FUSE | NFS) | None);
+        if let (true, false, Some(size @ 1..)) = (regular, remote, facts.get(Field::Size))
+            && let Some(bytes) = kernel::cached_bytes(pid, fd)
+        {
+            facts.set(Field::Cached, size.min(bytes as i64));
+        }
+    }
+
+    /// Adds the facts of the file at `path`, if that is still the inode which `facts` names.
+    pub(super) fn add_facts_by_name(&mut self, tid: Tid, path: &Bytes, facts: &mut Fields) {
+        let mut full = PathBuf::from(format!("/proc/{tid}/root")).into_os_string();
+        full.push(path.as_path());
+        let mut found = facts.clone();
+        self.add_facts(tid, full.as_ref(), &mut found);
+        if found.get(Field::Inode) == facts.get(Field::Inode) {
+            *facts = found;
+        }
+    }
+
+    fn add_facts(&mut self, tid: Tid, path: &Path, facts: &mut Fields) {
+        let flags = AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT;
+        let Ok(stat) = rustix::fs::statx(CWD, path, flags, StatxFlags::BASIC_STATS) else { return };
+        let device = Device { major: stat.stx_dev_major, minor: stat.stx_dev_minor };
+        facts.set(Field::Device, device.to_kernel().into());
+        facts.set(Field::Inode, stat.stx_ino as i64);
+        facts.set(Field::FileMode, stat.stx_mode.into());
+        facts.set(Field::Size, stat.stx_size as i64);
+        facts.set(Field::Blocks, stat.stx_blocks as i64);
+        facts.set(Field::Links, stat.stx_nlink.into());
+        if matches!(i64::from(stat.stx_mode) & S_IFMT, S_IFBLK | S_IFCHR) {
+            let special = Device { major: stat.stx_rdev_major, minor: stat.stx_rdev_minor };
+            facts.set(Field::Special, special.to_kernel().into());
+        }
+        let magic = self.magic_numbers.entry(device);
+        if let Some(magic) = *magic.or_insert_with(|| magic_number(tid, device, path)) {
+            facts.set(Field::FileSystem, magic);
+        }
+    }
+}
+
+fn magic_number(tid: Tid, device: Device, path: &Path) -> Option<i64> {
+    let mount = mounts::of(tid).into_iter().find(|mount| mount.device == device);
+    match mount.as_ref().map(|mount| &*mount.file_system) {
+        Some(b"nfs" | b"nfs4") => Some(NFS),
+        Some(name) if name.starts_with(b"fuse") && name != b"fusectl" => Some(FUSE),
+        _ => Some(i64::from(rustix::fs::statfs(path).ok()?.f_type as u32)),
+    }
+}
+
+fn add_position_and_flags(tid: Tid, fd: Fd, facts: &mut Fields) {
+    // Both come first, and what follows can be long.
+    let mut start = [0; 64];
+    let info = File::open(format!("/proc/{tid}/fdinfo/{fd}"));
+    let length = info.and_then(|mut info| info.read(&mut start)).unwrap_or(0);
+    let text = String::from_utf8_lossy(&start[..length]);
+    let number = |key, radix| i64::from_str_radix(value_of(&text, key)?, radix).ok();
+    if let (Some(position), Some(flags)) = (number("pos", 10), number("flags", 8)) {
+        facts.set(Field::Position, position);
+        facts.set(Field::OpenFlags, Arch::HOST.canonical_open_flags(flags));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_inside_a_changed_root_start_from_it() {
+        let jail = Root("/srv/jail".into());
+        let seen = |path: &str| jail.relative(path.as_bytes()).lossy();
+        assert_eq!(seen("/srv/jail/etc/a"), "/etc/a");
+        assert_eq!(seen("/srv/jail"), "/");
+        assert_eq!(seen("/srv/jailer"), "/srv/jailer");
+        assert_eq!(seen("pipe:[7]"), "pipe:[7]");
+    }
+}
