@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod input;
+mod mapping;
 mod old_names;
 mod output;
 mod progress;

@@ -74,6 +74,18 @@ pub enum Operation<'a> {
         /// When.
         time: Nanos,
     },
+    /// Something that was not traced changed a file, as the next call's outcome shows. Only a
+    /// resolver that infers the starting tree reports these.
+    Outside {
+        /// The thread whose call showed it.
+        thread: &'a Thread,
+        /// That call's start.
+        time: Nanos,
+        /// The change.
+        change: &'a Change,
+    },
+    /// No later operation has this file, so a view can drop what it keeps for it.
+    Forget(FileId),
     /// A mounted file system.
     Mount(&'a Mount),
     /// Events were dropped.
@@ -85,6 +97,41 @@ pub enum Operation<'a> {
     },
     /// A live source has nothing earlier than this to come.
     Tick(Nanos),
+}
+
+/// A change made behind the program's back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    /// The absolute path, with links resolved but for the last name.
+    pub path: Bytes,
+    /// The file that came, went or changed.
+    pub file: FileId,
+    /// What happened to it.
+    pub kind: ChangeKind,
+    /// The names on the way to it, as in [`CallOp::entries`].
+    pub entries: Vec<EntryUse>,
+}
+
+/// What was done behind the program's back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChangeKind {
+    /// It appeared. Later calls show what it is, so the starting tree has that, by file id.
+    Made,
+    /// It went, with all that was under it.
+    Removed,
+    /// Its size became this.
+    Resized(u64),
+}
+
+/// A name in a folder, which a call looked up or changed. It need not have existed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EntryUse {
+    /// The same for each use of this name in this folder; ids count up from 0.
+    pub id: u64,
+    /// The folder.
+    pub folder: FileId,
+    /// Whether the call made, removed or replaced what the name stands for, or may have.
+    pub changed: bool,
 }
 
 /// A thread, as it is at one operation.
@@ -192,6 +239,8 @@ pub struct Named {
     pub file: Option<FileId>,
     /// What is, or would be, there.
     pub kind: FileKind,
+    /// The open file that the spelling went through, as `/proc/self/fd/3` and `/dev/stdin` do.
+    pub via: Option<OpenId>,
 }
 
 /// One of the things that a call acts on.
@@ -261,6 +310,12 @@ pub struct CallOp<'a> {
     pub read: Option<Transfer<'a>>,
     /// What it wrote.
     pub write: Option<Transfer<'a>>,
+    /// The names from the root to each path that it names, links included; a name can come twice.
+    /// Only a resolver that infers the starting tree fills this in.
+    pub entries: &'a [EntryUse],
+    /// Whether it overlapped another thread's change to one of those names, and its outcome shows
+    /// the name as it was before.
+    pub raced: bool,
 }
 
 impl<'a> CallOp<'a> {

@@ -1,6 +1,9 @@
 //! Internal to iotape: turns events into operations.
 
 pub mod block;
+mod tree;
+
+pub use tree::*;
 
 use iotape_model::{Damage, Event, EventKind, Header, Health, Operation};
 
@@ -9,9 +12,6 @@ use iotape_model::{Damage, Event, EventKind, Header, Health, Operation};
 pub struct Resolver {
     block: block::Requests,
 }
-
-/// The files that a trace started from.
-pub struct StartingTree;
 
 impl Resolver {
     /// A resolver that forgets what it no longer needs.
@@ -43,6 +43,6 @@ impl Resolver {
 
     /// The starting tree, once the whole trace has been pushed.
     pub fn starting_tree(self) -> StartingTree {
-        StartingTree
+        StartingTree::default()
     }
 }
