@@ -1,1 +1,0 @@
-//! A FUSE file system with delays that a test controls.
