@@ -1,9 +1,19 @@
 //! Internal to iotape: the BPF and ptrace recorders, and what this kernel offers.
+//!
+//! Each recorder is a [`Source`](iotape_model::Source) of live events: [`bpf`] and [`ptrace`] for
+//! system calls, [`block`] for block requests and [`dcache`] for name lookups. [`merge`] joins
+//! those that share a [`probe::Session`]. The BPF recorders stand on [`probe`], and their C
+//! sources are in this crate's `bpf` folder.
+//!
+//! [`launch`] starts a command and holds it until a recorder is ready, [`snapshot`] describes a
+//! process that already runs, and [`doctor`] finds out which recorders can work here.
 
 pub mod block;
 pub mod bpf;
 pub mod dcache;
 pub mod doctor;
 pub mod launch;
+pub mod merge;
+pub mod probe;
 pub mod ptrace;
 pub mod snapshot;

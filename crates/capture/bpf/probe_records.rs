@@ -1,0 +1,11 @@
+// Made by tools/build-bpf from probe_records.h.
+pub const MOST_RINGS: u32 = 16;
+pub const COUNTER_LOST: u32 = 0;
+pub const COUNTER_LIVING: u32 = 1;
+pub const COUNTER_ADOPTED: u32 = 2;
+pub const COUNTERS: u32 = 3;
+pub const SCOPE_CHOSEN: u32 = 0;
+pub const SCOPE_CGROUP: u32 = 1;
+pub const SCOPE_ALL: u32 = 2;
+pub const CHOSEN_RUNNING: u32 = 1;
+pub const CHOSEN_HELD: u32 = 2;
