@@ -14,3 +14,4 @@ pub mod record;
 pub mod replay;
 pub mod report;
 pub mod stats;
+pub mod stats_devices;

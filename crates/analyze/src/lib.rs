@@ -7,6 +7,7 @@
 //! - A [`Histogram`] gives percentiles within 1%.
 
 mod activity;
+pub mod devices;
 mod findings;
 mod histogram;
 mod paths;

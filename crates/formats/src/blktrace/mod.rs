@@ -1,28 +1,29 @@
-//! blktrace's files.
+//! blktrace's binary files, and blkparse's default text.
+//!
+//! A file is a run of [`Record`]s, which a [`RecordReader`] gives as they are, for the old tools'
+//! layouts. [`open`] puts them in time order and turns them into events. The other way, an
+//! [`Encoder`] turns events into records, and a [`Writer`] stores those.
 
-use crate::{Error, Input, Place, Reader};
+mod decode;
+mod encode;
+mod feed;
+mod order;
+mod reader;
+mod record;
+mod set;
+mod source;
+#[cfg(test)]
+mod tests;
+mod text;
+mod text_line;
+mod writer;
 
-/// Whether a file that starts so is of this format, or is an empty member of a set.
-pub fn detect(_head: &[u8], _path: Option<&std::path::Path>) -> bool {
-    false
-}
-
-/// Reads the trace.
-pub fn open(input: Input) -> Result<Reader, Error> {
-    Err(Error::invalid(&input.name, Place::Whole, "not built yet"))
-}
-
-/// Whether a file that starts so is of this format.
-pub fn detect_text(_head: &[u8]) -> bool {
-    false
-}
-
-/// Reads the trace.
-pub fn open_text(input: Input) -> Result<Reader, Error> {
-    Err(Error::invalid(&input.name, Place::Whole, "not built yet"))
-}
-
-/// A member of the set that has this prefix.
-pub fn first_member(_prefix: &std::path::Path) -> Option<std::path::PathBuf> {
-    None
-}
+pub use encode::Encoder;
+pub use feed::{Feed, Next};
+pub use order::Ordered;
+pub use reader::RecordReader;
+pub use record::{Payload, Record, action, category, note};
+pub use set::{Set, first_member};
+pub use source::{detect, open};
+pub use text::{detect_text, open_text};
+pub use writer::Writer;

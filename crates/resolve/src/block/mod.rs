@@ -1,15 +1,79 @@
 //! Joins block events into requests.
+//!
+//! The kernel's events carry no request id, so they are matched by device, direction and sector.
+//! Each queued piece waits by itself until an issue or a completion covers it. Merges therefore
+//! need no event of their own, which matters: older kernels do not report the merging of two
+//! requests, and a filtered trace reports none. Remaps are passed over, because the device that
+//! receives the piece reports it as queued.
 
-use iotape_model::{BlockRequest, Event};
+mod device;
+mod flushes;
+mod in_flight;
+#[cfg(test)]
+mod tests;
+
+use device::DeviceQueue;
+use foldhash::HashMap;
+use iotape_model::{
+    BlockAction, BlockRequest, Bytes, Device, Event, EventKind, Nanos, Queued, Tid,
+};
 
 /// The requests in flight.
 #[derive(Default)]
-pub struct Requests {}
+pub struct Requests {
+    devices: Vec<DeviceQueue>,
+    places: HashMap<Device, usize>,
+    names: HashMap<Tid, Bytes>,
+    last_loss: Nanos,
+}
 
 impl Requests {
-    /// Takes a block event, a thread's name or a tick.
-    pub fn push(&mut self, _event: &Event, _sink: &mut impl FnMut(&BlockRequest)) {}
+    /// Takes an event. Only block events, threads' names and notes of loss matter.
+    pub fn push(&mut self, event: &Event, sink: &mut impl FnMut(&BlockRequest)) {
+        let block = match &event.kind {
+            EventKind::Block(block) => block,
+            EventKind::Name(name) => return drop(self.names.insert(event.tid, name.clone())),
+            EventKind::Lost(_) => return self.last_loss = event.time,
+            _ => return,
+        };
+        use BlockAction::*;
+        if matches!(block.action, Plug | Unplug { .. } | Remap { .. } | Message | Other(_)) {
+            return;
+        }
+        let place = *self.places.entry(block.device).or_insert_with(|| {
+            self.devices.push(DeviceQueue::default());
+            self.devices.len() - 1
+        });
+        let device = &mut self.devices[place];
+        let step = in_flight::Step { time: event.time, block, last_loss: self.last_loss };
+        match block.action {
+            Queue => device.queue(
+                step,
+                Queued {
+                    time: event.time,
+                    tid: event.tid,
+                    pid: event.pid,
+                    name: self.names.get(&event.tid).cloned(),
+                    sector: block.sector,
+                    bytes: block.bytes,
+                    inode: block.inode,
+                },
+            ),
+            GetRequest => device.allocate(step),
+            Insert => device.insert(step),
+            Split { at } => device.split(step, at),
+            Issue => device.issue(step),
+            Requeue => device.requeue(step),
+            Complete => device.complete(step, sink),
+            _ => {}
+        }
+        device.shed(sink);
+    }
 
-    /// Gives `sink` the requests that never completed.
-    pub fn finish(&mut self, _sink: &mut impl FnMut(&BlockRequest)) {}
+    /// Gives `sink` the requests that never completed, earliest first.
+    pub fn finish(&mut self, sink: &mut impl FnMut(&BlockRequest)) {
+        let mut rest: Vec<_> = self.devices.iter_mut().flat_map(DeviceQueue::drain).collect();
+        rest.sort_by_key(BlockRequest::start);
+        rest.iter().for_each(sink);
+    }
 }

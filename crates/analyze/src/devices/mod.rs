@@ -1,0 +1,266 @@
+//! Totals for each block device, from its requests.
+
+mod summary;
+
+pub use summary::{DeviceOp, DeviceProcess, DeviceSummary, Spread, Stage};
+
+use crate::Histogram;
+use foldhash::HashMap;
+use iotape_model::{BlockOp, BlockRequest, Bytes, Device, DeviceInfo, Header, Nanos, Queued};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+const OPS: [&str; 5] = ["read", "write", "flush", "discard", "other"];
+const READ: usize = 0;
+const WRITE: usize = 1;
+const FLUSH: usize = 2;
+const DISCARD: usize = 3;
+
+const STAGES: [(&str, &str); 6] = [
+    ("q2g", "queued, until given a request"),
+    ("g2i", "then until in the scheduler"),
+    ("i2d", "in the scheduler, until issued"),
+    ("q2d", "all the wait before the device"),
+    ("d2c", "at the device, until complete"),
+    ("q2c", "in all, from queued to complete"),
+];
+
+/// Adds up requests by device.
+pub struct Devices {
+    known: Vec<DeviceInfo>,
+    totals: BTreeMap<Device, Totals>,
+}
+
+impl Devices {
+    /// No requests yet.
+    pub fn new(header: &Header) -> Devices {
+        Devices { known: header.devices.clone(), totals: BTreeMap::new() }
+    }
+
+    /// Counts a request.
+    pub fn add(&mut self, request: &BlockRequest) {
+        self.totals.entry(request.device).or_default().add(request);
+    }
+
+    /// The figures of each device that had a request, by device number.
+    pub fn finish(self) -> Vec<DeviceSummary> {
+        let summarise = |(device, totals): (Device, Totals)| DeviceSummary {
+            device: device.to_string(),
+            name: self
+                .known
+                .iter()
+                .find(|info| info.device == device)
+                .map(|info| info.name.lossy()),
+            ..totals.summary()
+        };
+        self.totals.into_iter().map(summarise).collect()
+    }
+}
+
+#[derive(Default)]
+struct Amount {
+    count: u64,
+    bytes: u64,
+}
+
+impl Amount {
+    fn add(&mut self, count: u64, bytes: u64) {
+        self.count += count;
+        self.bytes = self.bytes.saturating_add(bytes);
+    }
+}
+
+#[derive(Default)]
+struct Latencies {
+    q2c: Histogram,
+    d2c: Histogram,
+}
+
+impl Latencies {
+    fn add(&mut self, request: &BlockRequest) {
+        record(&mut self.q2c, request.queued(), request.completed);
+        record(&mut self.d2c, request.issued, request.completed);
+    }
+}
+
+#[inline]
+fn record(histogram: &mut Histogram, from: Option<Nanos>, to: Option<Nanos>) {
+    if let (Some(from), Some(to)) = (from, to) {
+        histogram.record((to - from).0);
+    }
+}
+
+#[derive(Default)]
+struct OpTotals {
+    done: Amount,
+    unfinished: Amount,
+    sizes: Histogram,
+    latencies: Latencies,
+}
+
+#[derive(Default)]
+struct ProcessTotals {
+    name: Option<Bytes>,
+    ops: [Amount; OPS.len()],
+    latencies: Latencies,
+}
+
+#[derive(Default)]
+struct Totals {
+    /// The counts that need no more work.
+    plain: DeviceSummary,
+    span: Option<(Nanos, Nanos)>,
+    ops: [OpTotals; OPS.len()],
+    stages: [Histogram; STAGES.len()],
+    depths: Histogram,
+    seeks: Histogram,
+    processes: HashMap<Option<u32>, ProcessTotals>,
+}
+
+impl Totals {
+    fn add(&mut self, request: &BlockRequest) {
+        let op = match request.op {
+            BlockOp::Read => READ,
+            BlockOp::Write | BlockOp::WriteZeroes => WRITE,
+            BlockOp::Flush => FLUSH,
+            BlockOp::Discard => DISCARD,
+            BlockOp::Other => OPS.len() - 1,
+        };
+        self.add_shape(request, op);
+        let totals = &mut self.ops[op];
+        if request.completed.is_none() {
+            return totals.unfinished.add(1, request.bytes);
+        }
+        totals.done.add(1, request.bytes);
+        totals.latencies.add(request);
+        self.plain.errors += u64::from(request.error != 0);
+        if op <= WRITE {
+            let BlockRequest { allocated, inserted, issued, completed, .. } = *request;
+            let queued = request.queued();
+            let steps = [
+                (queued, allocated),
+                (allocated, inserted),
+                (inserted, issued),
+                (queued, issued),
+                (issued, completed),
+                (queued, completed),
+            ];
+            for (histogram, (from, to)) in self.stages.iter_mut().zip(steps) {
+                record(histogram, from, to);
+            }
+        }
+        self.charge(request, op);
+    }
+
+    /// Counts what is known of a request even if it never completes.
+    fn add_shape(&mut self, request: &BlockRequest, op: usize) {
+        let start = request.start();
+        let end = request.completed.or(request.issued).unwrap_or(start);
+        let (first, last) = self.span.unwrap_or((start, end));
+        self.span = Some((first.min(start), last.max(end)));
+        if op != FLUSH {
+            self.ops[op].sizes.record(request.bytes);
+            self.plain.merges += request.parts.len().saturating_sub(1) as u64;
+        }
+        self.plain.splits += u64::from(request.split);
+        self.plain.requeues += u64::from(request.requeues);
+        if let Some(depth) = request.depth {
+            self.depths.record(depth.into());
+        }
+        match request.seek {
+            Some(0) => self.plain.sequential += 1,
+            Some(sectors) => self.seeks.record(sectors.unsigned_abs().saturating_mul(512)),
+            None => {}
+        }
+    }
+
+    /// The request goes to whoever queued its first piece, and each piece's bytes to its own.
+    fn charge(&mut self, request: &BlockRequest, op: usize) {
+        let mut unclaimed = request.bytes;
+        for part in request.parts.iter().skip(1) {
+            self.process(Some(part)).ops[op].add(0, part.bytes.into());
+            unclaimed = unclaimed.saturating_sub(part.bytes.into());
+        }
+        let owner = self.process(request.parts.first());
+        owner.ops[op].add(1, unclaimed);
+        if op <= WRITE {
+            owner.latencies.add(request);
+        }
+    }
+
+    fn process(&mut self, part: Option<&Queued>) -> &mut ProcessTotals {
+        let id = part.map(|part| part.pid.map_or(part.tid.0, |pid| pid.0));
+        let process = self.processes.entry(id).or_default();
+        // A process goes by the latest name of its leader, failing which by any thread's.
+        if let Some(part @ Queued { name: Some(_), .. }) = part
+            && (process.name.is_none() || id == Some(part.tid.0) && process.name != part.name)
+        {
+            process.name.clone_from(&part.name);
+        }
+        process
+    }
+
+    fn summary(self) -> DeviceSummary {
+        let [read, write, flush, discard, _] = self.ops.each_ref().map(|op| &op.done);
+        let duration_s = self.span.map_or(0.0, |(first, last)| (last - first).seconds());
+        let completes = duration_s > 0.0 && self.ops.iter().any(|op| op.done.count > 0);
+        let rate = |a: u64, b: u64| completes.then(|| (a as f64 + b as f64) / duration_s);
+        let stages = STAGES.iter().zip(&self.stages).filter_map(|(&(id, meaning), times)| {
+            Some(Stage { id, meaning, time_s: Spread::seconds(times)? })
+        });
+        let stages: Vec<Stage> = stages.collect();
+        let mean = |id| stages.iter().find(|stage| stage.id == id).map(|stage| stage.time_s.mean);
+        let mut processes: Vec<_> = self.processes.iter().map(process_summary).collect();
+        processes.sort_by_key(|p| (Reverse(p.bytes_read.saturating_add(p.bytes_written)), p.pid));
+        DeviceSummary {
+            reads: read.count,
+            writes: write.count,
+            bytes_read: read.bytes,
+            bytes_written: write.bytes,
+            q2c_mean_s: mean("q2c"),
+            d2c_mean_s: mean("d2c"),
+            flushes: flush.count,
+            discards: discard.count,
+            bytes_discarded: discard.bytes,
+            unfinished: self.ops.iter().map(|op| op.unfinished.count).sum(),
+            duration_s,
+            iops: rate(read.count, write.count),
+            bytes_per_s: rate(read.bytes, write.bytes),
+            depth: Spread::of(&self.depths, 1.0),
+            seeks: self.seeks.count(),
+            seek_bytes: Spread::of(&self.seeks, 1.0),
+            ops: OPS.into_iter().zip(&self.ops).filter_map(op_summary).collect(),
+            stages,
+            processes,
+            ..self.plain
+        }
+    }
+}
+
+fn op_summary((op, totals): (&'static str, &OpTotals)) -> Option<DeviceOp> {
+    (totals.done.count + totals.unfinished.count > 0).then(|| DeviceOp {
+        op,
+        count: totals.done.count,
+        bytes: totals.done.bytes,
+        unfinished: totals.unfinished.count,
+        unfinished_bytes: totals.unfinished.bytes,
+        size_bytes: Spread::of(&totals.sizes, 1.0),
+        q2c_s: Spread::seconds(&totals.latencies.q2c),
+        d2c_s: Spread::seconds(&totals.latencies.d2c),
+    })
+}
+
+fn process_summary((&pid, totals): (&Option<u32>, &ProcessTotals)) -> DeviceProcess {
+    DeviceProcess {
+        pid,
+        name: totals.name.as_ref().map(Bytes::lossy),
+        reads: totals.ops[READ].count,
+        writes: totals.ops[WRITE].count,
+        bytes_read: totals.ops[READ].bytes,
+        bytes_written: totals.ops[WRITE].bytes,
+        flushes: totals.ops[FLUSH].count,
+        discards: totals.ops[DISCARD].count,
+        q2c_s: Spread::seconds(&totals.latencies.q2c),
+        d2c_s: Spread::seconds(&totals.latencies.d2c),
+    }
+}

@@ -1,0 +1,197 @@
+//! Puts records in time order.
+//!
+//! Each file of a set is in order, so a set is merged. A stream has each CPU's records in runs
+//! that come up to seconds late, so it passes through a window that sorts it.
+
+use super::{Feed, Next, Record, RecordReader, Set, note};
+use crate::{Error, Input};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque, binary_heap::PeekMut};
+use std::time::Duration;
+
+/// How long the window holds a record, in nanoseconds of the trace.
+const WINDOW: u64 = 5_000_000_000;
+/// How many it holds while all came in order, and once some did not.
+const FEW: usize = 1 << 16;
+const MANY: usize = 1 << 20;
+/// blktrace empties its buffers twice a second, so a pipe that is quiet for this long is drained.
+const QUIET: Duration = Duration::from_secs(2);
+const MOST_NOTES: usize = 4096;
+
+/// One file's records, with times that can be sorted by.
+///
+/// `blkparse -d` shifts the times of events and not those of notes, so a note's time is lowered
+/// to that of the event after it.
+struct Member {
+    feed: Feed,
+    ready: VecDeque<Record>,
+    last_time: u64,
+    /// A clock note's own time, and the time of day that it gives.
+    clock: Option<(u64, u64)>,
+}
+
+impl Member {
+    fn new(input: Input) -> Member {
+        let feed = Feed::new(RecordReader::new(input));
+        Member { feed, ready: VecDeque::new(), last_time: 0, clock: None }
+    }
+
+    #[inline]
+    fn next(&mut self) -> Result<Next, Error> {
+        if let Some(record) = self.ready.pop_front() {
+            return Ok(Next::Record(record));
+        }
+        match self.feed.next(|| QUIET)? {
+            Next::Record(record) if record.is_aside() => self.place_notes(record),
+            Next::Record(record) => {
+                self.last_time = record.time;
+                Ok(Next::Record(record))
+            }
+            other => Ok(other),
+        }
+    }
+
+    fn place_notes(&mut self, first: Record) -> Result<Next, Error> {
+        self.ready.push_back(first);
+        while self.ready.len() < MOST_NOTES && self.ready.back().is_some_and(Record::is_aside) {
+            let Next::Record(record) = self.feed.next(|| QUIET)? else { break };
+            if !record.is_aside() {
+                self.last_time = record.time;
+            }
+            self.ready.push_back(record);
+        }
+        for record in &mut self.ready {
+            if record.is_aside() && record.code == note::CLOCK {
+                self.clock = self.clock.or(record.wall_clock().map(|wall| (record.time, wall)));
+            }
+            record.time = record.time.min(self.last_time);
+        }
+        self.next()
+    }
+
+    /// Waits for a record for as long as it takes.
+    #[inline]
+    fn wait(&mut self) -> Result<Option<Record>, Error> {
+        loop {
+            match self.next()? {
+                Next::Record(record) => return Ok(Some(record)),
+                Next::Idle => {}
+                Next::End => return Ok(None),
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Window {
+    in_order: VecDeque<Record>,
+    stragglers: BTreeMap<(u64, u64), Record>,
+    straggled: u64,
+    newest: u64,
+    draining: bool,
+    ended: bool,
+}
+
+impl Window {
+    fn next(&mut self, member: &mut Member) -> Result<Next, Error> {
+        loop {
+            let straggler = self.stragglers.first_key_value().map(|(key, _)| key.0);
+            let front = self.in_order.front().map(|record| record.time);
+            let held = self.in_order.len() + self.stragglers.len();
+            let full = held >= if self.straggled == 0 { FEW } else { MANY };
+            match front.into_iter().chain(straggler).min() {
+                Some(time) if self.draining || full || self.newest - time > WINDOW => {
+                    let record = if front == Some(time) {
+                        self.in_order.pop_front()
+                    } else {
+                        self.stragglers.pop_first().map(|(_, record)| record)
+                    };
+                    return Ok(record.map_or(Next::End, Next::Record));
+                }
+                None if self.ended => return Ok(Next::End),
+                None if std::mem::take(&mut self.draining) => return Ok(Next::Idle),
+                _ => {}
+            }
+            match member.next()? {
+                Next::Record(record) => self.take_in(record),
+                Next::Idle => self.draining = true,
+                Next::End => (self.draining, self.ended) = (true, true),
+            }
+        }
+    }
+
+    fn take_in(&mut self, record: Record) {
+        if record.time >= self.newest {
+            self.newest = record.time;
+            self.in_order.push_back(record);
+        } else {
+            self.straggled += 1;
+            self.stragglers.insert((record.time, self.straggled), record);
+        }
+    }
+}
+
+/// The records of a set, a merged file or a stream, in time order.
+pub struct Ordered {
+    members: Vec<Member>,
+    /// For a set: each member's next record, and the members by its time.
+    heads: Vec<Option<Record>>,
+    queue: BinaryHeap<Reverse<(u64, usize)>>,
+    window: Window,
+    set: Option<Set>,
+}
+
+impl Ordered {
+    /// Reads `input`, and the rest of its set if it has a member's name.
+    pub fn open(input: Input) -> Result<Ordered, Error> {
+        let path = input.path.clone().filter(|path| super::set::member_name(path).is_some());
+        let set = path.as_deref().and_then(Set::find);
+        let others = set.iter().flat_map(|set| set.members.values());
+        let others = others.filter(|other| Some(*other) != path.as_ref());
+        let mut inputs: Vec<_> =
+            others.map(|other| Input::open(other, &input.progress)).collect::<Result<_, _>>()?;
+        inputs.push(input);
+        // Equal times come out in the same order whichever member was named.
+        inputs.sort_by(|a, b| a.path.cmp(&b.path));
+        let mut members: Vec<Member> = inputs.into_iter().map(Member::new).collect();
+        let mut heads = Vec::new();
+        if members.len() > 1 {
+            heads = members.iter_mut().map(Member::wait).collect::<Result<_, _>>()?;
+        }
+        let times = heads.iter().enumerate();
+        let queue = times.filter_map(|(i, head)| Some(Reverse((head.as_ref()?.time, i)))).collect();
+        Ok(Ordered { members, heads, queue, window: Window::default(), set })
+    }
+
+    /// The next record.
+    #[inline]
+    pub fn read(&mut self) -> Result<Next, Error> {
+        if let [only] = &mut self.members[..] {
+            return self.window.next(only);
+        }
+        let Some(mut first) = self.queue.peek_mut() else { return Ok(Next::End) };
+        let member = first.0.1;
+        let following = self.members[member].wait()?;
+        match &following {
+            Some(record) => first.0.0 = record.time,
+            None => drop(PeekMut::pop(first)),
+        }
+        Ok(std::mem::replace(&mut self.heads[member], following).map_or(Next::End, Next::Record))
+    }
+
+    /// The set that is being read.
+    pub fn set(&self) -> Option<&Set> {
+        self.set.as_ref()
+    }
+
+    /// The time of day at the records' `time`, in nanoseconds since the Unix epoch.
+    pub fn wall_clock(&self, time: u64) -> Option<u64> {
+        let (noted, wall) = self.members.iter().find_map(|member| member.clock)?;
+        Some(wall.saturating_add(time.saturating_sub(noted)))
+    }
+
+    /// Once the end is reached: a complaint for each file that stops in the middle of a record.
+    pub fn take_cut_off(&mut self) -> Vec<Error> {
+        self.members.iter_mut().filter_map(|member| member.feed.take_cut_off()).collect()
+    }
+}

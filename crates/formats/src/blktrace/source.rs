@@ -1,0 +1,155 @@
+//! A binary trace as a source of events.
+
+use super::{Next, Ordered, Record, category, decode, note, record, set};
+use crate::{Error, Input, Reader};
+use foldhash::HashMap;
+use iotape_model::units::counted;
+use iotape_model::{
+    Damage, Device, DeviceInfo, Event, EventKind, Header, Layers, Nanos, Origin, Source,
+    SourceError, Tid,
+};
+use std::collections::VecDeque;
+use std::path::Path;
+
+/// How many notes are read ahead in search of the first event.
+const MOST_NOTES: usize = 1 << 16;
+
+/// Whether a file that starts so is of this format, or is an empty member of a set.
+pub fn detect(head: &[u8], path: Option<&Path>) -> bool {
+    record::identify(head).is_some() || head.len() < 4 && path.and_then(set::member_name).is_some()
+}
+
+/// Reads a set, a merged file or a stream. Time 0 is the first event.
+pub fn open(input: Input) -> Result<Reader, Error> {
+    let mut records = Ordered::open(input)?;
+    let mut ahead = VecDeque::new();
+    while ahead.len() < MOST_NOTES && ahead.back().is_none_or(Record::is_aside) {
+        match records.read()? {
+            Next::Record(record) => ahead.push_back(record),
+            Next::Idle => {}
+            Next::End => break,
+        }
+    }
+    let start = ahead.back().map_or(0, |first| first.time);
+    let mut header = header();
+    header.wall_clock = records.wall_clock(start).map(Nanos);
+    let mut damage = Damage::default();
+    if let Some(set) = records.set() {
+        damage.warnings.extend(set.gap());
+        header.devices.extend(ahead.back().map(|first| DeviceInfo {
+            device: Device::from_kernel(first.device),
+            name: set.name.clone(),
+            bytes: None,
+        }));
+    }
+    let event = Event { time: Nanos::ZERO, tid: Tid(0), pid: None, kind: EventKind::Tick };
+    let (gaps, late) = (Gaps::default(), 0);
+    Ok(Box::new(Events { header, records, ahead, start, gaps, late, event, damage }))
+}
+
+pub(super) fn header() -> Header {
+    let layers = Layers { block: true, ..Layers::default() };
+    Header { origin: Origin::Blktrace, layers, attached: true, ..Header::default() }
+}
+
+/// Finds the events that are missing from each CPU's numbering.
+#[derive(Default)]
+struct Gaps {
+    last: HashMap<(u32, u32), u32>,
+    /// Losses that a message has reported, and that a gap may show again.
+    reported: u64,
+}
+
+impl Gaps {
+    #[inline]
+    fn before(&mut self, record: &Record) -> u64 {
+        let last = self.last.entry((record.device, record.cpu)).or_insert(record.sequence);
+        // A step back is a trace that was appended to another.
+        let step = record.sequence.wrapping_sub(std::mem::replace(last, record.sequence)) as i32;
+        let missing = u64::try_from(step).unwrap_or(0).saturating_sub(1);
+        let known = missing.min(self.reported);
+        self.reported -= known;
+        missing - known
+    }
+}
+
+struct Events {
+    header: Header,
+    records: Ordered,
+    ahead: VecDeque<Record>,
+    start: u64,
+    gaps: Gaps,
+    /// The events that came too late to be put in order.
+    late: u64,
+    event: Event,
+    damage: Damage,
+}
+
+impl Events {
+    #[inline]
+    fn record(&mut self) -> Result<Option<Record>, Error> {
+        if let Some(record) = self.ahead.pop_front() {
+            return Ok(Some(record));
+        }
+        loop {
+            match self.records.read()? {
+                Next::Record(record) => return Ok(Some(record)),
+                Next::Idle => {}
+                Next::End => break,
+            }
+        }
+        for fault in self.records.take_cut_off() {
+            self.damage.truncated = true;
+            self.damage.warnings.push(fault.to_string());
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn meaning(&mut self, record: Record) -> Option<EventKind> {
+        if record.is_aside() {
+            return (record.code == note::PROCESS).then(|| EventKind::Name(record.text().into()));
+        }
+        if let Some(count) = decode::loss(&record) {
+            self.gaps.reported = self.gaps.reported.saturating_add(count);
+            return Some(EventKind::Lost(count));
+        }
+        if !record.is(category::NOTE)
+            && let missing @ 1.. = self.gaps.before(&record)
+        {
+            self.ahead.push_front(record);
+            return Some(EventKind::Lost(missing));
+        }
+        Some(EventKind::Block(decode::block_event(&record)))
+    }
+}
+
+impl Source for Events {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
+        while let Some(record) = self.record()? {
+            let (time, tid) = (Nanos(record.time.saturating_sub(self.start)), Tid(record.pid));
+            let Some(kind) = self.meaning(record) else { continue };
+            // A CPU's clock can step back a little; that is no disorder to speak of.
+            let is_late = time + Nanos::MILLISECOND < self.event.time;
+            self.late += u64::from(is_late && matches!(kind, EventKind::Block(_)));
+            self.event = Event { time, tid, pid: None, kind };
+            return Ok(Some(&self.event));
+        }
+        Ok(None)
+    }
+
+    fn damage(&self) -> Damage {
+        let mut damage = self.damage.clone();
+        if self.late > 0 {
+            damage.warnings.push(format!(
+                "time steps back at {}, so some latencies may be wrong; record to files, not to a pipe",
+                counted(self.late, "place")
+            ));
+        }
+        damage
+    }
+}
