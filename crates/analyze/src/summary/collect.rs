@@ -4,6 +4,7 @@ use super::busy::Busy;
 use super::files::Files;
 use super::{CallSummary, ProgramSummary, Summary, Tally};
 use crate::Activity;
+use crate::devices::Devices;
 use foldhash::HashMap;
 use iotape_model::{
     Action, Bytes, CallOp, Errno, Header, Health, Interface, Nanos, Operation, Sys, Thread,
@@ -26,6 +27,7 @@ pub struct Summarizer {
     files: Files,
     failed_lookups: Tally,
     programs: Programs,
+    devices: Devices,
 }
 
 impl Summarizer {
@@ -43,6 +45,7 @@ impl Summarizer {
             files: Files::default(),
             failed_lookups: Tally::default(),
             programs: Programs::default(),
+            devices: Devices::new(header),
         }
     }
 
@@ -56,6 +59,7 @@ impl Summarizer {
                 self.files.all[index].add_fault(fault);
                 self.busy.add(time - fault.duration.unwrap_or_default(), time);
             }
+            Operation::Request(request) => self.devices.add(request),
             _ => {}
         }
     }
@@ -186,6 +190,7 @@ impl Summarizer {
             unnamed,
             failed_lookups: self.failed_lookups,
             programs,
+            devices: self.devices.finish(),
             findings: Vec::new(),
         }
     }

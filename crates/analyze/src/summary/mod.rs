@@ -6,6 +6,7 @@ mod files;
 
 pub use collect::Summarizer;
 
+use crate::devices::DeviceSummary;
 use crate::{Activity, Finding, Histogram};
 use iotape_model::{Bytes, FileKind, Header, Health, Nanos, Pid};
 
@@ -31,6 +32,8 @@ pub struct Summary {
     pub failed_lookups: Tally,
     /// The processes by program name.
     pub programs: Vec<ProgramSummary>,
+    /// The block devices, if the trace has their requests.
+    pub devices: Vec<DeviceSummary>,
     /// What cost time, and what to try.
     pub findings: Vec<Finding>,
 }

@@ -1,0 +1,159 @@
+//! The summary as JSON. Lists are made as they are written, since one can have a million files.
+
+use iotape_analyze::devices::DeviceSummary;
+use iotape_analyze::{CallSummary, FileSummary, Finding, Summary, Tally};
+use iotape_model::{Bytes, Nanos, Times};
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+struct Each<'a, T, U>(&'a [T], fn(&T) -> U);
+
+impl<T, U: Serialize> Serialize for Each<'_, T, U> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(self.1))
+    }
+}
+
+#[derive(Serialize)]
+pub struct Document<'a> {
+    events: u64,
+    lost: u64,
+    unparsed: u64,
+    truncated: bool,
+    duration_s: f64,
+    origin: &'static str,
+    has_durations: bool,
+    blind_spots: Vec<&'static str>,
+    storage_busy_s: f64,
+    activities: Vec<Value>,
+    failed_lookups: Value,
+    calls: Each<'a, CallSummary, Value>,
+    files: Each<'a, FileSummary, File>,
+    unnamed: Each<'a, FileSummary, File>,
+    programs: Vec<Value>,
+    devices: &'a [DeviceSummary],
+    findings: Each<'a, Finding, Value>,
+}
+
+impl Document<'_> {
+    pub fn of(summary: &Summary) -> Document<'_> {
+        let health = &summary.health;
+        let activities = summary.activities.iter().map(|(activity, Tally { count, time })| {
+            json!({"name": activity.id(), "count": count, "time_s": time.seconds()})
+        });
+        let programs = summary.programs.iter().map(|program| {
+            json!({
+                "name": program.name.as_ref().map(Bytes::lossy),
+                "pid": program.pid.0,
+                "count": program.storage.count,
+                "time_s": program.storage.time.seconds(),
+                "bytes_read": program.bytes_read,
+                "bytes_written": program.bytes_written,
+            })
+        });
+        let Tally { count, time } = summary.failed_lookups;
+        Document {
+            events: health.events,
+            lost: health.lost,
+            unparsed: health.damage.unparsed,
+            truncated: health.damage.truncated,
+            duration_s: health.duration.seconds(),
+            origin: summary.header.origin.name(),
+            has_durations: summary.header.times == Times::Full,
+            blind_spots: health.blind_spots.iter().map(|spot| spot.id()).collect(),
+            storage_busy_s: summary.storage_busy.seconds(),
+            activities: activities.collect(),
+            failed_lookups: json!({"count": count, "time_s": time.seconds()}),
+            calls: Each(&summary.calls, call),
+            files: Each(&summary.files, file),
+            unnamed: Each(&summary.unnamed, file),
+            programs: programs.collect(),
+            devices: &summary.devices,
+            findings: Each(&summary.findings, finding),
+        }
+    }
+}
+
+fn call(call: &CallSummary) -> Value {
+    let micros = |percent| call.latency.percentile(percent).map(|time| Nanos(time).micros());
+    json!({
+        "name": call.name.lossy(),
+        "count": call.all.count,
+        "errors": call.errors,
+        "time_s": call.all.time.seconds(),
+        "storage": {
+            "count": call.storage.count,
+            "errors": call.storage_errors,
+            "time_s": call.storage.time.seconds(),
+            "p50_us": micros(50.0),
+            "p99_us": micros(99.0),
+            "max_us": micros(100.0),
+        },
+    })
+}
+
+#[derive(Serialize)]
+struct File {
+    path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path_hex: Option<String>,
+    kind: &'static str,
+    reads: u64,
+    writes: u64,
+    bytes_read: u64,
+    bytes_written: u64,
+    syncs: u64,
+    other_calls: u64,
+    errors: u32,
+    time_s: f64,
+    read_time_s: f64,
+    write_time_s: f64,
+    sync_time_s: f64,
+    max_us: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    faults: Option<Value>,
+}
+
+fn file(file: &FileSummary) -> File {
+    File {
+        path: file.path.lossy(),
+        path_hex: file.path.hex_unless_utf8(),
+        kind: file.kind.name(),
+        reads: file.reads.count,
+        writes: file.writes.count,
+        bytes_read: file.bytes_read,
+        bytes_written: file.bytes_written,
+        syncs: file.syncs.count,
+        other_calls: file.other.count,
+        errors: file.errors,
+        time_s: file.time().seconds(),
+        read_time_s: file.reads.time.seconds(),
+        write_time_s: file.writes.time.seconds(),
+        sync_time_s: file.syncs.time.seconds(),
+        max_us: file.slowest.micros(),
+        faults: file.faults.as_ref().map(|faults| {
+            json!({
+                "count": faults.all.count,
+                "major": faults.major,
+                "bytes_read": faults.bytes_read,
+                "bytes_written": faults.bytes_written,
+                "time_s": faults.all.time.seconds(),
+            })
+        }),
+    }
+}
+
+fn finding(finding: &Finding) -> Value {
+    let mut value = json!({
+        "id": finding.id,
+        "path": finding.path.lossy(),
+        "pid": finding.pid.map(|pid| pid.0),
+        "process": finding.process.as_ref().map(Bytes::lossy),
+        "time_s": finding.time.seconds(),
+        "message": format!("{} {}", finding.evidence, finding.advice),
+    });
+    if let Some(hex) = finding.path.hex_unless_utf8() {
+        value["path_hex"] = hex.into();
+    }
+    value
+}
