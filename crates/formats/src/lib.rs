@@ -12,10 +12,12 @@ mod input;
 pub mod ioapps;
 pub mod strace;
 pub mod tape;
+mod text;
 
 pub use detect::{Trace, from_input, open};
 pub use error::{Error, Place};
 pub use input::{Input, Progress};
+pub use text::LINE_LIMIT;
 
 /// A source that reads a file.
 pub type Reader = Box<dyn iotape_model::Source + Send>;

@@ -15,6 +15,7 @@
 mod block;
 mod bytes;
 mod call;
+pub mod encoding;
 mod event;
 mod glob;
 mod ids;

@@ -1,0 +1,190 @@
+//! A block of lines, parsed as far as is possible without knowing what came before it.
+
+use super::arguments::{Arguments, Mark};
+use super::cursor::Cursor;
+use super::line::{Ending, Leader, Naming, before_interruption};
+use super::names;
+use crate::text::Next;
+use iotape_model::{Arch, Outcome, Sys};
+
+/// How many unfinished calls of a block wait for their other halves here. The rest are joined later.
+const MOST_OPEN: usize = 256;
+
+/// What a line is, from its first words.
+pub(super) enum Body<'a> {
+    /// A call's name, and what follows its opening parenthesis.
+    Call(&'a [u8], &'a [u8]),
+    /// A call's name, and what follows `resumed>`.
+    Resumed(&'a [u8], &'a [u8]),
+    /// What follows `+++ `.
+    End(&'a [u8]),
+    Signal,
+    Other,
+}
+
+impl<'a> Body<'a> {
+    /// Splits a line; one whose leader is malformed has none.
+    #[inline(always)]
+    pub fn parse(line: &'a [u8]) -> (Leader, Body<'a>) {
+        let mut rest = Cursor(line);
+        let Some(leader) = Leader::parse(&mut rest) else {
+            return (Leader::default(), Body::Other);
+        };
+        let name = rest.word();
+        let body = if !name.is_empty() {
+            if rest.eat(b"(") { Body::Call(name, rest.0) } else { Body::Other }
+        } else if rest.eat(b"<... ") {
+            let name = rest.take_while(|byte| byte != b' ');
+            if rest.eat(b" resumed>") { Body::Resumed(name, rest.0) } else { Body::Other }
+        } else if rest.eat(b"+++ ") {
+            Body::End(rest.0)
+        } else if rest.eat(b"--- ") {
+            Body::Signal
+        } else {
+            let name = rest.take_while(|byte| byte == b'?');
+            if !name.is_empty() && rest.eat(b"(") { Body::Call(name, rest.0) } else { Body::Other }
+        };
+        (leader, body)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A whole call.
+    Call,
+    /// The first half of a call whose second half is in the same block.
+    FirstHalf,
+    /// That second half, with all the call's arguments; the first is the record at this index.
+    SecondHalf(u32),
+    /// Anything else. It is read again, in order.
+    Raw,
+}
+
+/// One line.
+#[derive(Clone, Copy)]
+pub(super) struct Record {
+    pub kind: Kind,
+    pub sys: Sys,
+    pub leader: Leader,
+    pub outcome: Outcome,
+    pub duration: Option<u64>,
+    /// Where the line starts and ends in the block.
+    pub line: (u32, u32),
+    /// Where its arguments start; they end where the next record's start.
+    pub mark: Mark,
+}
+
+pub(super) struct Batch {
+    pub block: Vec<u8>,
+    pub next: Next,
+    pub records: Vec<Record>,
+    pub arguments: Arguments,
+    /// Unfinished calls: the thread, the record, and the range of the block that has the arguments.
+    open: Vec<(u32, u32, usize, usize)>,
+    joined: Vec<u8>,
+}
+
+impl Batch {
+    pub fn new(arch: Arch) -> Batch {
+        let (block, next, records, open, joined) = Default::default();
+        Batch { block, next, records, arguments: Arguments::new(arch), open, joined }
+    }
+
+    /// Makes a record of each line of the block.
+    pub fn parse(&mut self) {
+        self.records.clear();
+        self.open.clear();
+        self.arguments.rewind(Mark::default());
+        let block = std::mem::take(&mut self.block);
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', &block) {
+            self.parse_line(&block, start, end);
+            start = end + 1;
+        }
+        if start < block.len() {
+            // It may have been cut off, which is for the reader to judge.
+            let record = self.raw_record(start, block.trim_ascii_end().len().max(start));
+            self.records.push(Record { leader: Body::parse(&block[start..]).0, ..record });
+        }
+        self.block = block;
+    }
+
+    #[inline(always)]
+    fn raw_record(&self, start: usize, end: usize) -> Record {
+        Record {
+            kind: Kind::Raw,
+            sys: Sys::Other,
+            leader: Leader::default(),
+            outcome: Outcome::Unknown,
+            duration: None,
+            line: (start as u32, end as u32),
+            mark: self.arguments.mark(),
+        }
+    }
+
+    #[inline(always)]
+    fn parse_line(&mut self, block: &[u8], start: usize, end: usize) {
+        let line = block[start..end].trim_ascii_end();
+        let end = start + line.len();
+        let (leader, body) = Body::parse(line);
+        let mut record = Record { leader, ..self.raw_record(start, end) };
+        match body {
+            Body::Call(name, rest) => {
+                record.sys = names::call(name);
+                if let Some(first) = rest.strip_suffix(b" <unfinished ...>") {
+                    let from = end - rest.len();
+                    self.hold(&record, from, from + first.len());
+                } else if let Some(ending) = self.arguments.read(record.sys, name, rest) {
+                    record.finish(Kind::Call, ending);
+                }
+            }
+            Body::Resumed(name, rest) => _ = self.join(block, &mut record, name, rest),
+            _ => {}
+        }
+        self.records.push(record);
+    }
+
+    fn hold(&mut self, record: &Record, from: usize, to: usize) {
+        // Without an id, only the lines before can tell whose the call is; and the reader must
+        // know of every submission and exec that is under way.
+        let ordinary = !matches!(record.sys, Sys::IoSubmit | Sys::Execve | Sys::Execveat);
+        let tid = record.leader.tid;
+        self.open.retain(|open| open.0 != tid);
+        if ordinary && record.leader.naming != Naming::None && self.open.len() < MOST_OPEN {
+            self.open.push((tid, self.records.len() as u32, from, to));
+        }
+    }
+
+    fn join(&mut self, block: &[u8], record: &mut Record, name: &[u8], rest: &[u8]) -> Option<()> {
+        let at = self.open.iter().position(|open| open.0 == record.leader.tid)?;
+        let (_, index, from, to) = self.open.swap_remove(at);
+        if !block[..from - 1].ends_with(name) || before_interruption(rest).is_some() {
+            return None;
+        }
+        self.joined.clear();
+        self.joined.extend_from_slice(&block[from..to]);
+        self.joined.extend_from_slice(rest);
+        let first = &mut self.records[index as usize];
+        record.finish(Kind::SecondHalf(index), self.arguments.read(first.sys, name, &self.joined)?);
+        record.sys = first.sys;
+        first.kind = Kind::FirstHalf;
+        Some(())
+    }
+
+    pub fn line(&self, record: &Record) -> &[u8] {
+        &self.block[record.line.0 as usize..record.line.1 as usize]
+    }
+
+    /// Where the arguments of the record at `index` end.
+    #[inline(always)]
+    pub fn end_mark(&self, index: usize) -> Mark {
+        self.records.get(index + 1).map_or_else(|| self.arguments.mark(), |next| next.mark)
+    }
+}
+
+impl Record {
+    #[inline(always)]
+    fn finish(&mut self, kind: Kind, ending: Ending) {
+        (self.kind, self.outcome, self.duration) = (kind, ending.outcome, ending.duration);
+    }
+}

@@ -1,0 +1,211 @@
+//! The files of `strace -ff`, one a thread, merged by the times at which their calls finish.
+//!
+//! A file is open only while its thread lives. Where times tie or are missing, a child runs before
+//! its parent goes on, since it can rely only on what was done before it was made.
+
+use super::batch::{Batch, Kind};
+use super::feed::{DAY, Feed};
+use super::line::{Naming, Stamp};
+use super::survey::Dialect;
+use super::{BLOCK, first_batch};
+use crate::{Error, Input, Progress};
+use iotape_model::{Action, Arch};
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const SMALL_BLOCK: usize = 16 << 10;
+/// How many of the largest files get a worker thread.
+const MOST_WORKERS: usize = 4;
+const COMPRESSED: [&[u8]; 3] = [b".gz", b".zst", b".xz"];
+
+/// The prefix and the thread in a name like `trace.123` or `trace.123.gz`.
+pub(super) fn split_name(path: &Path) -> Option<(PathBuf, u32)> {
+    let name = path.as_os_str().as_bytes();
+    let name = COMPRESSED.iter().find_map(|suffix| name.strip_suffix(*suffix)).unwrap_or(name);
+    let dot = memchr::memrchr(b'.', name)?;
+    let digits =
+        str::from_utf8(&name[dot + 1..]).ok().filter(|digits| !digits.starts_with(['0', '+']))?;
+    let tid = digits.parse().ok().filter(|&tid| tid <= 1 << 22)?;
+    Some((OsStr::from_bytes(&name[..dot]).into(), tid))
+}
+
+/// The files that have this prefix, in the order of their threads' ids.
+pub(super) fn members(prefix: &Path) -> Vec<(u32, PathBuf)> {
+    let folder =
+        prefix.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let mut members: Vec<_> = names
+        .filter_map(|name| {
+            let (stem, tid) = split_name(name.as_ref())?;
+            (Some(stem.as_os_str()) == prefix.file_name())
+                .then(|| (tid, prefix.with_file_name(name)))
+        })
+        .filter(|(_, path)| path.is_file())
+        .collect();
+    members.sort();
+    members.dedup_by_key(|(tid, _)| *tid);
+    members
+}
+
+struct Member {
+    tid: u32,
+    path: PathBuf,
+    start: u64,
+    size: u64,
+    feed: Option<Box<Feed>>,
+}
+
+pub(super) struct Set {
+    members: Vec<Member>,
+    dialect: Dialect,
+    progress: Arc<Progress>,
+    /// Members that are not open yet, by start.
+    unborn: BTreeSet<(u64, usize)>,
+    /// Open members by the time of their next record, then the youngest first.
+    ready: BinaryHeap<(Reverse<u64>, usize, usize)>,
+    /// The member whose record was given last, and its place in the order of birth.
+    current: Option<(usize, usize)>,
+    /// A file at least this large gets a worker thread.
+    large: u64,
+    /// The place where a compressed member stopped short.
+    pub cut: Option<(String, u64)>,
+}
+
+impl Set {
+    /// The set, and the first lines of the file that starts it; `None` if no file has a call.
+    pub fn open(
+        files: Vec<(u32, PathBuf)>,
+        progress: &Arc<Progress>,
+    ) -> Result<Option<(Set, Batch)>, Error> {
+        let mut members = Vec::new();
+        let mut clock = None;
+        for (tid, path) in files {
+            let (batch, _) =
+                first_batch(Input::open(&path, &Arc::default())?, 2048, Some(Arch::HOST))?;
+            let dialect = Dialect::of(&batch);
+            if batch.block.is_empty() || dialect.naming == Naming::Column {
+                continue;
+            }
+            let stamped = batch.records.iter().find(|record| record.leader.stamp != Stamp::None);
+            let start =
+                stamped.filter(|_| !dialect.clock.relative).map_or(0, |record| record.leader.nanos);
+            clock = clock.or(stamped.map(|record| record.leader.stamp));
+            let size = path.metadata().map_or(0, |metadata| metadata.len());
+            members.push(Member { tid, path, start, size, feed: None });
+        }
+        if clock == Some(Stamp::TimeOfDay) {
+            carry_past_midnight(&mut members);
+        }
+        let Some(first) = members.iter().min_by_key(|member| member.start) else { return Ok(None) };
+        let (batch, _) = first_batch(Input::open(&first.path, &Arc::default())?, BLOCK, None)?;
+        let mut dialect = Dialect::of(&batch);
+        if dialect.clock.relative {
+            // Each counts from the line before it in whichever file that went to.
+            dialect.clock = Default::default();
+            members.iter_mut().for_each(|member| member.start = 0);
+        }
+        let mut sizes: Vec<u64> = members.iter().map(|member| member.size).collect();
+        sizes.sort_by_key(|&size| Reverse(size));
+        let set = Set {
+            unborn: members
+                .iter()
+                .enumerate()
+                .map(|(index, member)| (member.start, index))
+                .collect(),
+            large: sizes.get(MOST_WORKERS).map_or(0, |size| size + 1).max(4 * BLOCK as u64),
+            members,
+            dialect,
+            progress: progress.clone(),
+            ready: BinaryHeap::new(),
+            current: None,
+            cut: None,
+        };
+        Ok(Some((set, batch)))
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    pub fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    /// The feed whose current record is next.
+    pub fn advance(&mut self) -> Result<Option<&Feed>, Error> {
+        if let Some((rank, index)) = self.current.take() {
+            if let Some(child) = self.child_of(index) {
+                self.start(child)?;
+            }
+            self.step(rank, index)?;
+        }
+        while let Some(&(start, index)) = self.unborn.first()
+            && self.ready.peek().is_none_or(|&(Reverse(next), ..)| start < next)
+        {
+            self.start(index)?;
+        }
+        let Some((_, rank, index)) = self.ready.pop() else { return Ok(None) };
+        self.current = Some((rank, index));
+        Ok(self.members[index].feed.as_deref())
+    }
+
+    /// The member that this one's current record made.
+    fn child_of(&self, index: usize) -> Option<usize> {
+        let record = self.members[index].feed.as_ref()?.record();
+        let child = record.outcome.value().filter(|_| record.sys.action() == Action::Clone)?;
+        self.members.binary_search_by_key(&child, |member| member.tid.into()).ok()
+    }
+
+    fn start(&mut self, index: usize) -> Result<(), Error> {
+        let member = &mut self.members[index];
+        if !self.unborn.remove(&(member.start, index)) {
+            return Ok(());
+        }
+        let workers = usize::from(member.size >= self.large);
+        let input = Input::open(&member.path, &self.progress)?;
+        let name = input.name.clone();
+        let size = if workers > 0 { BLOCK } else { SMALL_BLOCK };
+        let (batch, blocks) = first_batch(input, size, Some(self.dialect.arch))?;
+        let mut feed = Feed::new(name, batch, Some(blocks), workers)?;
+        feed.tid = Some(member.tid);
+        feed.clock = self.dialect.clock;
+        (feed.clock.now, feed.clock.midnight) = (member.start, member.start / DAY * DAY);
+        member.feed = Some(Box::new(feed));
+        self.step(self.members.len() - self.unborn.len(), index)
+    }
+
+    fn step(&mut self, rank: usize, index: usize) -> Result<(), Error> {
+        let Some(feed) = &mut self.members[index].feed else { return Ok(()) };
+        if !feed.advance()? {
+            if feed.cut {
+                self.cut = Some((feed.name.clone(), feed.line_number()));
+            }
+            self.members[index].feed = None;
+            return Ok(());
+        }
+        let record = feed.record();
+        // A clone takes effect, and a descriptor is free again, before the call returns.
+        let early = matches!(record.sys.action(), Action::Clone | Action::Close);
+        let lasts = record.kind == Kind::Call && !self.dialect.coarse && !early;
+        let time =
+            record.leader.nanos.saturating_add(record.duration.filter(|_| lasts).unwrap_or(0));
+        self.ready.push((Reverse(time), rank, index));
+        Ok(())
+    }
+}
+
+/// The trace began after the longest time of day in which no thread did.
+fn carry_past_midnight(members: &mut [Member]) {
+    let mut starts: Vec<u64> = members.iter().map(|member| member.start).collect();
+    starts.sort_unstable();
+    if let Some(pair) = starts.windows(2).find(|pair| pair[1] - pair[0] > DAY / 2) {
+        members
+            .iter_mut()
+            .filter(|member| member.start < pair[1])
+            .for_each(|member| member.start += DAY);
+    }
+}
