@@ -96,6 +96,9 @@ fn run(plan: &Plan, gate: RawFd, report: RawFd) -> ! {
     if !plan.filter.is_empty() && !install(plan.filter) {
         fail(report, FILTER_FAILED);
     }
+    if plan.path.is_empty() {
+        rehearse();
+    }
     let environment = plan.environment.pointers.as_ptr();
     // SAFETY: each array ends in a null pointer, and its strings are alive.
     unsafe { libc::execve(plan.path.as_ptr(), plan.arguments.pointers.as_ptr(), environment) };
@@ -105,6 +108,17 @@ fn run(plan: &Plan, gate: RawFd, report: RawFd) -> ! {
         unsafe { libc::execve(arguments[0], arguments.as_ptr(), environment) };
     }
     fail(report, EXEC_FAILED)
+}
+
+fn rehearse() -> ! {
+    const CALLS: usize = 200;
+    // SAFETY: `lseek` of no descriptor does nothing, and `_exit` runs no destructor of the parent.
+    unsafe {
+        for _ in 0..CALLS {
+            libc::lseek(-1, 0, libc::SEEK_CUR);
+        }
+        libc::_exit(0)
+    }
 }
 
 fn become_user(user: &User) -> bool {

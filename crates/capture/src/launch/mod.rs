@@ -66,10 +66,7 @@ impl Launch {
         let name = self.command.first().map_or(OsStr::new(""), OsString::as_os_str);
         let program = escape(name.as_bytes()).to_string();
         let path = find_program(name).ok_or_else(|| LaunchError::NotFound(program.clone()))?;
-        let (pid, gate, report) = fork::start(self, &path, filter).map_err(LaunchError::Fork)?;
-        let mut held = Held { pid, program, path, gate: Some(gate), report };
-        held.read_report()?;
-        Ok(held)
+        Held::start(self, program, path, filter)
     }
 }
 
@@ -95,6 +92,24 @@ pub struct Held {
 }
 
 impl Held {
+    fn start(
+        launch: &Launch,
+        program: String,
+        path: PathBuf,
+        filter: &[libc::sock_filter],
+    ) -> Result<Held, LaunchError> {
+        let (pid, gate, report) = fork::start(launch, &path, filter).map_err(LaunchError::Fork)?;
+        let mut held = Held { pid, program, path, gate: Some(gate), report };
+        held.read_report()?;
+        Ok(held)
+    }
+
+    /// A process with no command. Once released it makes some `lseek` calls that do nothing, for a
+    /// recorder to time, and exits.
+    pub(crate) fn rehearsal(filter: &[libc::sock_filter]) -> Result<Held, LaunchError> {
+        Held::start(&Launch::default(), String::new(), PathBuf::new(), filter)
+    }
+
     /// The process's id.
     pub fn pid(&self) -> Pid {
         self.pid
@@ -105,13 +120,26 @@ impl Held {
     /// From now until the command ends, iotape survives SIGINT, SIGQUIT, SIGHUP, SIGTERM, SIGUSR1
     /// and SIGUSR2, and passes on those that the command did not get from the terminal itself.
     pub fn release(mut self) -> Result<Child, LaunchError> {
-        let forwarding = signals::Forwarding::to(self.pid);
+        let child = self.open_gate()?;
+        self.gate = None;
+        Ok(child)
+    }
+
+    /// As [`Held::release`], for a process that a tracer reaps, also if it fails.
+    pub(crate) fn release_traced(mut self) -> Result<Child, LaunchError> {
+        let child = self.open_gate();
+        self.gate = None;
+        child
+    }
+
+    fn open_gate(&mut self) -> Result<Child, LaunchError> {
+        let is_command = !self.program.is_empty();
+        let forwarding = is_command.then(|| signals::Forwarding::to(self.pid));
         if let Some(gate) = &mut self.gate {
             // If the process was killed while held, its status tells.
             let _ = gate.write_all(&[1]);
         }
         self.read_report()?;
-        self.gate = None;
         Ok(Child { pid: self.pid, status: None, forwarding })
     }
 
@@ -160,7 +188,7 @@ impl Drop for Held {
 pub struct Child {
     pid: Pid,
     status: Option<i32>,
-    forwarding: signals::Forwarding,
+    forwarding: Option<signals::Forwarding>,
 }
 
 impl Child {
@@ -186,13 +214,13 @@ impl Child {
     /// How many times SIGINT, SIGQUIT, SIGHUP or SIGTERM came after the command had ended, or
     /// SIGINT while it ran. A recorder that waits for the command's orphans can give up on these.
     pub fn interruptions(&self) -> u32 {
-        self.forwarding.interruptions()
+        self.forwarding.as_ref().map_or(0, signals::Forwarding::interruptions)
     }
 
     /// Notes the status that a tracer took.
     pub(crate) fn ended(&mut self, status: i32) {
         self.status = Some(status);
-        self.forwarding.stop();
+        self.forwarding.iter().for_each(signals::Forwarding::stop);
     }
 
     fn reap(&mut self, options: WaitOptions) -> io::Result<Option<u8>> {
