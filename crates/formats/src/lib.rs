@@ -10,6 +10,7 @@ mod error;
 pub mod fio;
 mod input;
 pub mod ioapps;
+mod left_out;
 pub mod strace;
 pub mod tape;
 mod text;
@@ -17,6 +18,7 @@ mod text;
 pub use detect::{Trace, from_input, open};
 pub use error::{Error, Place};
 pub use input::{Input, Progress};
+pub use left_out::LeftOut;
 pub use text::LINE_LIMIT;
 
 /// A source that reads a file.

@@ -230,7 +230,7 @@ fn is_escaped(text: &[u8], at: usize) -> bool {
 }
 
 /// Appends the bytes that `escaped` stands for.
-pub(super) fn unescape(escaped: &[u8], bytes: &mut Vec<u8>) {
+pub(crate) fn unescape(escaped: &[u8], bytes: &mut Vec<u8>) {
     let mut rest = Cursor(escaped);
     while let Some(plain) = rest.through(b'\\') {
         bytes.extend_from_slice(plain);

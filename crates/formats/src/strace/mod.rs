@@ -24,6 +24,7 @@ use crate::text::{Blocks, decode_head};
 use crate::{Error, Input, Place, Reader};
 use assembler::Assembler;
 use batch::Batch;
+pub(crate) use cursor::unescape;
 use feed::Feed;
 use iotape_model::{Arch, Damage, Event, Header, Source, SourceError, Sys};
 use line::Naming;
