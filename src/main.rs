@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod input;
+mod json;
 mod mapping;
 mod old_names;
 mod output;

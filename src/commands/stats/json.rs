@@ -1,18 +1,11 @@
-//! The summary as JSON. Lists are made as they are written, since one can have a million files.
+//! The summary as JSON.
 
+use crate::json::{Each, with_hex};
 use iotape_analyze::devices::DeviceSummary;
 use iotape_analyze::{CallSummary, FileSummary, Finding, Summary, Tally};
 use iotape_model::{Bytes, Nanos, Times};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value, json};
-
-struct Each<'a, T, U>(&'a [T], fn(&T) -> U);
-
-impl<T, U: Serialize> Serialize for Each<'_, T, U> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(self.1))
-    }
-}
 
 #[derive(Serialize)]
 pub struct Document<'a> {
@@ -144,7 +137,7 @@ fn file(file: &FileSummary) -> File {
 }
 
 fn finding(finding: &Finding) -> Value {
-    let mut value = json!({
+    let value = json!({
         "id": finding.id,
         "path": finding.path.lossy(),
         "pid": finding.pid.map(|pid| pid.0),
@@ -152,8 +145,5 @@ fn finding(finding: &Finding) -> Value {
         "time_s": finding.time.seconds(),
         "message": format!("{} {}", finding.evidence, finding.advice),
     });
-    if let Some(hex) = finding.path.hex_unless_utf8() {
-        value["path_hex"] = hex.into();
-    }
-    value
+    with_hex(value, Some(&finding.path))
 }

@@ -1,0 +1,240 @@
+//! `latency`: histograms by interval, with alerts.
+
+mod json;
+mod text;
+
+use crate::Status;
+use crate::input::{self, Pass, ReadArgs};
+use crate::output::{self, OutputFile};
+use crate::target::{TargetArgs, Wanted};
+use anyhow::{Context, Result, bail, ensure};
+use iotape_analyze::Rule;
+use iotape_analyze::latency::{Exposition, Interval, MOST_RULES, Monitor, Report, Settings};
+use iotape_model::units::counted;
+use iotape_model::{Nanos, Times};
+use std::fs::Permissions;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+const LIVE_INTERVAL: Nanos = Nanos(10 * Nanos::SECOND.0);
+const TEXT_TOP: usize = 10;
+const NO_DURATIONS: &str = "the trace does not say how long its calls took; record with \
+                            `iotape record`, or add -T to strace";
+
+/// Show latency histograms for each operation and file, live or from a trace, with alerts
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  iotape latency -p 1234 --unit ms --alert 'fsync p99 > 20ms' --alert auto
+
+A rule is OPERATION [GLOB] MEASURE >|>=|<|<= LIMIT. The measures are p50, p99 or any other
+percentile, max, mean, time, count, errors, bytes, throughput and iops.")]
+pub struct Args {
+    /// A saved trace, or - for standard input; or else give a target
+    trace: Option<PathBuf>,
+    /// How often to print [default: 10s; for a saved trace, the whole of it]
+    #[arg(long, value_name = "TIME")]
+    interval: Option<Nanos>,
+    /// The unit of the buckets
+    #[arg(long, default_value = "us")]
+    unit: Unit,
+    /// What each histogram stands for, beside its operation
+    #[arg(long, default_value = "file")]
+    by: By,
+    /// Show the N histograms with the most time, and sum the rest [default: 10; in JSON, all]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// List each call that takes longer than this
+    #[arg(long, value_name = "TIME")]
+    slower_than: Option<Nanos>,
+    /// Alert, and exit with 1, when the rule is true of an interval; `auto` compares each file
+    /// with its own history; repeatable
+    #[arg(long, value_name = "RULE")]
+    alert: Vec<String>,
+    /// Alert when a call on storage is still under way after this long
+    #[arg(long, value_name = "TIME", default_value = "1s")]
+    hang: Nanos,
+    /// Rewrite this file each interval, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    prometheus: Option<PathBuf>,
+    /// Print a line of JSON an interval
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    read: ReadArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Unit {
+    Ns,
+    Us,
+    Ms,
+}
+
+impl Unit {
+    fn name_and_length(self) -> (&'static str, Nanos) {
+        match self {
+            Unit::Ns => ("ns", Nanos(1)),
+            Unit::Us => ("us", Nanos::MICROSECOND),
+            Unit::Ms => ("ms", Nanos::MILLISECOND),
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    File,
+    Mount,
+    Process,
+    Op,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let settings = args.settings()?;
+    if let Some(path) = &args.prometheus {
+        ensure!(path != Path::new("-"), "--prometheus needs a file, since it is rewritten");
+        OutputFile::create(path, args.trace.as_deref().as_slice())?;
+    }
+    match (&args.trace, args.target.is_given()) {
+        (Some(trace), false) => watch(&args, settings, Pass::open(trace, &args.read)?),
+        (None, true) => {
+            let mut live = args.target.start(Wanted::default())?;
+            let status = watch(&args, settings, Pass::over(Box::new(&mut live), &args.read)?)?;
+            if let Some(code @ 1..) = live.finish()? {
+                output::warn(format_args!("the command exited with {code}"));
+            }
+            Ok(status)
+        }
+        (Some(_), true) => bail!("give a trace or a target, not both"),
+        (None, false) => bail!("give a trace, or a target such as `-p PID` or `-- CMD`"),
+    }
+}
+
+impl Args {
+    fn settings(&self) -> Result<Settings> {
+        use iotape_analyze::latency::By as Rows;
+        let (auto, rules): (Vec<_>, Vec<_>) =
+            self.alert.iter().partition(|rule| rule.trim() == "auto");
+        ensure!(rules.len() <= MOST_RULES, "--alert: at most {MOST_RULES} rules can be checked");
+        let rules = rules.into_iter().map(|rule| Rule::alert(rule).context("--alert"));
+        let interval = self.interval.or(self.trace.is_none().then_some(LIVE_INTERVAL));
+        ensure!(interval != Some(Nanos::ZERO), "--interval must be more than 0");
+        ensure!(self.hang > Nanos::ZERO, "--hang must be more than 0");
+        Ok(Settings {
+            interval,
+            unit: self.unit.name_and_length().1,
+            by: match self.by {
+                By::File => Rows::File,
+                By::Mount => Rows::Mount,
+                By::Process => Rows::Process,
+                By::Op => Rows::Op,
+            },
+            slower_than: self.slower_than,
+            hang: self.hang,
+            rules: rules.collect::<Result<_>>()?,
+            auto: !auto.is_empty(),
+        })
+    }
+}
+
+fn watch(args: &Args, settings: Settings, pass: Pass) -> Result<Status> {
+    let header = pass.header();
+    ensure!(
+        header.times != Times::None || args.interval.is_none(),
+        "the trace has no times to cut into intervals; leave out --interval, or add -ttt to strace"
+    );
+    let mut monitor = Monitor::new(header, settings);
+    let mut view = View {
+        args,
+        clock: header.wall_clock,
+        slow: json::SlowCalls::default(),
+        exposition: Exposition::default(),
+        alerted: false,
+    };
+    let mut out = output::stdout();
+    let health = pass.operations(|operation| {
+        monitor.push(operation);
+        view.show(&mut out, &mut monitor)
+    })?;
+    let (timed, untimed) = monitor.timed_and_untimed();
+    ensure!(timed > 0 || untimed == 0, NO_DURATIONS);
+    monitor.finish();
+    view.show(&mut out, &mut monitor)?;
+    out.flush()?;
+    input::warn_about(&health);
+    if untimed > 0 {
+        output::warn(format_args!("left out {} of unknown duration", counted(untimed, "call")));
+    }
+    for rule in monitor.idle_rules() {
+        output::warn(format_args!("no call came under the rule '{rule}'"));
+    }
+    if monitor.auto_is_idle() {
+        output::warn("--alert auto needs a file that is used in 4 intervals; shorten --interval");
+    }
+    Ok(if view.alerted { Status::Found } else { Status::Done })
+}
+
+struct View<'a> {
+    args: &'a Args,
+    clock: Option<Nanos>,
+    slow: json::SlowCalls,
+    exposition: Exposition,
+    alerted: bool,
+}
+
+impl View<'_> {
+    #[inline]
+    fn show(&mut self, out: &mut impl Write, monitor: &mut Monitor) -> Result<()> {
+        let reports = monitor.reports();
+        if reports.len() == 0 {
+            return Ok(());
+        }
+        for report in reports {
+            match report {
+                Report::Interval(interval) => self.interval(out, interval)?,
+                Report::Slow(call) if self.args.json => self.slow.push(call),
+                Report::Slow(call) => text::slow_call(out, &call)?,
+                // Its line of JSON can be ten seconds off.
+                Report::Hang(alert) if self.args.json => output::warn(&alert.message),
+                Report::Hang(alert) => text::alert(out, &alert)?,
+            }
+        }
+        Ok(out.flush()?)
+    }
+
+    fn interval(&mut self, out: &mut impl Write, mut interval: Interval) -> Result<()> {
+        let args = self.args;
+        self.alerted |= !interval.alerts.is_empty();
+        if let Some(path) = &args.prometheus {
+            self.exposition.add(&interval);
+            match self.expose(path) {
+                // A full disk is when a monitor is needed most.
+                Err(error) if args.trace.is_none() => output::warn(format_args!("{error:#}")),
+                exposed => exposed?,
+            }
+        }
+        if let Some(top) = args.top.or((!args.json).then_some(TEXT_TOP)) {
+            interval.keep_top(top);
+        }
+        let unit = args.unit.name_and_length().0;
+        if args.json {
+            json::line(out, &interval, unit, self.clock, std::mem::take(&mut self.slow))
+        } else {
+            Ok(text::interval(out, &interval, unit, self.clock)?)
+        }
+    }
+
+    fn expose(&self, path: &Path) -> Result<()> {
+        let file = OutputFile::create(path, &[])?;
+        let mut writer = file.writer()?;
+        let failed = || format!("cannot write {}", path.display());
+        writer.write_all(self.exposition.to_string().as_bytes()).with_context(failed)?;
+        if writer.metadata()?.is_file() {
+            // The collector runs as a user of its own.
+            writer.set_permissions(Permissions::from_mode(0o644)).with_context(failed)?;
+        }
+        file.keep()
+    }
+}
