@@ -1,48 +1,110 @@
 //! Internal to iotape: turns events into operations.
+//!
+//! A [`Resolver`] takes a trace's events in order. Those of the block layer go to [`block`]. The
+//! others pass `lookahead`, which holds some back until later ones explain them, and reach `files`,
+//! which knows threads, descriptors and open files. That asks `names` where paths lead. `names`
+//! also remembers how each name was first found, which gives the [`StartingTree`].
 
+mod arena;
 pub mod block;
+mod files;
+mod kinds;
+pub mod limits;
+mod lookahead;
+mod names;
+mod origin;
 mod tree;
 
 pub use tree::*;
 
-use iotape_model::{Damage, Event, EventKind, Header, Health, Operation};
+use files::Files;
+use iotape_model::{Damage, Event, EventKind, Header, Health, Nanos, Operation};
+use lookahead::Lookahead;
+
+/// Stands in for the starting folder of a trace that does not show it.
+pub const STAND_IN_FOLDER: &str = "/unknown-cwd";
+/// Starts the name of what stands in for a link's target, where the trace does not show that.
+pub const STAND_IN_TARGET: &str = ".iotape-target-";
 
 /// Turns a trace's events into operations.
-#[derive(Default)]
 pub struct Resolver {
+    lookahead: Lookahead,
+    files: Files,
     block: block::Requests,
+    events: u64,
+    lost: u64,
+    /// The earliest start and the latest finish.
+    first: Nanos,
+    last: Nanos,
 }
 
 impl Resolver {
     /// A resolver that forgets what it no longer needs.
-    pub fn new(_header: &Header) -> Resolver {
-        Resolver::default()
+    pub fn new(header: &Header) -> Resolver {
+        Resolver::with(header, false)
     }
 
     /// A resolver that also infers the starting tree.
-    pub fn with_tree(_header: &Header) -> Resolver {
-        Resolver::default()
+    pub fn with_tree(header: &Header) -> Resolver {
+        Resolver::with(header, true)
+    }
+
+    fn with(header: &Header, tree: bool) -> Resolver {
+        Resolver {
+            lookahead: Lookahead::new(header),
+            files: Files::new(header, tree),
+            block: block::Requests::default(),
+            events: 0,
+            lost: 0,
+            first: Nanos(u64::MAX),
+            last: Nanos::ZERO,
+        }
     }
 
     /// Takes the next event, and gives `sink` the operations that it completes.
+    #[inline]
     pub fn push(&mut self, event: &Event, sink: &mut impl FnMut(&Operation)) {
-        if let EventKind::Block(_) | EventKind::Name(_) | EventKind::Tick = event.kind {
+        match event.kind {
+            EventKind::Tick => {}
+            EventKind::Lost(count) => self.lost = self.lost.saturating_add(count),
+            _ => {
+                self.events += 1;
+                self.first = self.first.min(event.start());
+                self.last = self.last.max(event.time);
+            }
+        }
+        if let EventKind::Block(_) | EventKind::Name(_) | EventKind::Lost(_) | EventKind::Tick =
+            event.kind
+        {
             self.block.push(event, &mut |request| sink(&Operation::Request(request)));
+            if let EventKind::Block(_) = event.kind {
+                return;
+            }
+        }
+        if self.lookahead.lets_through(event, &mut self.files) {
+            self.files.push(event, sink);
+        } else {
+            self.lookahead.hold(event, &mut self.files, sink);
         }
     }
 
     /// Gives `sink` whatever was held back.
     pub fn finish(&mut self, sink: &mut impl FnMut(&Operation)) {
+        self.lookahead.drain(0, &mut self.files, sink);
+        self.files.finish(self.last, sink);
         self.block.finish(&mut |request| sink(&Operation::Request(request)));
     }
 
     /// How complete the trace was, given what its reader found.
     pub fn health(&self, damage: Damage) -> Health {
-        Health { damage, ..Health::default() }
+        let (events, lost, duration) = (self.events, self.lost, self.last - self.first);
+        let mut health = Health { events, lost, duration, damage, blind_spots: Vec::new() };
+        self.files.report(&mut health);
+        health
     }
 
     /// The starting tree, once the whole trace has been pushed.
     pub fn starting_tree(self) -> StartingTree {
-        StartingTree::default()
+        self.files.starting_tree()
     }
 }

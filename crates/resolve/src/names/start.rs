@@ -1,0 +1,157 @@
+//! Reads the starting tree off the names' first states.
+
+use super::node::{Folder, Node, Target};
+use super::{Birth, EntryKey, Listing, Names, NodeKey, State};
+use crate::limits::{self, Beyond};
+use crate::{Content, Data, Item, Padding, StartingTree};
+use iotape_model::constants::{R_OK, W_OK, X_OK};
+use iotape_model::{Bytes, FileKind, path};
+
+impl Names {
+    pub fn starting_tree(mut self) -> StartingTree {
+        self.keep_arrivals(|_| true);
+        let mut tree = StartingTree::default();
+        let mut seen = vec![false; self.nodes.span()];
+        let mut stack = Vec::new();
+        self.push_children(self.root, b"", &mut stack);
+        while let Some((entry, path)) = stack.pop() {
+            if path.len() > limits::PATH_BYTES || path::components(&path).count() > limits::DEPTH {
+                self.beyond = Some(Beyond::Path);
+                break;
+            }
+            let Some(key) = self.at_start(entry) else {
+                let stored = self.guess(entry).0.kind().is_none();
+                if stored && self.entries[entry].start == State::Absent {
+                    tree.absent.push(path);
+                }
+                continue;
+            };
+            let node = &self.nodes[key];
+            let mut item = self.item(node, path);
+            if node.kind == FileKind::Folder {
+                if std::mem::replace(&mut seen[key.index()], true) {
+                    continue;
+                }
+                self.push_children(key, &item.path, &mut stack);
+            } else if let Some(&Target::Hidden(hidden)) = node.target() {
+                let (target, path) = self.place_hidden(node, entry, &item.path);
+                item.content = Content::Link(target);
+                if !std::mem::replace(&mut seen[key.index()], true) {
+                    stack.push((hidden, path));
+                }
+            }
+            tree.items.push(item);
+        }
+        tree.beyond_limit = self.beyond.map(|beyond| beyond.to_string());
+        let ledger = self.ledger.unwrap_or_default();
+        tree.arrivals = ledger.arrivals;
+        tree.altered = ledger.altered.into_iter().collect();
+        tree.altered.sort();
+        let peaks = ledger.folders.into_iter().map(|(path, at)| (path, ledger.accounts[at].peak));
+        tree.growth = peaks.collect();
+        tree.growth.sort();
+        tree
+    }
+
+    /// The file that `entry` stood for at the start, if a replay needs it.
+    fn at_start(&self, entry: EntryKey) -> Option<NodeKey> {
+        let key = self.live(self.entries[entry].start.node()?);
+        let node = &self.nodes[key];
+        let there = match node.birth {
+            Birth::Start => true,
+            Birth::Perhaps => node.size.start > 0 || node.kind != FileKind::Regular,
+            Birth::Ghost | Birth::Made | Birth::Arrived => false,
+        };
+        let device = matches!(node.kind, FileKind::CharDevice | FileKind::Terminal);
+        (there && !device && node.realm.kind().is_none()).then_some(key)
+    }
+
+    fn push_children(&self, folder: NodeKey, path: &[u8], stack: &mut Vec<(EntryKey, Bytes)>) {
+        let Some(folder) = &self.nodes[folder].folder else { return };
+        let first = stack.len();
+        let paths = folder.entries.iter().map(|(name, &e)| (e, [path, b"/", name].concat().into()));
+        stack.extend(paths);
+        stack[first..].sort_by(|(_, one), (_, other)| other.cmp(one));
+    }
+
+    /// The target and the path for what is behind a link whose real target the trace never shows.
+    /// It goes beside the link, unless that folder has to end up empty.
+    fn place_hidden(&self, link: &Node, entry: EntryKey, path: &[u8]) -> (Bytes, Bytes) {
+        let name = format!("{}{}", crate::STAND_IN_TARGET, link.id);
+        let folder = &self.nodes[self.entries[entry].folder].folder;
+        if folder.as_ref().is_some_and(|folder| folder.emptied) {
+            let path = Bytes::from(path::absolute(b"/", name.as_bytes()));
+            return (path.clone(), path);
+        }
+        (name.as_str().into(), path::absolute(path::split(path).0, name.as_bytes()).into())
+    }
+
+    fn item(&self, node: &Node, path: Bytes) -> Item {
+        let usual = if node.kind == FileKind::Folder { 0o755 } else { 0o644 };
+        let needs =
+            if node.kind == FileKind::Folder { R_OK | W_OK | X_OK } else { node.needs.into() };
+        let attributes = node.rare.iter().flat_map(|rare| &rare.attributes);
+        let mut attributes: Vec<(Bytes, u64)> =
+            attributes.filter_map(|(name, length)| Some((name.clone(), (*length)?))).collect();
+        attributes.sort();
+        Item {
+            path,
+            file: node.id,
+            content: self.content(node),
+            // Whoever replays owns the file, and must be able to do what the program did.
+            mode: u32::from(node.mode.unwrap_or(usual)) | (needs as u32) << 6,
+            needs: node.needs,
+            attributes,
+        }
+    }
+
+    pub(super) fn content(&self, node: &Node) -> Content {
+        match (node.kind, node.target()) {
+            (FileKind::Symlink, Some(Target::Path(target))) => Content::Link(target.clone()),
+            (FileKind::Symlink, _) => Content::Link(crate::STAND_IN_TARGET.into()),
+            (FileKind::Folder, _) => {
+                let folder = node.folder.as_deref().filter(|folder| !folder.emptied);
+                Content::Folder(folder.map(|folder| self.padding(folder)).unwrap_or_default())
+            }
+            (FileKind::Regular | FileKind::BlockDevice, _) => Content::File(data(node)),
+            (FileKind::Pipe, _) => Content::Pipe,
+            _ => Content::Special,
+        }
+    }
+
+    fn padding(&self, folder: &Folder) -> Padding {
+        let mut left = folder.listed;
+        left.add(Listing::of(b"."), -2);
+        for (name, &entry) in &folder.entries {
+            if self.at_start(entry).is_some() {
+                left.add(Listing::of(name), -1);
+            }
+        }
+        let shortest = Listing::of(b".").bytes;
+        let bytes = left.bytes.max(if folder.crowded { shortest } else { 0 });
+        // Where the trace does not count the entries, they get a usual length.
+        let entries = if left.entries > 0 { left.entries } else { (bytes + 31) / 32 };
+        Padding { entries: entries.min(bytes / shortest) as u64, bytes: bytes as u64 }
+    }
+}
+
+fn data(node: &Node) -> Data {
+    let device = node.kind == FileKind::BlockDevice;
+    let size = if device { node.size.at_least().max(node.size.start) } else { node.size.start };
+    let allocated = node.rare.as_ref().and_then(|rare| rare.allocated);
+    let head = if device { 0 } else { allocated.unwrap_or(size).min(size) };
+    // The trace doesn't say where a sparse file's holes were, so none is put where it read.
+    let read = node.size.read_from..node.size.read_to.min(size);
+    let extents = if read.start <= head {
+        [0..head.max(read.end), 0..0]
+    } else {
+        [0..head.saturating_sub(read.end.saturating_sub(read.start)), read]
+    };
+    Data {
+        size,
+        needed: node.size.read_to.min(size),
+        extents: extents.into_iter().filter(|extent| !extent.is_empty()).collect(),
+        cached: node.warmth.cached(size),
+        device,
+    }
+}
