@@ -1,4 +1,18 @@
 //! Findings: habits of a program that cost it time.
+//!
+//! While the trace is read, a [`Watcher`] counts habits for each busy file. At the end `judge`
+//! turns counts into suspicions, and `rank` keeps those with enough calls and enough of the run's
+//! time behind them, so that a healthy program gets none.
+
+mod amplification;
+mod habits;
+mod judge;
+mod kinds;
+mod lookups;
+mod rank;
+mod watcher;
+
+pub(crate) use watcher::Watcher;
 
 use iotape_model::{Bytes, Nanos, Pid};
 
@@ -7,7 +21,7 @@ use iotape_model::{Bytes, Nanos, Pid};
 pub struct Finding {
     /// Its kind, such as `small-writes`.
     pub id: &'static str,
-    /// The file, or the worst of several; for failed lookups, the path that failed most.
+    /// The file, or the worst of several; for failed lookups, the path or folder that failed most.
     pub path: Bytes,
     /// The process that did most of it, if the trace names one.
     pub pid: Option<Pid>,

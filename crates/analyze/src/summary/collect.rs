@@ -5,6 +5,7 @@ use super::files::Files;
 use super::{CallSummary, ProgramSummary, Summary, Tally};
 use crate::Activity;
 use crate::devices::Devices;
+use crate::findings::Watcher;
 use foldhash::HashMap;
 use iotape_model::{
     Action, Bytes, CallOp, Errno, Header, Health, Interface, Nanos, Operation, Sys, Thread,
@@ -27,6 +28,7 @@ pub struct Summarizer {
     files: Files,
     failed_lookups: Tally,
     programs: Programs,
+    watcher: Watcher,
     devices: Devices,
 }
 
@@ -45,6 +47,7 @@ impl Summarizer {
             files: Files::default(),
             failed_lookups: Tally::default(),
             programs: Programs::default(),
+            watcher: Watcher::new(header),
             devices: Devices::new(header),
         }
     }
@@ -59,8 +62,11 @@ impl Summarizer {
                 self.files.all[index].add_fault(fault);
                 self.busy.add(time - fault.duration.unwrap_or_default(), time);
             }
-            Operation::Request(request) => self.devices.add(request),
-            _ => {}
+            Operation::Request(request) => {
+                self.devices.add(request);
+                self.watcher.note(operation);
+            }
+            _ => self.watcher.note(operation),
         }
     }
 
@@ -136,7 +142,7 @@ impl Summarizer {
     }
 
     #[inline]
-    fn transfer(&mut self, _op: &CallOp, transfer: &Transfer, write: bool, time: Nanos) {
+    fn transfer(&mut self, op: &CallOp, transfer: &Transfer, write: bool, time: Nanos) {
         let index = self.files.index(&transfer.file.path, transfer.file.kind);
         let file = &mut self.files.all[index];
         let (calls, bytes) = match write {
@@ -147,6 +153,7 @@ impl Summarizer {
         *bytes = bytes.saturating_add(transfer.bytes);
         file.slowest = file.slowest.max(time);
         file.found = true;
+        self.watcher.transfer((index, file), op, transfer, write, time);
     }
 
     fn other_call(&mut self, op: &CallOp, activity: Activity, time: Nanos) {
@@ -167,6 +174,13 @@ impl Summarizer {
         file.errors = file.errors.saturating_add(outcome.failed().into());
         file.slowest = file.slowest.max(time);
         file.found |= !missing;
+        self.watcher.other_call((index, file), op, activity);
+        if let (Action::Rename, Some(target)) = (op.call.action(), op.second.named) {
+            let index = self.files.index(&target.path, target.kind);
+            self.watcher.replaced(&self.files.all[index]);
+            // Those who looked for it before were right to.
+            self.files.all[index].found |= !outcome.failed();
+        }
     }
 
     /// The summary, given how complete the trace turned out to be.
@@ -179,6 +193,7 @@ impl Summarizer {
         calls.sort_by_key(|call| Reverse((call.all.time, call.all.count)));
         let mut programs = self.programs.all;
         programs.sort_by_key(|program| Reverse((program.storage.time, program.storage.count)));
+        let findings = self.watcher.finish(&self.files.all, &self.header, &health);
         let (files, unnamed) = self.files.finish();
         Summary {
             header: self.header,
@@ -191,7 +206,7 @@ impl Summarizer {
             failed_lookups: self.failed_lookups,
             programs,
             devices: self.devices.finish(),
-            findings: Vec::new(),
+            findings,
         }
     }
 }

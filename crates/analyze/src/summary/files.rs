@@ -30,7 +30,7 @@ impl Files {
     pub(super) fn finish(self) -> (Vec<FileSummary>, Vec<FileSummary>) {
         let Files { paths, all: mut files } = self;
         drop(paths);
-        files.retain(|file| file.found);
+        files.retain(|file| file.found && (file.calls() > 0 || file.faults.is_some()));
         files.sort_unstable_by(|a, b| {
             let weight = |file: &FileSummary| {
                 (file.time(), file.bytes_read.saturating_add(file.bytes_written), file.calls())
@@ -50,6 +50,7 @@ impl FileSummary {
             path: path.clone(),
             kind,
             found: false,
+            habits: 0,
             errors: 0,
             reads: Tally::default(),
             writes: Tally::default(),

@@ -90,6 +90,8 @@ pub struct FileSummary {
     pub kind: FileKind,
     /// Whether any call found it.
     pub(crate) found: bool,
+    /// One more than the place of its habits among those that are watched; 0 if it is not.
+    pub(crate) habits: u32,
     /// The calls on it that failed, up to `u32::MAX`.
     pub errors: u32,
     /// Reads that did not fail. A copy's time goes to one side only.
