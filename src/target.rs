@@ -1,16 +1,80 @@
 //! What to trace live: its flags, and the recorder that they lead to.
 
-use anyhow::Result;
-use iotape_model::{Event, Header, Layers, Source, SourceError};
+use crate::output;
+use anyhow::{Context, Result, bail, ensure};
+use iotape_capture::launch::{Child, Held, Launch, User};
+use iotape_capture::merge::Merged;
+use iotape_capture::probe::{ProbeError, Session, Target};
+use iotape_capture::{bpf, ptrace, snapshot};
+use iotape_model::units::Size;
+use iotape_model::{
+    Damage, Event, EventKind, Header, Layers, Nanos, Pid, Source, SourceError, Tid,
+};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 /// The flags of every command that can trace a running program.
 #[derive(clap::Args, Clone, Default)]
 #[command(about = None, long_about = None, next_help_heading = "Target")]
 pub struct TargetArgs {
+    /// Trace a running process, with its threads and later children (repeatable)
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
+    #[arg(conflicts_with_all = ["command", "cgroup", "all"])]
+    pub pids: Vec<u32>,
+    /// Trace whatever runs in this cgroup or below it: a container or a service
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["command", "all"])]
+    pub cgroup: Option<PathBuf>,
+    /// Trace every process
+    #[arg(long, conflicts_with = "command")]
+    pub all: bool,
+    /// Trace the requests of a block device, alone or beside another target (repeatable)
+    #[arg(long = "device", value_name = "DEV")]
+    pub devices: Vec<PathBuf>,
+    /// Stop tracing after this long, such as 30s; CMD runs on
+    #[arg(long, value_name = "TIME")]
+    pub duration: Option<Nanos>,
+    /// How to trace system calls
+    #[arg(long, value_enum, default_value_t)]
+    pub backend: Backend,
+    /// Also trace these layers
+    #[arg(long, value_enum, value_name = "LAYER,…", value_delimiter = ',')]
+    pub with: Vec<Layer>,
+    /// Run CMD as this user
+    #[arg(long, value_name = "NAME", requires = "command")]
+    pub user: Option<String>,
+    /// The size of each kernel ring, such as 64MiB; raise it if events are lost
+    #[arg(long, value_name = "SIZE")]
+    pub buffer: Option<Size>,
     /// The command to run and trace
     #[arg(last = true, value_name = "CMD")]
     pub command: Vec<OsString>,
+}
+
+/// A way to trace system calls.
+#[derive(clap::ValueEnum, Clone, Copy, Default, PartialEq)]
+pub enum Backend {
+    /// BPF where it loads, and otherwise ptrace
+    #[default]
+    Auto,
+    /// Fast, and sees everything; needs root
+    Bpf,
+    /// Needs no privilege; slow, and blind to io_uring
+    Ptrace,
+}
+
+/// Something to trace beside system calls.
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+pub enum Layer {
+    /// Reads and writes of mapped files
+    Mmap,
+    /// Lookups in the dentry cache
+    Dcache,
+    /// Block requests
+    Block,
 }
 
 /// What a command needs of a recorder, beyond what the flags ask for.
@@ -22,34 +86,265 @@ pub struct Wanted {
     pub for_replay: bool,
 }
 
-/// A running recorder. Ctrl-C and `--duration` end its events.
-pub struct Live;
-
 impl TargetArgs {
     /// Whether the command line names a target.
     pub fn is_given(&self) -> bool {
-        !self.command.is_empty()
+        self.names_processes() || !self.devices.is_empty()
+    }
+
+    fn names_processes(&self) -> bool {
+        !self.command.is_empty() || !self.pids.is_empty() || self.cgroup.is_some() || self.all
     }
 
     /// Starts the recorder, and the command if there is one.
-    pub fn start(&self, _wanted: Wanted) -> Result<Live> {
-        anyhow::bail!("not built yet")
+    pub fn start(&self, wanted: Wanted) -> Result<Live> {
+        ensure!(
+            self.is_given(),
+            "nothing to trace: give `-- CMD`, `-p PID`, `--cgroup DIR`, `--all` or `--device DEV`"
+        );
+        let layers = Layers {
+            faults: wanted.layers.faults || self.with.contains(&Layer::Mmap),
+            lookups: wanted.layers.lookups || self.with.contains(&Layer::Dcache),
+            block: wanted.layers.block
+                || self.with.contains(&Layer::Block)
+                || !self.devices.is_empty(),
+            waits: wanted.layers.waits || wanted.for_replay,
+        };
+        match (self.backend, self.needing_bpf(layers)) {
+            (Backend::Ptrace, Some(flag)) => bail!("{flag} needs BPF; leave out --backend ptrace"),
+            (Backend::Ptrace, None) => self.start_ptrace(),
+            (Backend::Auto, None) => self.start_bpf(layers).or_else(|error| {
+                match error.downcast_ref::<ProbeError>() {
+                    None | Some(ProbeError::Target(_)) => return Err(error),
+                    Some(_) => {
+                        output::note(format_args!("tracing with ptrace, which is slower: {error}"))
+                    }
+                }
+                self.start_ptrace()
+            }),
+            _ => self.start_bpf(layers),
+        }
     }
+
+    /// The first flag that ptrace cannot serve.
+    fn needing_bpf(&self, layers: Layers) -> Option<&'static str> {
+        let flags = [
+            (self.all, "--all"),
+            (self.cgroup.is_some(), "--cgroup"),
+            (!self.devices.is_empty(), "--device"),
+            (layers.faults, "--with mmap"),
+            (layers.lookups, "--with dcache"),
+            (layers.block, "--with block"),
+        ];
+        flags.into_iter().find_map(|(is_given, flag)| is_given.then_some(flag))
+    }
+
+    fn start_bpf(&self, layers: Layers) -> Result<Live> {
+        let mut aim = self.aim()?;
+        let mut sources: Vec<Box<dyn Source>> = Vec::new();
+        if self.names_processes() {
+            let options = bpf::Options { faults: layers.faults, timing: layers.waits };
+            sources.push(Box::new(bpf::Recorder::start(
+                &aim.target,
+                &self.command,
+                options,
+                &mut aim.session,
+            )?));
+        } else {
+            ensure!(
+                !layers.faults && !layers.lookups,
+                "--with mmap and --with dcache trace processes; add `-- CMD`, `-p PID`, `--cgroup DIR` or `--all`"
+            );
+        }
+        ensure!(!layers.block && !layers.lookups, "not built yet");
+        let first = sources.remove(0);
+        let source = if sources.is_empty() {
+            first
+        } else {
+            Box::new(Merged::new(first, sources, &aim.session))
+        };
+        if self.backend == Backend::Auto {
+            output::note("tracing with BPF");
+        }
+        Ok(Live(Recorder::Bpf(source, aim.release()?)))
+    }
+
+    fn start_ptrace(&self) -> Result<Live> {
+        let stop = Arc::default();
+        let target = match self.launch()? {
+            Some(launch) => ptrace::Target::Command(launch),
+            None => {
+                stop_on_signals(&stop)?;
+                ptrace::Target::Processes(self.processes()?)
+            }
+        };
+        Ok(Live(Recorder::Ptrace(Box::new(ptrace::Recorder::start(target, self.duration, stop)?))))
+    }
+
+    /// Finds the target, which is every process if none is named, and holds CMD before it runs.
+    pub fn aim(&self) -> Result<Aim> {
+        let held = self.launch()?.map(|launch| launch.hold()).transpose()?;
+        let target = match (&held, &self.cgroup) {
+            (Some(held), _) => Target::Held(held.pid()),
+            (_, Some(folder)) => Target::Cgroup(folder.clone()),
+            _ if self.pids.is_empty() => Target::All,
+            _ => Target::Processes(self.processes()?),
+        };
+        let session =
+            Session { ring_bytes: self.buffer.map(|size| size.0), ..Session::starting_now() };
+        Ok(Aim { target, session, held, duration: self.duration })
+    }
+
+    fn launch(&self) -> Result<Option<Launch>> {
+        let user = self.user.as_deref().map(User::find).transpose()?;
+        Ok((!self.command.is_empty()).then(|| Launch { command: self.command.clone(), user }))
+    }
+
+    fn processes(&self) -> Result<Vec<Pid>> {
+        let mut pids = Vec::new();
+        for &id in &self.pids {
+            let Some(pid) = snapshot::process_of(Tid(id)) else {
+                bail!("-p {id}: no such process")
+            };
+            ensure!(pid.0 != std::process::id(), "-p {id}: that is iotape itself");
+            if !pids.contains(&pid) {
+                pids.push(pid);
+            }
+        }
+        Ok(pids)
+    }
+}
+
+/// A target that is ready for recorders to attach to.
+pub struct Aim {
+    /// The threads to follow.
+    pub target: Target,
+    /// What the recorders share.
+    pub session: Session,
+    held: Option<Held>,
+    duration: Option<Nanos>,
+}
+
+impl Aim {
+    /// Lets CMD run, and starts the clock of `--duration`. Without a CMD, Ctrl-C now stops the
+    /// session; with one, it is CMD's to answer.
+    pub fn release(self) -> Result<Running> {
+        let stop = self.session.stop;
+        if self.held.is_none() {
+            stop_on_signals(&stop)?;
+        }
+        let child = self.held.map(Held::release).transpose()?;
+        if let Some(duration) = self.duration {
+            let stop = stop.clone();
+            thread::spawn(move || {
+                thread::sleep(duration.into());
+                stop.store(true, Ordering::Relaxed);
+            });
+        }
+        Ok(Running { child, stop, ended: None, has_told: false })
+    }
+}
+
+/// The first signal ends the recording in good order, and a second ends iotape at once.
+fn stop_on_signals(stop: &Arc<AtomicBool>) -> Result<()> {
+    let signalled = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        if signal == SIGINT {
+            signal_hook::flag::register_conditional_default(signal, signalled.clone())?;
+            signal_hook::flag::register(signal, signalled.clone())?;
+        }
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    Ok(())
+}
+
+/// A target that is being traced.
+pub struct Running {
+    child: Option<Child>,
+    stop: Arc<AtomicBool>,
+    /// When CMD was first seen to have ended.
+    ended: Option<Nanos>,
+    has_told: bool,
+}
+
+impl Running {
+    /// Call this on each tick: once CMD has ended, Ctrl-C gives up on what it left running.
+    pub fn tick(&mut self, time: Nanos) {
+        let Some(child) = &mut self.child else { return };
+        if matches!(child.try_wait(), Ok(None)) {
+            return;
+        }
+        let waited = time - *self.ended.get_or_insert(time);
+        if child.interruptions() > 0 {
+            self.stop.store(true, Ordering::Relaxed);
+        } else if waited > Nanos::SECOND && !std::mem::replace(&mut self.has_told, true) {
+            output::note(
+                "the command has ended, but processes that it started still run; Ctrl-C stops tracing them",
+            );
+        }
+    }
+
+    /// Waits for the command, and gives its status as a shell would; `None` if there was none.
+    pub fn finish(self) -> Result<Option<u8>> {
+        self.child.map(|mut child| child.wait().context("cannot wait for the command")).transpose()
+    }
+}
+
+/// A running recorder. Ctrl-C and `--duration` end its events.
+pub struct Live(Recorder);
+
+enum Recorder {
+    Bpf(Box<dyn Source>, Running),
+    Ptrace(Box<ptrace::Recorder>),
 }
 
 impl Live {
     /// Waits for the command, and gives its status as a shell would; `None` if there was none.
     pub fn finish(self) -> Result<Option<u8>> {
-        Ok(None)
+        match self.0 {
+            Recorder::Bpf(source, running) => {
+                drop(source);
+                running.finish()
+            }
+            Recorder::Ptrace(recorder) => {
+                if recorder.lingering() > 0 {
+                    output::note(
+                        "waiting for the processes that still run under the recorder's filter; they are not recorded, and killing iotape kills them",
+                    );
+                }
+                Ok(recorder.finish()?)
+            }
+        }
+    }
+
+    fn source(&self) -> &dyn Source {
+        match &self.0 {
+            Recorder::Bpf(source, _) => source.as_ref(),
+            Recorder::Ptrace(recorder) => recorder.as_ref(),
+        }
     }
 }
 
 impl Source for Live {
     fn header(&self) -> &Header {
-        unimplemented!()
+        self.source().header()
     }
 
+    #[inline]
     fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
-        Ok(None)
+        match &mut self.0 {
+            Recorder::Bpf(source, running) => {
+                let event = source.next_event()?;
+                if let Some(Event { kind: EventKind::Tick, time, .. }) = event {
+                    running.tick(*time);
+                }
+                Ok(event)
+            }
+            Recorder::Ptrace(recorder) => recorder.next_event(),
+        }
+    }
+
+    fn damage(&self) -> Damage {
+        self.source().damage()
     }
 }

@@ -1,11 +1,110 @@
-//! `record`.
+//! `record`: writes a target's events to a tape.
 
 use crate::Status;
+use crate::output::{self, OutputFile};
+use crate::target::{Live, TargetArgs, Wanted};
+use anyhow::{Context, Result, ensure};
+use iotape_formats::tape;
+use iotape_model::units::{Size, counted};
+use iotape_model::{Event, EventKind, Source};
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 
-/// Not built yet
+/// Record a program's I/O to a tape
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(
+    after_help = "Example:\n  sudo iotape record -o build.iot -- make -j8\n  sudo iotape record -p 4242 --duration 30s --with mmap,block"
+)]
+pub struct Args {
+    /// The tape to write; - is standard output
+    #[arg(short, long, value_name = "FILE", default_value = "trace.iot")]
+    output: PathBuf,
+    #[command(flatten)]
+    target: TargetArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Status> {
-    anyhow::bail!("record is not built yet")
+pub fn run(args: Args) -> Result<Status> {
+    let recording = Recording::start(&args.target, &args.output)?;
+    Ok(recording.run(|_| Ok(()))?.map_or(Status::Done, Status::Code))
+}
+
+/// A target that is running, and the tape for its events.
+pub struct Recording {
+    live: Live,
+    file: File,
+    path: PathBuf,
+}
+
+impl Recording {
+    /// Starts the target, unless the tape cannot be written. An earlier file of that name is
+    /// replaced only once the target runs.
+    pub fn start(target: &TargetArgs, path: &Path) -> Result<Recording> {
+        if path == Path::new("-") {
+            ensure!(
+                !io::stdout().is_terminal(),
+                "a tape is binary; redirect standard output, or give -o FILE"
+            );
+            ensure!(
+                target.command.is_empty(),
+                "the command's output would mix with the tape; give -o FILE"
+            );
+        }
+        let output = OutputFile::create(path, &[])?;
+        let file = output.writer()?;
+        let live = target.start(Wanted { for_replay: true, ..Wanted::default() })?;
+        output.keep()?;
+        Ok(Recording { live, file, path: path.into() })
+    }
+
+    /// What is known before the first event.
+    pub fn header(&self) -> &iotape_model::Header {
+        self.live.header()
+    }
+
+    /// Records to the end, showing `each` every event, and says what was written. Then waits for
+    /// the command, and gives its status if there is one.
+    pub fn run(mut self, each: impl FnMut(&Event) -> Result<()>) -> Result<Option<u8>> {
+        let written = self.write(each);
+        if written.is_err() && !self.header().attached {
+            output::warn("recording has stopped; waiting for the command to end");
+        }
+        let status = self.live.finish();
+        written.and(status)
+    }
+
+    fn write(&mut self, mut each: impl FnMut(&Event) -> Result<()>) -> Result<()> {
+        let name = self.path.display();
+        let failed = || {
+            format!(
+                "cannot write {name}, which ends early; free some space, or give -o a file on another disk"
+            )
+        };
+        let mut tape = tape::Writer::new(&self.file, self.live.header()).with_context(failed)?;
+        let (mut events, mut lost) = (0, 0);
+        while let Some(event) = self.live.next_event().map_err(anyhow::Error::from_boxed)? {
+            match event.kind {
+                EventKind::Tick => {}
+                EventKind::Lost(count) => lost += count,
+                _ => events += 1,
+            }
+            tape.write(event).with_context(failed)?;
+            each(event)?;
+        }
+        let damage = self.live.damage();
+        let bytes = tape.finish(&damage).with_context(failed)?;
+        output::note(format_args!(
+            "recorded {} to {name} ({})",
+            counted(events, "event"),
+            Size(bytes)
+        ));
+        damage.warnings.iter().for_each(output::warn);
+        if lost > 0 {
+            output::warn(format_args!(
+                "lost {} that came faster than they could be written; record with a larger --buffer",
+                counted(lost, "event")
+            ));
+        }
+        Ok(())
+    }
 }

@@ -49,7 +49,7 @@ static void *(*const rdonly_cast)(const void *pointer, u32 type) = (void *)0x10c
 // pointer->field, for a pointer of any provenance; 0 if the memory cannot be read.
 #define READ(pointer, field)                                                              \
 	({                                                                                \
-		typeof(*(pointer)) *from_ = (pointer);                                    \
+		__auto_type from_ = (pointer);                                            \
 		can_cast ? ((typeof(from_))rdonly_cast(                                   \
 				    from_, bpf_core_type_id_kernel(typeof(*from_))))      \
 				   ->field                                                \

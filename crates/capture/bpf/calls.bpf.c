@@ -1,6 +1,291 @@
-#include "base.h"
-struct state {u32 x;};
-#include "follow.h"
-INLINE void on_spawn(struct thread *parent, struct thread *child, struct task_struct *task, u64 flags){}
-INLINE void on_exec(struct thread *thread, struct task_struct *task, u32 former){}
-INLINE void on_exit(struct thread *thread, struct task_struct *task){}
+// The system call recorder. src/bpf/plan.rs turns the table of calls into `plans`, and the programs
+// here send what those ask for: registers, facts about files, and copies of the program's memory.
+#include "calls/aio.h"
+#include "calls/faults.h"
+#include "calls/uring.h"
+#include "calls/waits.h"
+
+#define TS_COMPAT 2
+#define X32_CALL 0x40000000
+#define TIF_32BIT (1 << 22)
+#define FOREIGN (-1)
+
+SETTING struct plan plans[ROWS] = {};
+
+struct mm_struct___arguments {
+	unsigned long env_end;
+} KERNEL;
+
+// The call's row in `plans`, ROWS if it has none, or FOREIGN.
+INLINE long row_of(struct task_struct *task, u64 number)
+{
+	if (!ON_X86 && task->thread_info.flags & TIF_32BIT)
+		return FOREIGN;
+	if (number >= ROW_I386)
+		return ON_X86 && number >> 30 == X32_CALL >> 30 ? FOREIGN : ROWS;
+	return ON_X86 && task->thread_info.status & TS_COMPAT ? ROW_I386 + number : number;
+}
+
+INLINE void read_registers(u64 *to, void *saved, bool narrow)
+{
+	struct pt_regs___x86 *x86 = saved;
+	struct pt_regs___arm64 *arm = saved;
+	if (!ON_X86) {
+		to[0] = arm->regs[0], to[1] = arm->regs[1], to[2] = arm->regs[2];
+		to[3] = arm->regs[3], to[4] = arm->regs[4], to[5] = arm->regs[5];
+	} else if (narrow) {
+		to[0] = (u32)x86->bx, to[1] = (u32)x86->cx, to[2] = (u32)x86->dx;
+		to[3] = (u32)x86->si, to[4] = (u32)x86->di, to[5] = (u32)x86->bp;
+		asm volatile("" ::: "memory"); // or the compiler shares the loads of the two branches
+	} else {
+		to[0] = x86->di, to[1] = x86->si, to[2] = x86->dx;
+		to[3] = x86->r10, to[4] = x86->r8, to[5] = x86->r9;
+	}
+}
+
+// Makes a socketcall the call that it stands for, where the table has that.
+INLINE u64 unwrap_socketcall(struct call *call, u64 row)
+{
+	u64 inner = ROW_SOCKETCALL + call->registers[0];
+	u32 words[6] = {};
+	OPAQUE(inner);
+	if (inner < ROW_SOCKETCALL || inner >= ROWS || plans[inner].kind == PLAN_NONE)
+		return row;
+	u64 size = 4 * plans[inner].registers;
+	OPAQUE(size);
+	if (size > sizeof words || bpf_probe_read_user(words, size, (void *)call->registers[1]))
+		return row;
+	for (int i = 0; i < 6; i++)
+		call->registers[i] = words[i];
+	return inner;
+}
+
+// Notes the start of a call whose registers are in place.
+INLINE void begin_call(struct thread *thread, struct task_struct *task, u64 row)
+{
+	struct call *call = &thread->state.call;
+	call->head = head_now(thread, RECORD_CALL);
+	call->head.small = row;
+	call->start = call->head.time;
+	thread->state.incomplete = false;
+	thread->state.unread = 0;
+	struct file *file = plans[row].fd ? file_of(task, register_at(call, plans[row].fd - 1)) : 0;
+	if (file) {
+		read_facts(&call->facts, file);
+		call->head.detail = CALL_HAS_FACTS;
+	}
+	if (bpf_core_field_exists(task->ioac.read_bytes))
+		thread->state.fetched_before = task->ioac.read_bytes;
+}
+
+static __noinline void send_second_facts(struct thread *thread, u32 fd)
+{
+	struct {
+		struct head head;
+		struct facts facts;
+	} piece;
+	struct file *file = file_of(bpf_get_current_task_btf(), fd);
+	if (!file)
+		return;
+	read_facts(&piece.facts, file);
+	send_piece(thread, &piece.head, PIECE_FACTS2, sizeof piece.facts);
+}
+
+INLINE void introduce(struct thread *thread)
+{
+	struct head head = head_now(thread, RECORD_STRANGER);
+	thread->state.introduced = thread->chosen || try_send(&head, sizeof head);
+}
+
+SEC("tp_btf/sys_enter")
+int enter_call(u64 *arguments)
+{
+	struct thread *thread = current_thread();
+	if (!thread)
+		return 0;
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct state *state = &thread->state;
+	state->in_kernel = true;
+	u64 row = row_of(task, arguments[1]);
+	if (row == FOREIGN && !state->told_foreign) {
+		state->told_foreign = true;
+		send_note(thread, RECORD_BLIND, BLIND_FOREIGN_CALLS, 0);
+	}
+	OPAQUE(row);
+	if (row >= ROWS || plans[row].kind == PLAN_NONE || (thread->held && plans[row].kind != PLAN_EXEC))
+		return 0;
+	thread->held = false;
+	if (!state->introduced)
+		introduce(thread);
+
+	read_registers(state->call.registers, (void *)arguments[0], row >= ROW_I386);
+	if (plans[row].kind == PLAN_SOCKETCALL)
+		row = unwrap_socketcall(&state->call, row);
+	const volatile struct plan *plan = &plans[row];
+	begin_call(thread, task, row);
+	if (plan->fd2)
+		send_second_facts(thread, register_at(&state->call, plan->fd2 - 1));
+	for (int i = 0; i < COPIES && plan->copies[i].how; i++)
+		if (plan->copies[i].how < COPY_BYTES_OUT && !send_copy(thread, &plan->copies[i], i, FOR_ENTER))
+			state->unread |= 1 << i;
+	if (plan->kind == PLAN_AIO_SUBMIT) {
+		state->requests_sent = 0;
+		send_aio_requests(thread, state->call.registers[1]);
+	}
+	state->active = true;
+	return 0;
+}
+
+INLINE void send_call(struct thread *thread, u64 registers)
+{
+	struct call *call = &thread->state.call;
+	u64 size = sizeof *call - sizeof call->registers + 8 * registers;
+	OPAQUE(size);
+	if (thread->state.incomplete || size > sizeof *call)
+		count_lost();
+	else
+		send(call, size);
+}
+
+static __noinline void finish_special(struct thread *thread, const volatile struct plan *plan)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct call *call = &thread->state.call;
+	u64 *registers = call->registers;
+	u8 kind = plan->kind;
+	if (kind == PLAN_VECTOR)
+		registers[1] = vector_bytes(registers[1], (u32)registers[2], is_narrow(call));
+	else if (kind == PLAN_LIST || kind == PLAN_NARROW_LIST)
+		registers[1] = call->result < 0 ? -1 : listed_entries(registers[1], call->result, kind == PLAN_NARROW_LIST);
+	else if (kind == PLAN_URING_ENTER || kind == PLAN_URING_REGISTER)
+		finish_uring_call(thread, registers[0], kind);
+	else if (call->result < 0)
+		return;
+	else if (kind == PLAN_OPEN)
+		send_opened(thread, task, plan->copies[0].index == 1, call->result);
+	else if (kind == PLAN_RECEIVE)
+		send_received_files(thread);
+	else if (kind == PLAN_AIO_SUBMIT)
+		send_aio_requests(thread, call->result);
+	else if (kind == PLAN_AIO_REAP)
+		send_aio_completions(thread);
+	else if (kind == PLAN_URING_SETUP)
+		finish_uring_call(thread, call->result, kind);
+}
+
+SEC("tp_btf/sys_exit")
+int exit_call(u64 *arguments)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct thread *thread = thread_of(task);
+	if (!thread)
+		return 0;
+	struct state *state = &thread->state;
+	struct call *call = &state->call;
+	u64 row = call->head.small;
+	state->in_kernel = false;
+	OPAQUE(row);
+	if (!state->active || row >= ROWS)
+		return 0;
+	state->active = false;
+	const volatile struct plan *plan = &plans[row];
+	call->head.time = bpf_ktime_get_ns();
+	call->result = arguments[1];
+	if (bpf_core_field_exists(task->ioac.read_bytes)) {
+		call->head.number = (task->ioac.read_bytes - state->fetched_before) >> 9;
+		call->head.detail |= CALL_HAS_FETCHED;
+	}
+	// The call itself has brought in the pages that were absent at entry.
+	for (int i = 0; i < COPIES && plan->copies[i].how; i++)
+		if (plan->copies[i].how >= COPY_BYTES_OUT ? call->result >= 0 : state->unread & 1 << i)
+			send_copy(thread, &plan->copies[i], i, FOR_EXIT);
+	if (plan->kind != PLAN_PLAIN)
+		finish_special(thread, plan);
+	send_call(thread, plan->registers);
+	return 0;
+}
+
+// Calls shorter than this are not worth a note while they run.
+#define PENDING_NS 250000000
+
+SEC("iter/task")
+int report_pending(struct bpf_iter__task *context)
+{
+	struct task_struct *task = context->task;
+	struct thread *thread = task ? thread_of(task) : 0;
+	if (!thread || !thread->state.active || thread->state.incomplete)
+		return 0;
+	volatile struct state *state = &thread->state;
+	u64 start = state->call.start, now = bpf_ktime_get_ns();
+	void *ring = now - start >= PENDING_NS ? this_ring() : 0;
+	struct call *call = ring ? bpf_ringbuf_reserve(ring, sizeof *call, 0) : 0;
+	if (!call)
+		return 0;
+	*call = thread->state.call;
+	call->head.time = now;
+	call->head.kind = RECORD_PENDING;
+	// If the call is still the same now, its own record will come after this one.
+	if (state->active && state->call.start == start)
+		bpf_ringbuf_submit(call, BPF_RB_NO_WAKEUP);
+	else
+		bpf_ringbuf_discard(call, BPF_RB_NO_WAKEUP);
+	return 0;
+}
+
+SEC("tp_btf/task_rename")
+int note_name(u64 *arguments)
+{
+	struct thread *thread = thread_of((void *)arguments[0]);
+	if (!thread)
+		return 0;
+	struct name name = { head_now(thread, RECORD_NAME) };
+	bpf_probe_read_kernel_str(name.text, sizeof name.text, (void *)arguments[1]);
+	send(&name, sizeof name);
+	return 0;
+}
+
+INLINE void on_spawn(struct thread *parent, struct thread *child, struct task_struct *task, u64 flags)
+{
+	if (!parent->state.introduced)
+		introduce(parent);
+	u32 level = bpf_get_current_task_btf()->thread_pid->level;
+	struct upid *inner = id_at_level((void *)kernel_word(&task->thread_pid), level);
+	struct spawn spawn = { head_now(parent, RECORD_SPAWN), flags, BPF_CORE_READ(inner, nr) };
+	spawn.head.number = child->tid;
+	child->state.introduced = true;
+	send(&spawn, sizeof spawn);
+}
+
+INLINE void on_exec(struct thread *thread, struct task_struct *task, u32 former)
+{
+	struct state *state = &thread->state;
+	if (!state->introduced)
+		return;
+	if (former != thread->tid)
+		send_note(thread, RECORD_SUPERSEDED, 0, former);
+	state->call.head.tid = thread->tid;
+	// The old memory is gone, but the kernel puts the path on the new stack too.
+	struct buffer *buffer = buffer_for(FOR_EXEC);
+	if (state->active && state->unread && buffer) {
+		void *path = (void *)((struct mm_struct___arguments *)task->mm)->env_end;
+		u64 size = bpf_probe_read_user_str(buffer->bytes, LONGEST_TEXT, path) - 1;
+		OPAQUE(size);
+		state->call.head.time = bpf_ktime_get_ns();
+		if (size < LONGEST_TEXT)
+			send_piece(thread, &buffer->head, 0, size);
+	}
+	state->unread = 0;
+}
+
+INLINE void on_exit(struct thread *thread, struct task_struct *task)
+{
+	struct state *state = &thread->state;
+	if (state->active) {
+		state->active = false;
+		state->call.head.time = bpf_ktime_get_ns();
+		state->call.head.detail |= CALL_NEVER_RETURNED;
+		send_call(thread, 6);
+	}
+	if (state->introduced || thread->chosen)
+		send_note(thread, RECORD_EXIT, 0, task->exit_code);
+}

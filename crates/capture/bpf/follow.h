@@ -99,7 +99,9 @@ INLINE struct thread *current_thread(void)
 		return 0;
 	if (thread || task->flags & (PF_KTHREAD | PF_EXITING))
 		return thread;
-	u32 pid = visible_id(task->group_leader);
+	u32 begun = COUNTER_BEGUN;
+	u64 *has_begun = bpf_map_lookup_elem(&counters, &begun);
+	u32 pid = has_begun && *has_begun ? visible_id(task->group_leader) : 0;
 	return pid && pid != own_pid ? follow(task, visible_id(task), pid) : 0;
 }
 

@@ -10,7 +10,9 @@ enum {
 	// Followed threads that have not exited.
 	COUNTER_LIVING = 1,
 	COUNTER_ADOPTED = 2,
-	COUNTERS = 3,
+	// Set by the loader once the threads of a cgroup, or of the machine, are to be followed.
+	COUNTER_BEGUN = 3,
+	COUNTERS = 4,
 };
 
 enum {

@@ -1,1 +1,142 @@
-//! Not built yet.
+//! The BPF recorder of system calls, async requests, faults and waits.
+//!
+//! `plan` tells the programs in `bpf/calls.bpf.c` what to send of each call, and `decode` turns
+//! their records into events. [`Recorder`] is the two together.
+
+mod aio;
+mod arguments;
+mod calibrate;
+mod decode;
+mod files;
+mod pieces;
+mod plan;
+mod running;
+mod stat;
+
+#[allow(dead_code, reason = "generated, and shared with C")]
+mod records {
+    include!("../../bpf/calls_records.rs");
+}
+
+use crate::probe::{Item, Object, ProbeError, Session, Stream, Target, now};
+use crate::snapshot;
+use decode::Decoder;
+use iotape_model::{
+    Arch, Event, EventKind, Header, Layers, Nanos, Origin, Source, SourceError, Tid,
+};
+use std::ffi::OsString;
+
+static OBJECT: &[u8] = include_bytes!("../../bpf/calls.bpf.o");
+
+/// What to record beside calls.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Faults on file mappings.
+    pub faults: bool,
+    /// Waits and the recorder's own cost, which a replay needs to predict times.
+    pub timing: bool,
+}
+
+/// Whether the recorder can run here. It attaches the programs, follows nobody, and detaches them.
+pub fn check() -> Result<(), ProbeError> {
+    let mut session = Session { ring_bytes: Some(0), ..Session::starting_now() };
+    let options = Options { faults: false, timing: true };
+    Recorder::start(&Target::Processes(Vec::new()), &[], options, &mut session).map(drop)
+}
+
+/// A running recorder. Dropping it, or the death of its process, leaves the target as it was.
+pub struct Recorder {
+    header: Header,
+    stream: Stream,
+    decoder: Decoder,
+    lent: Event,
+}
+
+impl Recorder {
+    /// Starts to record. `command` is what a held target will run.
+    ///
+    /// The session's time 0 moves to the moment that the recorder is ready, so start this one
+    /// before any other that shares the session.
+    pub fn start(
+        target: &Target,
+        command: &[OsString],
+        options: Options,
+        session: &mut Session,
+    ) -> Result<Recorder, ProbeError> {
+        let rows = plan::rows(Arch::HOST);
+        let plans = plan::plans(&rows);
+        let settings = [("plans", bytemuck::cast_slice(&plans))];
+        let mut object = Object::load(OBJECT, &settings, Some(target), session)?;
+        let untraced = options.timing.then(calibrate::time_a_call).flatten();
+        attach(&mut object, options)?;
+        let cost = untraced.map_or(Ok(None), |time| calibrate::measure(&mut object, time))?;
+
+        let Session { zero, wall_clock, .. } = Session::starting_now();
+        (session.zero, session.wall_clock) = (zero, wall_clock);
+        object.set_session(session);
+        let layers = Layers { faults: options.faults, waits: options.timing, ..Layers::default() };
+        let mut header =
+            Header { cost, layers, wall_clock: Some(wall_clock), ..snapshot::header(Origin::Bpf) };
+        header.attached = !matches!(target, Target::Held(_));
+        match target {
+            Target::Held(pid) => snapshot::describe_process(&mut header, *pid, command),
+            Target::Processes(pids) if !pids.is_empty() => {
+                snapshot::describe_process(&mut header, pids[0], &[])
+            }
+            _ => {}
+        }
+
+        // Following first leaves no moment in which a new descriptor is neither seen nor listed.
+        let began = now() - zero;
+        object.follow_target()?;
+        let mut decoder = Decoder::new(rows, zero);
+        decoder.queue.events = decoder.running.describe(target, began).into();
+        let stream = object.into_stream().visiting("report_pending");
+        Ok(Recorder { header, stream, decoder, lent: threadless(Nanos::ZERO, EventKind::Tick) })
+    }
+}
+
+fn attach(object: &mut Object, options: Options) -> Result<(), ProbeError> {
+    object.attach_following()?;
+    object.attach("note_name", "task_rename")?;
+    object.attach("exit_call", "sys_exit")?;
+    object.attach("enter_call", "sys_enter")?;
+    if options.timing {
+        object.attach("note_waking", "sched_waking")?;
+        object.attach("note_switch", "sched_switch")?;
+    }
+    // A refusal must show now, and not as silence about a call that hangs.
+    object.visit_tasks("report_pending")
+}
+
+fn threadless(time: Nanos, kind: EventKind) -> Event {
+    Event { time, tid: Tid(0), pid: None, kind }
+}
+
+impl Source for Recorder {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
+        self.lent = loop {
+            if let Some(event) = self.decoder.queue.events.pop_front() {
+                break event;
+            }
+            match self.stream.next_item() {
+                Some(Item::Record(bytes)) if self.decoder.decode(bytes) => {
+                    return Ok(Some(&self.decoder.call));
+                }
+                Some(Item::Record(_)) => {}
+                Some(Item::Lost(time, count)) => {
+                    self.decoder.has_lost = true;
+                    break threadless(time, EventKind::Lost(count));
+                }
+                Some(Item::Tick(time)) => break threadless(time, EventKind::Tick),
+                None => return Ok(None),
+            }
+        };
+        Ok(Some(&self.lent))
+    }
+}

@@ -60,6 +60,7 @@ impl Object {
 
     /// The second half of [`Object::follow`].
     pub(crate) fn follow_target(&mut self) -> Result<(), ProbeError> {
+        self.set_counter(COUNTER_BEGUN, 1);
         match self.target.clone() {
             Some(Target::Held(pid)) => self.adopt(&[pid.0], CHOSEN_HELD),
             Some(Target::Processes(pids)) => {

@@ -105,8 +105,12 @@ impl Object {
         while self.rings.advance() {
             each(self.rings.record());
         }
-        let counters = self.ebpf.map_mut("counters").and_then(|map| Array::try_from(map).ok());
-        counters.and_then(|mut counters| counters.set(COUNTER_LOST, 0u64, 0).ok());
+        self.set_counter(COUNTER_LOST, 0);
+    }
+
+    /// Takes over the session's new time 0.
+    pub(crate) fn set_session(&mut self, session: &Session) {
+        self.session = session.clone();
     }
 
     /// Its records, until the session stops or the followed processes have all ended.
@@ -117,6 +121,13 @@ impl Object {
     pub(super) fn counter(&self, index: u32) -> u64 {
         let counters = self.ebpf.map("counters").and_then(|map| Array::try_from(map).ok());
         counters.and_then(|counters| counters.get(&index, 0).ok()).expect("ring.h's counters")
+    }
+
+    pub(super) fn set_counter(&mut self, index: u32, value: u64) {
+        let counters = self.ebpf.map_mut("counters").and_then(|map| Array::try_from(map).ok());
+        counters
+            .and_then(|mut counters| counters.set(index, value, 0).ok())
+            .expect("ring.h's counters");
     }
 
     pub(super) fn detach(&mut self) {

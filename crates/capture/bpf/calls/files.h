@@ -1,0 +1,163 @@
+// What the kernel knows about an open file: its facts and its path.
+#pragma once
+#include "state.h"
+
+#define S_IFMT 0170000
+#define S_IFSOCK 0140000
+#define S_IFREG 0100000
+#define S_IFBLK 0060000
+#define AT_FDCWD (-100)
+
+INLINE struct file *file_of(struct task_struct *task, u32 fd)
+{
+	struct fdtable *table = task->files->fdt;
+	if (fd >= table->max_fds)
+		return 0;
+	// A kiocb starts with a pointer to a file, so as one, a slot of the table can be cast.
+	struct kiocb *slot = (void *)(table->fd + fd);
+	return READ(slot, ki_filp);
+}
+
+INLINE void read_facts(struct facts *facts, struct file *file)
+{
+	struct inode *inode = READ(file, f_inode);
+	facts->position = READ(file, f_pos);
+	facts->mode = READ(inode, i_mode);
+	facts->inode = READ(inode, i_ino);
+	facts->device = READ(READ(inode, i_sb), s_dev);
+	if ((facts->mode & S_IFMT) == S_IFBLK)
+		inode = READ(READ(file, f_mapping), host);
+	facts->size = READ(inode, i_size);
+}
+
+// Kept as plain numbers, so that the verifier has one state to check for each step of the walk.
+struct walk {
+	u64 dentry, mount;
+	u64 root, root_mount;
+	u64 start;
+	u32 length;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, BUFFER_OWNERS);
+	__type(key, u32);
+	__type(value, struct walk);
+} walks SEC(".maps");
+
+struct walking {
+	struct walk *walk;
+	struct buffer *buffer;
+};
+
+INLINE struct mount *mount_around(u64 vfsmount)
+{
+	return (void *)vfsmount - bpf_core_field_offset(((struct mount *)0)->mnt);
+}
+
+static long walk_up(u32 step, struct walking *walking)
+{
+	struct walk *walk = walking->walk;
+	struct open_file *file = &walking->buffer->file;
+	struct dentry *dentry = (void *)walk->dentry;
+	if (walk->dentry == walk->start && file->below_start < 0)
+		file->below_start = walk->length;
+	if (walk->dentry == walk->root && walk->mount == walk->root_mount)
+		goto at_root;
+	if (walk->dentry == (u64)READ((struct vfsmount *)walk->mount, mnt_root)) {
+		struct mount *mount = mount_around(walk->mount), *parent = READ(mount, mnt_parent);
+		if (parent == mount)
+			goto at_root;
+		walk->mount = (u64)parent + bpf_core_field_offset(parent->mnt);
+		walk->dentry = (u64)READ(mount, mnt_mountpoint);
+		return 0;
+	}
+	u64 parent = (u64)READ(dentry, d_parent), length = walk->length;
+	// Pipes, sockets and the like are their own parents.
+	if (parent == walk->dentry || length >= LONGEST_TEXT)
+		return 1;
+	long copied = bpf_probe_read_kernel_str(walking->buffer->names + length, 256, READ(dentry, d_name.name));
+	if (copied <= 0)
+		return 1;
+	walk->length = length + copied;
+	walk->dentry = parent;
+	return 0;
+at_root:
+	file->has_path = true;
+	return 1;
+}
+
+// Fills the owner's buffer with the running task's view of a file, but for `place` and `owner`, and
+// gives the length after the head. `start` is the dentry of the folder that an open started from.
+__noinline int describe(u32 owner, u64 address, u64 start)
+{
+	struct file *from = (void *)address;
+	struct walking walking = { bpf_map_lookup_elem(&walks, &owner), buffer_for(owner) };
+	if (!walking.walk || !walking.buffer)
+		return 0;
+	struct open_file *file = &walking.buffer->file;
+	struct inode *inode = READ(from, f_inode);
+	read_facts(&file->facts, from);
+	file->blocks = READ(inode, i_blocks);
+	file->links = READ(inode, i_nlink);
+	file->special = READ(inode, i_rdev);
+	file->file_system = READ(READ(inode, i_sb), s_magic);
+	file->cached_pages = READ(READ(from, f_mapping), nrpages);
+	file->flags = READ(from, f_flags);
+	file->below_start = -1;
+	file->has_path = false;
+
+	struct fs_struct *folders = bpf_get_current_task_btf()->fs;
+	*walking.walk = (struct walk){
+		.dentry = (u64)BPF_CORE_READ(from, f_path.dentry),
+		.mount = (u64)BPF_CORE_READ(from, f_path.mnt),
+		.root = kernel_word(&folders->root.dentry),
+		.root_mount = kernel_word(&folders->root.mnt),
+		.start = start,
+	};
+	bpf_loop(LONGEST_TEXT, walk_up, &walking, 0);
+	return sizeof *file + (file->has_path ? walking.walk->length : 0);
+}
+
+// A pointer of any provenance as a plain number.
+INLINE u64 address_of(const void *pointer)
+{
+	return kernel_word(&pointer);
+}
+
+INLINE u64 described_size(u32 owner, struct file *file, u64 start)
+{
+	u64 size = (u32)describe(owner, address_of(file), start);
+	OPAQUE(size);
+	if (size > sizeof(struct buffer) - sizeof(struct head))
+		size = 0;
+	OPAQUE(size);
+	return size;
+}
+
+// Sends a file_record. `head` has all but its time.
+INLINE void send_file(u32 owner, struct head head, struct file *file, u64 place, u64 holder)
+{
+	struct buffer *buffer = buffer_for(owner);
+	if (!buffer)
+		return;
+	u64 size = described_size(owner, file, 0);
+	buffer->file.place = place;
+	buffer->file.owner = holder;
+	buffer->head = head;
+	buffer->head.time = bpf_ktime_get_ns();
+	send(buffer, sizeof head + size);
+}
+
+// Adds the file that an open returned to its call.
+INLINE void send_opened(struct thread *thread, struct task_struct *task, bool has_folder, u32 fd)
+{
+	struct file *file = file_of(task, fd);
+	struct buffer *buffer = buffer_for(FOR_EXIT);
+	if (!file || !buffer)
+		return;
+	int folder = has_folder ? thread->state.call.registers[0] : AT_FDCWD;
+	u64 start = folder == AT_FDCWD ? kernel_word(&task->fs->pwd.dentry)
+				       : (u64)BPF_CORE_READ((struct file *)address_of(file_of(task, folder)), f_path.dentry);
+	send_piece(thread, &buffer->head, PIECE_OPENED, described_size(FOR_EXIT, file, start));
+}

@@ -1,0 +1,88 @@
+// What the system call recorder keeps for each thread, and its room for building long records.
+#pragma once
+#include "../base.h"
+#include "../calls_records.h"
+
+struct state {
+	// Whether `call` has been entered and has not returned.
+	bool active;
+	// Whether the thread is in any system call, traced or not.
+	bool in_kernel;
+	// Whether the reader has been told of the thread.
+	bool introduced;
+	// Whether a piece of `call` found no room, so that the call itself counts as lost.
+	bool incomplete;
+	// A bit for each copy whose page was not resident at entry.
+	u8 unread;
+	bool told_foreign;
+	u16 requests_sent;
+	u64 fetched_before;
+	struct call call;
+
+	u64 off_since;
+	u64 woken_at;
+	u64 unsent_wait;
+	u32 waker;
+	bool sleeping;
+	bool uninterruptible;
+
+	struct fault fault;
+};
+
+#include "../follow.h"
+
+// The kernel never nests a program within itself, so with a buffer each, none can spoil another's.
+enum buffer_owner { FOR_ENTER, FOR_EXIT, FOR_EXEC, FOR_URING, BUFFER_OWNERS };
+
+struct buffer {
+	struct head head;
+	union {
+		u8 bytes[LONGEST_TEXT];
+		struct {
+			struct open_file file;
+			u8 names[LONGEST_TEXT + 256];
+		};
+	};
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, BUFFER_OWNERS);
+	__type(key, u32);
+	__type(value, struct buffer);
+} buffers SEC(".maps");
+
+INLINE struct buffer *buffer_for(u32 owner)
+{
+	return bpf_map_lookup_elem(&buffers, &owner);
+}
+
+INLINE struct head head_at(u64 time, struct thread *thread, u8 kind)
+{
+	return (struct head){ .time = time, .tid = thread->tid, .pid = thread->pid, .kind = kind };
+}
+
+INLINE struct head head_now(struct thread *thread, u8 kind)
+{
+	return head_at(bpf_ktime_get_ns(), thread, kind);
+}
+
+INLINE void send_note(struct thread *thread, u8 kind, u8 detail, u32 number)
+{
+	struct head head = head_now(thread, kind);
+	head.detail = detail;
+	head.number = number;
+	send(&head, sizeof head);
+}
+
+// Sends the `size` bytes after `head` as a piece of the call that the thread is in.
+INLINE void send_piece(struct thread *thread, struct head *head, u8 piece, u64 size)
+{
+	struct call *call = &thread->state.call;
+	*head = head_at(call->head.time, thread, RECORD_PIECE);
+	head->detail = piece;
+	head->number = call->start;
+	call->head.detail |= CALL_HAS_PIECES;
+	if (!try_send(head, sizeof *head + size))
+		thread->state.incomplete = true;
+}

@@ -1,0 +1,230 @@
+//! Records to events.
+
+use super::aio::Aio;
+use super::arguments::{self, until_zero};
+use super::files::Described;
+use super::pieces::Stash;
+use super::plan::Row;
+use super::records::{self, *};
+use super::running::Running;
+use bytemuck::Pod;
+use foldhash::HashMap;
+use iotape_model::constants::O_CLOEXEC;
+use iotape_model::{
+    Action, BlindSpot, Call, Descriptor, Event, EventKind, Fd, Field, Fields, Nanos, Outcome, Pid,
+    Sys, Tid, Wait,
+};
+use std::collections::VecDeque;
+
+const MSG_CMSG_CLOEXEC: u32 = 0x4000_0000;
+
+impl Head {
+    /// Whether `detail` has this bit.
+    #[inline]
+    pub fn has(&self, bit: u32) -> bool {
+        u32::from(self.detail) & bit != 0
+    }
+}
+
+/// A record as its struct; what was not sent of it is zero.
+#[inline]
+pub fn read<T: Pod>(bytes: &[u8]) -> T {
+    let mut record = T::zeroed();
+    let sent = bytes.len().min(size_of::<T>());
+    bytemuck::bytes_of_mut(&mut record)[..sent].copy_from_slice(&bytes[..sent]);
+    record
+}
+
+/// Events that are ready.
+pub struct Queue {
+    zero: Nanos,
+    pub events: VecDeque<Event>,
+}
+
+impl Queue {
+    pub fn push(&mut self, head: &Head, kind: EventKind) {
+        let time = Nanos(head.time) - self.zero;
+        self.events.push_back(Event { time, tid: Tid(head.tid), pid: Some(Pid(head.pid)), kind });
+    }
+}
+
+pub struct Decoder {
+    rows: Vec<Option<Row>>,
+    stash: Stash,
+    aio: Aio,
+    /// A child's id, by its parent's process and the id that the parent knows, where they differ.
+    outer_ids: HashMap<(u32, i64), u32>,
+    pub running: Running,
+    pub queue: Queue,
+    /// The latest call. Most events are calls, and this one is filled in place for each.
+    pub call: Event,
+    /// Whether any event was lost, so that a result without a request may be for a lost one.
+    pub has_lost: bool,
+}
+
+impl Decoder {
+    pub fn new(rows: Vec<Option<Row>>, zero: Nanos) -> Decoder {
+        let kind = EventKind::Call(Call::new(Sys::Other));
+        Decoder {
+            rows,
+            stash: Stash::default(),
+            aio: Aio::default(),
+            outer_ids: HashMap::default(),
+            running: Running::default(),
+            queue: Queue { zero, events: VecDeque::new() },
+            call: Event { time: zero, tid: Tid(0), pid: None, kind },
+            has_lost: false,
+        }
+    }
+
+    /// True if the record's event is now in `self.call`; any others are in the queue.
+    #[inline]
+    pub fn decode(&mut self, bytes: &[u8]) -> bool {
+        let head: Head = read(bytes);
+        match u32::from(head.kind) {
+            RECORD_CALL => return self.decode_call(&read(bytes)),
+            RECORD_PIECE => self.stash.add(&head, &bytes[size_of::<Head>()..]),
+            _ => self.decode_other(&head, bytes),
+        }
+        false
+    }
+
+    #[inline]
+    fn decode_call(&mut self, record: &records::Call) -> bool {
+        let head = &record.head;
+        let (Some(row), EventKind::Call(call)) =
+            (&self.rows[usize::from(head.small)], &mut self.call.kind)
+        else {
+            return false;
+        };
+        arguments::decode(row, record, self.stash.of(head, record.start), call);
+        self.call.time = Nanos(head.time) - self.queue.zero;
+        (self.call.tid, self.call.pid) = (Tid(head.tid), Some(Pid(head.pid)));
+        match call.action() {
+            Action::Clone | Action::Wait => translate_child(&mut self.outer_ids, head.pid, call),
+            Action::AsyncSetup | Action::AsyncControl | Action::AsyncEnter => {
+                self.after_async_call(record)
+            }
+            _ => {}
+        }
+        if !self.queue.events.is_empty() {
+            self.queue.events.push_back(self.call.clone());
+        }
+        self.queue.events.is_empty()
+    }
+
+    fn after_async_call(&mut self, record: &records::Call) {
+        let (head, queue) = (&record.head, &mut self.queue);
+        let EventKind::Call(call) = &mut self.call.kind else { return };
+        match call.sys {
+            Sys::IoSubmit => {
+                self.aio.accept(head.tid, record.result, &mut |head, kind| queue.push(head, kind))
+            }
+            Sys::IoDestroy if self.aio.destroy(head.pid, record.registers[0]) && !self.has_lost => {
+                queue.push(head, EventKind::Blind(BlindSpot::Aio));
+            }
+            _ => {}
+        }
+    }
+
+    fn decode_other(&mut self, head: &Head, bytes: &[u8]) {
+        let kind = match u32::from(head.kind) {
+            RECORD_WAIT => {
+                let records::Wait { duration, runnable, .. } = read(bytes);
+                let (duration, runnable) = (Nanos(duration), Nanos(runnable));
+                let waker = (head.number != 0).then_some(Tid(head.number));
+                Some(EventKind::Wait(Wait {
+                    duration,
+                    runnable,
+                    waker,
+                    uninterruptible: head.detail != 0,
+                }))
+            }
+            RECORD_PENDING => self.pending(&read(bytes)),
+            RECORD_SPAWN => self.spawn(&read(bytes)),
+            RECORD_SUPERSEDED => {
+                self.stash.rename(head.number, head.tid);
+                Some(EventKind::Superseded { former: Tid(head.number) })
+            }
+            RECORD_EXIT => Some(self.exit(head)),
+            RECORD_NAME => Some(EventKind::Name(until_zero(&read::<Name>(bytes).text).into())),
+            RECORD_STRANGER => {
+                let time = Nanos(head.time) - self.queue.zero;
+                self.queue.events.extend(self.running.meet(Tid(head.tid), Pid(head.pid), time));
+                None
+            }
+            RECORD_BLIND if u32::from(head.detail) == BLIND_URING => {
+                Some(EventKind::Blind(BlindSpot::Uring))
+            }
+            RECORD_BLIND => Some(EventKind::Blind(BlindSpot::ForeignCalls)),
+            RECORD_FILE => {
+                Described::read(&bytes[size_of::<Head>()..]).and_then(|file| self.file(head, &file))
+            }
+            RECORD_AIO_SUBMIT => {
+                self.aio.offer(read(bytes));
+                None
+            }
+            RECORD_AIO_COMPLETE => {
+                let queue = &mut self.queue;
+                let is_known =
+                    self.aio.complete(&read(bytes), &mut |head, kind| queue.push(head, kind));
+                (!is_known && self.has_lost).then_some(EventKind::Lost(1))
+            }
+            _ => None,
+        };
+        if let Some(kind) = kind {
+            self.queue.push(head, kind);
+        }
+    }
+
+    fn pending(&self, record: &records::Call) -> Option<EventKind> {
+        let row = self.rows[usize::from(record.head.small)].as_ref()?;
+        let mut call = Call::new(row.sys);
+        arguments::decode(row, record, self.stash.of(&record.head, record.start), &mut call);
+        Some(EventKind::Pending(call))
+    }
+
+    fn spawn(&mut self, record: &Spawn) -> Option<EventKind> {
+        let child = record.head.number;
+        if record.inner_id != u64::from(child) {
+            self.outer_ids.insert((record.head.pid, record.inner_id as i64), child);
+        }
+        let is_news = self.running.spawned(Tid(child));
+        is_news.then_some(EventKind::Spawn { child: Tid(child), flags: record.flags as i64 })
+    }
+
+    fn exit(&mut self, head: &Head) -> EventKind {
+        self.stash.forget(head.tid);
+        self.aio.forget(head.tid);
+        self.running.exited(Tid(head.tid));
+        if head.tid == head.pid {
+            self.outer_ids.retain(|&(parent, _), _| parent != head.pid);
+        }
+        EventKind::Exit { status: Some(head.number as i32) }
+    }
+
+    fn file(&mut self, head: &Head, described: &Described) -> Option<EventKind> {
+        let mut facts = Fields::default();
+        described.put_facts(&mut facts);
+        let own_flag = if head.number & MSG_CMSG_CLOEXEC != 0 { O_CLOEXEC } else { 0 };
+        facts.set(Field::OpenFlags, facts.get(Field::OpenFlags)? & !O_CLOEXEC | own_flag);
+        let fd = Fd(described.file.place as i32);
+        Some(EventKind::Descriptor(Descriptor {
+            fd,
+            ring: None,
+            path: described.path(),
+            same_as: None,
+            facts,
+        }))
+    }
+}
+
+/// A program in a PID namespace of its own knows its children by other ids than the trace does.
+fn translate_child(outer_ids: &mut HashMap<(u32, i64), u32>, pid: u32, call: &mut Call) {
+    let Some(inner) = call.outcome.value() else { return };
+    let Some(&outer) = outer_ids.get(&(pid, inner)) else { return };
+    call.outcome = Outcome::Returned(outer.into());
+    if call.action() == Action::Wait || call.has_flag(iotape_model::constants::CLONE_THREAD) {
+        outer_ids.remove(&(pid, inner));
+    }
+}

@@ -1,0 +1,156 @@
+//! The table of system calls, as instructions for the kernel side and for the decoder.
+
+use super::records::*;
+use bytemuck::Zeroable;
+use iotape_model::{Action, Arch, Arg, Field, Sys};
+
+/// The calls behind `socketcall`, by its first argument.
+const SOCKET_CALLS: [(u32, Sys); 12] = [
+    (1, Sys::Socket),
+    (2, Sys::Bind),
+    (3, Sys::Connect),
+    (5, Sys::Accept),
+    (8, Sys::Socketpair),
+    (9, Sys::Send),
+    (10, Sys::Recv),
+    (11, Sys::Sendto),
+    (12, Sys::Recvfrom),
+    (16, Sys::Sendmsg),
+    (17, Sys::Recvmsg),
+    (18, Sys::Accept4),
+];
+
+/// One argument, and where to find it in a record.
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub arg: Arg,
+    pub register: u8,
+    /// The piece that holds what it points to, if it points to anything.
+    pub piece: u8,
+}
+
+/// How to record and decode one call of one architecture.
+pub struct Row {
+    pub sys: Sys,
+    pub arch: Arch,
+    pub plan: Plan,
+    pub steps: Vec<Step>,
+}
+
+/// The rows of this machine, in the order of `plans`.
+pub fn rows(host: Arch) -> Vec<Option<Row>> {
+    let mut rows: Vec<_> = (0..ROWS).map(|_| None).collect();
+    let mut add = |index: u32, sys, arch| rows[index as usize] = Some(Row::new(sys, arch));
+    Sys::recorded(host).for_each(|(sys, number)| add(number.into(), sys, host));
+    if host == Arch::X86_64 {
+        for (sys, number) in Sys::recorded(Arch::I386) {
+            add(ROW_I386 + u32::from(number), sys, Arch::I386);
+        }
+        for (command, sys) in SOCKET_CALLS {
+            add(ROW_SOCKETCALL + command, sys, Arch::I386);
+        }
+    }
+    rows
+}
+
+/// The value of `plans`.
+pub fn plans(rows: &[Option<Row>]) -> Vec<Plan> {
+    rows.iter().map(|row| row.as_ref().map_or(Plan::zeroed(), |row| row.plan)).collect()
+}
+
+impl Row {
+    fn new(sys: Sys, arch: Arch) -> Row {
+        let mut plan = Plan { kind: kind(sys, arch) as u8, ..Plan::zeroed() };
+        let mut steps = Vec::new();
+        let mut piece = 0;
+        for (register, arg) in sys.registers(arch) {
+            plan.registers = (register + arg.registers(arch)) as u8;
+            let register = register as u8;
+            match arg {
+                Arg::Skip => continue,
+                Arg::Descriptor(Field::Fd) if has_facts(sys) => plan.fd = register + 1,
+                Arg::Descriptor(Field::Fd2) if sys.action() == Action::Copy => {
+                    plan.fd2 = register + 1
+                }
+                _ => {}
+            }
+            steps.push(Step { arg, register, piece });
+            if let Some((how, bytes)) = copy(sys, arch, arg) {
+                plan.copies[usize::from(piece)] = Copy { how: how as u8, index: register, bytes };
+                piece += 1;
+            }
+        }
+        // The kernel side reads the registers after these arguments too.
+        if matches!(sys, Sys::Bind | Sys::Connect | Sys::Recvmsg) {
+            plan.registers = 3;
+        }
+        Row { sys, arch, plan, steps }
+    }
+}
+
+/// Whether the call is about its descriptor, and does not tell the facts itself. The descriptor of
+/// a call with a path is only where that path starts.
+fn has_facts(sys: Sys) -> bool {
+    let has_path = sys.args().contains(&Arg::TextIn(iotape_model::Text::Path));
+    !has_path && !matches!(sys.action(), Action::Stat | Action::CloseRange | Action::Socket)
+}
+
+fn kind(sys: Sys, arch: Arch) -> u32 {
+    let has = |arg| sys.args().contains(&arg);
+    match (sys, sys.action()) {
+        (_, Action::Open) => PLAN_OPEN,
+        (_, Action::Exec) => PLAN_EXEC,
+        (Sys::Getdents, _) if arch == Arch::I386 => PLAN_NARROW_LIST,
+        (Sys::Socketcall, _) => PLAN_SOCKETCALL,
+        (Sys::Recvmsg, _) => PLAN_RECEIVE,
+        (Sys::IoUringSetup, _) => PLAN_URING_SETUP,
+        (Sys::IoUringEnter, _) => PLAN_URING_ENTER,
+        (Sys::IoUringRegister, _) => PLAN_URING_REGISTER,
+        _ if has(Arg::Listing) => PLAN_LIST,
+        _ if has(Arg::Iovec) => PLAN_VECTOR,
+        _ if has(Arg::Iocbs) => PLAN_AIO_SUBMIT,
+        _ if has(Arg::IoEventsOut) => PLAN_AIO_REAP,
+        _ => PLAN_PLAIN,
+    }
+}
+
+/// How to copy what the argument points to, and how many bytes of it.
+fn copy(sys: Sys, arch: Arch, arg: Arg) -> Option<(u32, u16)> {
+    let word = if arch == Arch::I386 { 4 } else { 8 };
+    Some(match arg {
+        Arg::TextIn(_) => (COPY_TEXT_IN, 0),
+        Arg::TextOut(_) => (COPY_RESULT_OUT, 0),
+        Arg::LongPointer(_) => (COPY_BYTES_IN, word),
+        Arg::WidePointer(_) | Arg::CloneArguments => (COPY_BYTES_IN, 8),
+        Arg::OpenHow => (COPY_BYTES_IN, 24),
+        Arg::RingParameters => (COPY_BYTES_IN, 12),
+        Arg::FcntlArgument => (COPY_LOCK_IN, 0),
+        Arg::SocketAddress => (COPY_SIZED_IN, 110),
+        Arg::PositionOut | Arg::FdPairOut => (COPY_BYTES_OUT, 8),
+        Arg::RingOut => (COPY_BYTES_OUT, word),
+        Arg::StatOut => (COPY_BYTES_OUT, super::stat::Layout::of(sys, arch).bytes()),
+        Arg::StatxOut => (COPY_BYTES_OUT, super::stat::STATX_BYTES),
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_call_of_every_architecture_fits_its_plan() {
+        for host in [Arch::X86_64, Arch::Aarch64] {
+            assert!(Sys::recorded(host).all(|(_, number)| u32::from(number) < ROW_I386));
+            for row in rows(host).iter().flatten() {
+                let place = |arg| row.steps.iter().find(|step| step.arg == arg).map(|s| s.register);
+                for (arg, register) in
+                    [(Arg::Iovec, 1), (Arg::Listing, 1), (Arg::Iocbs, 2), (Arg::IoEventsOut, 3)]
+                {
+                    assert!(place(arg).is_none_or(|found| found == register), "{:?}", row.sys);
+                }
+                assert!(row.plan.registers <= 6, "{:?}", row.sys);
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Telling of processes whose start the recording did not see.
+
+use crate::probe::Target;
+use crate::snapshot::{self, Snapshot};
+use foldhash::HashSet;
+use iotape_model::{Event, Nanos, Pid, Tid};
+use std::fs;
+use std::path::Path;
+
+/// Describes each running process once.
+#[derive(Default)]
+pub struct Running {
+    snapshot: Snapshot,
+    /// Living threads that a description has told of.
+    described: HashSet<Tid>,
+}
+
+impl Running {
+    /// The events for the processes that are part of the target now.
+    pub fn describe(&mut self, target: &Target, time: Nanos) -> Vec<Event> {
+        let mut pids = match target {
+            Target::Held(pid) => {
+                let events = self.snapshot.held(*pid).unwrap_or_default();
+                return events.into_iter().map(|event| Event { time, ..event }).collect();
+            }
+            Target::Processes(pids) => pids.clone(),
+            Target::Cgroup(folder) => members(folder),
+            Target::All => everyone(),
+        };
+        pids.retain(|pid| pid.0 != std::process::id());
+        pids.into_iter().flat_map(|pid| self.meet(Tid(pid.0), pid, time)).collect()
+    }
+
+    /// The events for the thread's process, unless the thread is known. One that is gone by now
+    /// has none; its calls still carry the facts of their files.
+    pub fn meet(&mut self, tid: Tid, pid: Pid, time: Nanos) -> Vec<Event> {
+        if self.described.contains(&tid) {
+            return Vec::new();
+        }
+        let events = self.snapshot.running(pid, time).unwrap_or_default();
+        self.described.extend(events.iter().map(|event| event.tid));
+        events
+    }
+
+    /// Whether a new thread is news, and not one that was made in time to be described.
+    pub fn spawned(&self, child: Tid) -> bool {
+        !self.described.contains(&child)
+    }
+
+    pub fn exited(&mut self, tid: Tid) {
+        self.described.remove(&tid);
+    }
+}
+
+fn members(cgroup: &Path) -> Vec<Pid> {
+    let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    let mut pids: Vec<Pid> = listed.lines().filter_map(|line| line.parse().ok().map(Pid)).collect();
+    for entry in fs::read_dir(cgroup).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            pids.extend(members(&entry.path()));
+        }
+    }
+    pids
+}
+
+/// Every process but the kernel's threads, which have no program.
+fn everyone() -> Vec<Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid));
+    pids.filter(|pid| snapshot::status(Tid(pid.0), "VmSize").is_some()).collect()
+}
