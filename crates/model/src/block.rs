@@ -19,6 +19,20 @@ pub enum BlockOp {
     Other,
 }
 
+impl BlockOp {
+    /// Its name in output.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Flush => "flush",
+            Self::Discard => "discard",
+            Self::WriteZeroes => "write-zeroes",
+            Self::Other => "other",
+        }
+    }
+}
+
 /// The bits of [`BlockEvent::flags`] and [`BlockRequest::flags`].
 pub mod block_flags {
     /// The cache is flushed first.
