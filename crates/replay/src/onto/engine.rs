@@ -1,0 +1,66 @@
+//! What the two async interfaces have in common.
+
+use iotape_model::{BlockOp, Nanos};
+use std::io;
+
+/// A read, write or flush.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    /// Comes back with its completion.
+    pub tag: u64,
+    pub op: BlockOp,
+    pub offset: u64,
+    pub bytes: u32,
+    pub fua: bool,
+}
+
+/// A way to have many transfers in flight on one target.
+pub trait Engine {
+    /// Starts a transfer.
+    fn submit(&mut self, transfer: Transfer) -> io::Result<()>;
+
+    /// Waits up to `patience` for a completion, and adds all that there are to `done`: each one's
+    /// tag, and its bytes or its error number negated.
+    fn reap(&mut self, patience: Nanos, done: &mut Vec<(u64, i64)>) -> io::Result<()>;
+}
+
+/// The memory that transfers use. All reads share one buffer, since nobody looks at it, and
+/// writes come from changing places in random bytes, so that a device cannot compress them.
+///
+/// It is never freed: the kernel may still use it after an error.
+pub struct Buffers {
+    read: *mut u8,
+    written: &'static [u8],
+    longest: usize,
+    random: fastrand::Rng,
+}
+
+impl Buffers {
+    const ALIGNMENT: usize = 4096;
+    const VARIETY: usize = 16 << 20;
+
+    /// Buffers for transfers of up to `longest` bytes.
+    pub fn new(longest: usize) -> Buffers {
+        let aligned = |bytes: usize| {
+            let memory = vec![0u8; bytes + Self::ALIGNMENT].leak();
+            let skip = memory.as_ptr().align_offset(Self::ALIGNMENT);
+            &mut memory[skip..][..bytes]
+        };
+        let mut random = fastrand::Rng::new();
+        let (read, written) = (aligned(longest), aligned(longest + Self::VARIETY));
+        // Touching the pages now keeps their faults out of the replay.
+        read.fill(1);
+        random.fill(written);
+        Buffers { read: read.as_mut_ptr(), written, longest, random }
+    }
+
+    /// The address of a buffer that is long enough for `transfer`.
+    pub fn address(&mut self, transfer: &Transfer) -> *mut u8 {
+        assert!(transfer.bytes as usize <= self.longest);
+        if transfer.op == BlockOp::Read {
+            return self.read;
+        }
+        let start = self.random.usize(..Self::VARIETY / Self::ALIGNMENT) * Self::ALIGNMENT;
+        self.written[start..].as_ptr().cast_mut()
+    }
+}

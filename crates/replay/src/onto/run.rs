@@ -1,0 +1,312 @@
+//! Issuing a plan's requests at their times and depths.
+
+use super::aio::Aio;
+use super::engine::{Buffers, Engine, Transfer};
+use super::fit::Placer;
+use super::plan::{MOST_DEPTH, OPS, Step};
+use super::{Fit, OntoError, Plan, Target, uring};
+use crate::pace::{self, Lateness, Pacer};
+use crate::{CallTimes, Mismatch, Report, Timing};
+use iotape_model::units::{Size, counted};
+use iotape_model::{BlockOp, Nanos, Outcome};
+use std::collections::VecDeque;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+
+/// No kernel makes a read or a write this long.
+const LONGEST: Size = Size(256 << 20);
+const MOST_MISMATCHES: usize = 10;
+/// The last part of a wait is spent polling, since a sleep ends late.
+const POLLED: Nanos = Nanos(100_000);
+/// How long a request to stop can go unseen.
+const LONGEST_WAIT: Nanos = Nanos(100_000_000);
+
+/// The choices for a block replay.
+#[derive(Clone, Copy, Debug)]
+pub struct Options<'a> {
+    /// How requests are placed in time.
+    pub timing: Timing,
+    /// What the gaps between them are multiplied by.
+    pub scale: f64,
+    /// What becomes of offsets that the target is too small for.
+    pub fit: Fit,
+    /// Set this to end the replay early.
+    pub stop: &'a AtomicBool,
+}
+
+/// A request in flight.
+#[derive(Clone, Copy)]
+struct Flight {
+    transfer: Transfer,
+    bytes: u64,
+    started: Nanos,
+}
+
+struct Run<'a> {
+    target: &'a Target,
+    options: Options<'a>,
+    engine: &'a mut dyn Engine,
+    /// Discards and zeroing have no async form on every kernel, so a thread makes those calls.
+    eraser: (Sender<Flight>, Receiver<(u64, i64)>),
+    erasing: usize,
+    flights: Vec<Option<Flight>>,
+    free: Vec<usize>,
+    done: Vec<(u64, i64)>,
+    /// When the latest completions came, oldest first.
+    completions: VecDeque<Nanos>,
+    pacer: Pacer,
+    lateness: Lateness,
+    times: [Nanos; OPS.len()],
+    report: Report,
+}
+
+/// Replays `plan` onto `target`.
+pub fn run(plan: &Plan, target: &Target, options: Options) -> Result<Report, OntoError> {
+    let facts = &plan.facts;
+    if facts.longest > LONGEST.0 {
+        let reason = format!(
+            "the trace has a request of {}, over the limit of {LONGEST}",
+            Size(facts.longest)
+        );
+        return Err(OntoError::Refused { target: target.name.clone(), reason });
+    }
+    let mut buffers = Buffers::new(facts.longest.next_multiple_of(target.block) as usize);
+    let mut engine: Box<dyn Engine> = match uring::ring() {
+        Some(ring) => Box::new(uring::Uring::new(ring, &target.file, &mut buffers)),
+        None => Box::new(
+            Aio::new(&target.file, &mut buffers)
+                .map_err(OntoError::io("use io_uring or Linux AIO"))?,
+        ),
+    };
+    let mut placer = Placer::new(options.fit, facts.extent, target.size, target.block);
+    let mut report = std::thread::scope(|scope| {
+        let ((to_eraser, erasures), (erased, from_eraser)) = (mpsc::channel(), mpsc::channel());
+        scope.spawn(move || {
+            erasures.into_iter().try_for_each(|flight| erased.send(erase(target, flight)))
+        });
+        Run::new(target, options, &mut *engine, (to_eraser, from_eraser)).all(plan, &mut placer)
+    })
+    .map_err(OntoError::io(format!("replay onto {}", target.name)))?;
+    if options.stop.load(Relaxed) {
+        return Err(OntoError::Stopped);
+    }
+    report.warnings = warnings(plan, target, &placer, options.fit);
+    Ok(report)
+}
+
+fn erase(target: &Target, Flight { transfer, bytes, .. }: Flight) -> (u64, i64) {
+    let result = target.erase(transfer.op, transfer.offset, bytes);
+    (
+        transfer.tag,
+        result.map_or_else(|error| -i64::from(error.raw_os_error().unwrap_or(libc::EIO)), |()| 0),
+    )
+}
+
+fn warnings(plan: &Plan, target: &Target, placer: &Placer, fit: Fit) -> Vec<String> {
+    let requests = |count| counted(count, "request");
+    let mut warnings = Vec::new();
+    if let Some(&count) = plan.facts.skipped.get("device-write") {
+        warnings.push(format!(
+            "left out {} that would change {}; --allow-writes issues them",
+            requests(count),
+            target.name
+        ));
+    }
+    if plan.facts.extent > target.size {
+        let how = if fit == Fit::Wrap { "wrapped" } else { "scaled" };
+        let (extent, size) = (Size(plan.facts.extent), Size(target.size));
+        warnings.push(format!(
+            "the trace reaches {extent} and {} has {size}, so the offsets of {} were {how}",
+            target.name,
+            requests(placer.moved)
+        ));
+    } else if placer.moved > 0 {
+        warnings.push(format!(
+            "aligned {} to the target's blocks of {} bytes",
+            requests(placer.moved),
+            target.block
+        ));
+    }
+    if placer.resized > 0 {
+        warnings.push(format!(
+            "changed the length of {} to suit the target's size and its blocks of {} bytes",
+            requests(placer.resized),
+            target.block
+        ));
+    }
+    warnings
+}
+
+impl<'a> Run<'a> {
+    fn new(
+        target: &'a Target,
+        options: Options<'a>,
+        engine: &'a mut dyn Engine,
+        eraser: (Sender<Flight>, Receiver<(u64, i64)>),
+    ) -> Self {
+        Run {
+            target,
+            options,
+            engine,
+            eraser,
+            erasing: 0,
+            flights: vec![None; MOST_DEPTH as usize],
+            free: (0..MOST_DEPTH as usize).collect(),
+            done: Vec::new(),
+            completions: VecDeque::new(),
+            pacer: Pacer::for_this_thread(),
+            lateness: Lateness::default(),
+            times: Default::default(),
+            report: Report { timing: options.timing, ..Report::default() },
+        }
+    }
+
+    fn in_flight(&self) -> usize {
+        self.flights.len() - self.free.len()
+    }
+
+    fn all(mut self, plan: &Plan, placer: &mut Placer) -> io::Result<Report> {
+        let begin = pace::now();
+        let mut deadline = begin;
+        for step in plan.steps()? {
+            let step = step?;
+            deadline = self.deadline(&step, begin, deadline)?;
+            let time = self.wait_until(deadline)?;
+            if self.options.stop.load(Relaxed) {
+                break;
+            }
+            if self.options.timing != Timing::Asap {
+                self.lateness.add(time - deadline);
+            }
+            self.issue(&step, placer, time)?;
+        }
+        self.wait_for_room(0)?;
+        let elapsed_s = (pace::now() - begin).seconds();
+        let by_call = OPS
+            .iter()
+            .zip(plan.facts.recorded)
+            .zip(self.times)
+            .filter(|((_, (count, _)), _)| *count > 0);
+        let by_call = by_call.map(|((op, (count, recorded)), replayed)| CallTimes {
+            name: op.name(),
+            count,
+            recorded_s: recorded.map(Nanos::seconds),
+            replayed_s: Some(replayed.seconds()),
+        });
+        Ok(Report {
+            calls: plan.facts.requests,
+            skipped: plan.facts.skipped.clone(),
+            original_s: plan.facts.span.map_or(0.0, |(first, last)| (last - first).seconds()),
+            elapsed_s,
+            runs_s: vec![elapsed_s],
+            lateness_us: self.lateness.summary(),
+            by_call: by_call.collect(),
+            ..self.report
+        })
+    }
+
+    /// Waits until the step's depth allows it, and gives the time that it is due. That counts from
+    /// the last step's deadline and not from its start, so lateness does not add up.
+    fn deadline(&mut self, step: &Step, begin: Nanos, last: Nanos) -> io::Result<Nanos> {
+        let scaled = |time, scale| pace::scaled(Nanos(time), scale);
+        if self.options.timing == Timing::Exact {
+            self.wait_for_room(MOST_DEPTH as usize - 1)?;
+            return Ok(begin + scaled(step.start, self.options.scale));
+        }
+        self.wait_for_room(step.others as usize)?;
+        // The completion that brought the depth down to the step's; later ones may have followed.
+        let later = step.others as usize - self.in_flight();
+        let freed = self.completions.iter().rev().nth(later).copied().unwrap_or(begin);
+        let gap = scaled(step.gap, self.options.scale);
+        Ok(match (self.options.timing, step.follows_completion) {
+            (Timing::Asap, _) => begin,
+            (_, 0) => (last + gap).max(freed),
+            _ => (freed + gap).max(last),
+        })
+    }
+
+    fn wait_for_room(&mut self, others: usize) -> io::Result<()> {
+        while self.in_flight() > others {
+            self.reap(LONGEST_WAIT)?;
+        }
+        Ok(())
+    }
+
+    fn wait_until(&mut self, deadline: Nanos) -> io::Result<Nanos> {
+        loop {
+            let time = pace::now();
+            if self.in_flight() == 0 || time >= deadline || self.options.stop.load(Relaxed) {
+                return Ok(self.pacer.wait_until(deadline, self.options.stop));
+            }
+            self.reap((deadline - time - POLLED).min(LONGEST_WAIT))?;
+        }
+    }
+
+    fn issue(&mut self, step: &Step, placer: &mut Placer, started: Nanos) -> io::Result<()> {
+        let op = OPS[usize::from(step.op)];
+        let (offset, bytes) =
+            if op == BlockOp::Flush { (0, 0) } else { placer.place(step.offset, step.bytes) };
+        let slot = self.free.pop().expect("the wait for room");
+        let transfer =
+            Transfer { tag: slot as u64, op, offset, bytes: bytes as u32, fua: step.fua != 0 };
+        let flight = Flight { transfer, bytes, started };
+        self.flights[slot] = Some(flight);
+        self.report.replayed += 1;
+        if matches!(op, BlockOp::Discard | BlockOp::WriteZeroes) {
+            self.erasing += 1;
+            return self.eraser.0.send(flight).map_err(|_| io::ErrorKind::BrokenPipe.into());
+        }
+        self.engine.submit(transfer)?;
+        self.reap(Nanos::ZERO)
+    }
+
+    fn reap(&mut self, patience: Nanos) -> io::Result<()> {
+        let mut done = std::mem::take(&mut self.done);
+        if self.erasing == self.in_flight() {
+            done.extend(self.eraser.1.recv_timeout(patience.into()));
+            self.erasing -= done.len();
+        } else {
+            done.extend(self.eraser.1.try_iter());
+            self.erasing -= done.len();
+            let patience = match (done.len(), self.erasing) {
+                (0, 0) => patience,
+                (0, _) => patience.min(POLLED),
+                _ => Nanos::ZERO,
+            };
+            self.engine.reap(patience, &mut done)?;
+        }
+        let time = pace::now();
+        done.drain(..).for_each(|(slot, result)| self.complete(slot as usize, result, time));
+        self.done = done;
+        Ok(())
+    }
+
+    fn complete(&mut self, slot: usize, result: i64, time: Nanos) {
+        let Some(Flight { transfer, bytes, started }) = self.flights[slot].take() else { return };
+        self.free.push(slot);
+        if self.completions.len() == MOST_DEPTH as usize {
+            self.completions.pop_front();
+        }
+        self.completions.push_back(time);
+        self.times[OPS.iter().position(|&op| op == transfer.op).unwrap_or(0)] += time - started;
+        let report = &mut self.report;
+        let (expected, moved) = match transfer.op {
+            BlockOp::Read => (bytes, &mut report.bytes_read),
+            BlockOp::Write => (bytes, &mut report.bytes_written),
+            _ => (0, &mut 0),
+        };
+        *moved += result.max(0) as u64;
+        if result != expected as i64 {
+            report.mismatches += 1;
+            if report.first_mismatches.len() < MOST_MISMATCHES {
+                report.first_mismatches.push(Mismatch {
+                    call: transfer.op.name(),
+                    path: format!("{} at {}", self.target.name, transfer.offset),
+                    recorded: expected.to_string(),
+                    replayed: Outcome::from_kernel(result).to_string(),
+                });
+            }
+        }
+    }
+}
