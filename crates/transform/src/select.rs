@@ -1,6 +1,6 @@
 //! Choosing operations by path, process and time.
 
-use iotape_model::{Bytes, Glob, Nanos, Operation, Pid, Thread, Tid};
+use iotape_model::{Bytes, Event, EventKind, Glob, Nanos, Operation, Pid, Thread, Tid};
 
 /// Which operations to keep. An empty list or an absent time does not restrict.
 #[derive(Clone, Debug, Default)]
@@ -28,9 +28,17 @@ impl Selection {
         self.is_everything() || self.matches(operation)
     }
 
-    /// Whether to keep something of this thread and time that has no path.
-    pub fn keeps_pathless(&self, time: Nanos, tid: Tid, pid: Option<Pid>) -> bool {
-        self.paths.is_empty() && self.has_time(time) && self.has_ids(tid, pid)
+    /// Whether to keep an event that is no call. Notes of what is missing are always kept.
+    pub fn keeps_event(&self, event: &Event) -> bool {
+        let has_path = match &event.kind {
+            EventKind::Lost(_) | EventKind::Blind(_) | EventKind::Tick => return true,
+            EventKind::Descriptor(descriptor) => self.has_path(&descriptor.path),
+            EventKind::Mapping(mapping) => self.has_path([&mapping.path]),
+            // Block requests have no path, and stay to explain the calls that do.
+            EventKind::Block(_) => true,
+            _ => self.paths.is_empty(),
+        };
+        has_path && self.has_time(event.time) && self.has_ids(event.tid, event.pid)
     }
 
     fn matches(&self, operation: &Operation) -> bool {

@@ -1,0 +1,116 @@
+//! Replacing every name in a trace with a keyed pseudonym.
+//!
+//! A name gets the same pseudonym wherever it stands. That is what keeps the tree's shape: links,
+//! renames and relative paths still lead where they did. So a name that is spared in one place is
+//! spared in all, and [`Spared`] collects those names in a first pass.
+
+mod pseudonyms;
+mod spared;
+
+pub use pseudonyms::Pseudonyms;
+pub use spared::Spared;
+
+use iotape_model::{
+    Action, Bytes, Call, Damage, Event, EventKind, Header, Outcome, Source, SourceError, Text,
+};
+
+/// The user id that stands for any but root's.
+const ORDINARY_USER: u32 = 1000;
+
+/// A source with its names replaced.
+pub struct Anonymized<'a, S> {
+    source: S,
+    header: Header,
+    names: &'a mut Pseudonyms,
+    current: Option<Event>,
+}
+
+impl<'a, S: Source> Anonymized<'a, S> {
+    /// Wraps `source`.
+    pub fn new(source: S, names: &'a mut Pseudonyms) -> Self {
+        let mut header = source.header().clone();
+        header.host = header.host.map(|host| names.word(&host));
+        header.cwd = header.cwd.map(|cwd| names.path(&cwd));
+        header.uid = header.uid.map(|uid| if uid == 0 { 0 } else { ORDINARY_USER });
+        header.command.iter_mut().for_each(|word| *word = names.word(word));
+        // What follows the version can name the builder or the host.
+        header.kernel = header.kernel.map(|release| {
+            let version = release.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.'));
+            version.copied().collect::<Vec<u8>>().into()
+        });
+        header.devices.iter_mut().for_each(|device| device.name = names.word(&device.name));
+        Anonymized { source, header, names, current: None }
+    }
+}
+
+impl<S: Source> Source for Anonymized<'_, S> {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
+        self.current = self.source.next_event()?.cloned();
+        if let Some(event) = &mut self.current {
+            replace_names(&mut event.kind, self.names);
+        }
+        Ok(self.current.as_ref())
+    }
+
+    fn damage(&self) -> Damage {
+        self.source.damage()
+    }
+}
+
+/// No arm is a wildcard, so that a new kind of event cannot slip through.
+fn replace_names(event: &mut EventKind, names: &mut Pseudonyms) {
+    match event {
+        EventKind::Call(call) | EventKind::Pending(call) | EventKind::Submit(call) => {
+            replace_in_call(call, names)
+        }
+        EventKind::Name(name) => *name = names.word(name),
+        EventKind::Folder(path) => *path = names.kernel_name(path),
+        EventKind::Descriptor(descriptor) => {
+            descriptor.path = descriptor.path.take().map(|path| names.kernel_name(&path))
+        }
+        EventKind::Mapping(mapping) => mapping.path = names.kernel_name(&mapping.path),
+        EventKind::Mount(mount) => {
+            mount.path = names.path(&mount.path);
+            // A FUSE file system's subtype is its program's name.
+            if mount.file_system.starts_with(b"fuse.") {
+                mount.file_system = "fuse".into();
+            }
+        }
+        EventKind::Lookup(lookup) => lookup.name = names.path(&lookup.name),
+        EventKind::Block(block) => {
+            block.payload = block.payload.take().map(|payload| names.word(&payload))
+        }
+        EventKind::Complete(_)
+        | EventKind::Spawn { .. }
+        | EventKind::Superseded { .. }
+        | EventKind::Exit { .. }
+        | EventKind::Wait(_)
+        | EventKind::Fault(_)
+        | EventKind::Lost(_)
+        | EventKind::Blind(_)
+        | EventKind::Tick => {}
+    }
+}
+
+fn replace_in_call(call: &mut Call, names: &mut Pseudonyms) {
+    for (key, text) in call.texts().to_vec() {
+        let replaced: Bytes = match key {
+            Text::Path | Text::Path2 | Text::Target => names.path(&text),
+            Text::FdPath | Text::Fd2Path | Text::OpenedPath => names.kernel_name(&text),
+            Text::Attribute => names.attribute(&text),
+            Text::Name => text.clone(),
+        };
+        // The result of these calls is the length of the text.
+        if let (Text::Target, Action::Readlink | Action::Getcwd, Some(length)) =
+            (key, call.action(), call.outcome.value())
+        {
+            call.outcome =
+                Outcome::Returned(length.saturating_add(replaced.len() as i64 - text.len() as i64));
+        }
+        call.set_text(key, replaced);
+    }
+}
