@@ -69,7 +69,16 @@ pub fn parse() -> Command {
     if let Some(name) = OLD_NAMES.iter().find(|name| program == Some(name.as_ref())) {
         words.splice(..1, ["iotape".into(), name.into()]);
     }
-    Command::parse_from(words)
+    Command::try_parse_from(&words).unwrap_or_else(|error| {
+        // Scripts know these two by other statuses for a wrong flag.
+        let status = match words.get(1).and_then(|word| word.to_str()) {
+            Some("ioreplay") if error.use_stderr() => 255,
+            Some("ioprofiler-trace") if error.use_stderr() => 1,
+            _ => error.exit_code(),
+        };
+        let _ = error.print();
+        std::process::exit(status)
+    })
 }
 
 impl Command {

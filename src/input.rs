@@ -4,9 +4,14 @@ use crate::{output, progress};
 use anyhow::{Context, Result, anyhow};
 use iotape_model::units::counted;
 use iotape_model::{Bytes, Event, Glob, Header, Health, Nanos, Operation, Source};
+use iotape_model::{Damage, SourceError};
 use iotape_resolve::Resolver;
 use iotape_transform::Selection;
 use std::ffi::OsString;
+use std::fs::{self, File, FileType};
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 /// The flags of every command that reads a trace.
@@ -72,6 +77,11 @@ impl<'a> Pass<'a> {
         &self.header
     }
 
+    /// The pass without its progress bar, for a command that prints as it reads.
+    pub fn without_progress(self) -> Pass<'a> {
+        Pass { progress: None, ..self }
+    }
+
     /// Gives `each` the selected operations.
     pub fn operations(self, mut each: impl FnMut(&Operation) -> Result<()>) -> Result<Health> {
         let mut resolver = Resolver::new(&self.header);
@@ -79,6 +89,50 @@ impl<'a> Pass<'a> {
             &mut resolver,
             |_, operation, selected| if selected { each(operation) } else { Ok(()) },
         )
+    }
+
+    /// The events themselves, for a job that does not resolve them. The selection does not apply.
+    pub fn into_source(self) -> impl Source + 'a {
+        Events(self)
+    }
+
+    /// Gives `each` every event. The selection does not apply.
+    pub fn events(self, mut each: impl FnMut(&Event) -> Result<()>) -> Result<Health> {
+        self.events_and_operations(
+            |item| if let Item::Event(event) = item { each(event) } else { Ok(()) },
+        )
+    }
+
+    /// Gives `each` every event, and after it the selected operations that it completes.
+    pub fn events_and_operations(
+        mut self,
+        mut each: impl FnMut(Item) -> Result<()>,
+    ) -> Result<Health> {
+        let mut resolver = Resolver::new(&self.header);
+        let selection = self.selection.clone();
+        loop {
+            let event = self.next_event().map_err(|error| anyhow!(error))?;
+            let mut result = event.map_or(Ok(()), |event| each(Item::Event(event)));
+            let mut give = |operation: &Operation| {
+                if result.is_ok() && selection.keeps(operation) {
+                    result = each(Item::Operation(operation));
+                }
+            };
+            let Some(event) = event else {
+                resolver.finish(&mut give);
+                return result.map(|()| resolver.health(self.source.damage()));
+            };
+            resolver.push(event, &mut give);
+            result?;
+        }
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
+        if let Some(progress) = &mut self.progress {
+            progress.tick();
+        }
+        self.source.next_event()
     }
 
     /// Gives `each` every operation, with the event that led to it and whether it is selected.
@@ -104,6 +158,60 @@ impl<'a> Pass<'a> {
         resolver.finish(&mut |operation| give(None, operation, &mut result));
         result?;
         Ok(resolver.health(self.source.damage()))
+    }
+}
+
+/// An event, or an operation that one led to.
+pub enum Item<'a> {
+    Event(&'a Event),
+    Operation(&'a Operation<'a>),
+}
+
+struct Events<'a>(Pass<'a>);
+
+impl Source for Events<'_> {
+    fn header(&self) -> &Header {
+        &self.0.header
+    }
+
+    fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
+        self.0.next_event()
+    }
+
+    fn damage(&self) -> Damage {
+        self.0.source.damage()
+    }
+}
+
+/// A trace that can be opened more than once. A stream is first copied to a temporary file.
+pub struct Rereadable {
+    path: PathBuf,
+    _copy: Option<File>,
+}
+
+impl Rereadable {
+    pub fn new(path: &Path) -> Result<Rereadable> {
+        let is_stream =
+            |kind: FileType| kind.is_fifo() || kind.is_char_device() || kind.is_socket();
+        let mut stream: Box<dyn Read> = match fs::metadata(path) {
+            _ if path == Path::new("-") => Box::new(io::stdin()),
+            Ok(metadata) if is_stream(metadata.file_type()) => Box::new(File::open(path)?),
+            _ => return Ok(Rereadable { path: path.into(), _copy: None }),
+        };
+        // It has no name, so that nothing is left behind however the command ends.
+        let copy = tempfile::tempfile()
+            .and_then(|mut copy| io::copy(&mut stream, &mut copy).map(|_| copy));
+        let copy = copy.context(
+            "cannot copy the input to a temporary file; set TMPDIR to a folder with room",
+        )?;
+        Ok(Rereadable {
+            path: format!("/proc/self/fd/{}", copy.as_raw_fd()).into(),
+            _copy: Some(copy),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 }
 

@@ -2,8 +2,11 @@
 
 mod cli;
 mod commands;
+mod excerpt;
 mod input;
 mod json;
+mod key_file;
+mod listing;
 mod mapping;
 mod old_names;
 mod output;

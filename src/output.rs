@@ -2,10 +2,14 @@
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result, bail};
+use iotape_model::Bytes;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
@@ -34,41 +38,69 @@ pub fn warn(message: impl Display) {
     let _ = writeln!(anstream::stderr(), "iotape: {style}warning:{style:#} {message}");
 }
 
+/// Whether `output` is the file at `input`, or the one on standard input if `input` is `-`.
+pub fn is_same_file(output: &Path, input: &Path) -> bool {
+    let input = if input == Path::new("-") { Path::new("/dev/stdin") } else { input };
+    let identity = |path| {
+        fs::metadata(path)
+            .ok()
+            .filter(|found| found.is_file())
+            .map(|found| (found.dev(), found.ino()))
+    };
+    identity(output).is_some_and(|output| Some(output) == identity(input))
+}
+
 /// An output file that takes its name only once it is kept, so that a failure spares an earlier
 /// file of that name. It is readable by its owner only. `-` is standard output.
 pub struct OutputFile {
     path: PathBuf,
     file: File,
-    draft: Option<TempPath>,
+    draft: Draft,
+}
+
+enum Draft {
+    /// A pipe or a terminal, which is written directly.
+    None,
+    /// A file without a name, which vanishes however the command dies.
+    Nameless,
+    /// A hidden file, where the file system has no nameless ones.
+    Named(TempPath),
 }
 
 impl OutputFile {
     /// Starts the file, unless it is one of `inputs`.
     pub fn create(path: &Path, inputs: &[&Path]) -> Result<OutputFile> {
-        Self::start(path, inputs).with_context(|| format!("cannot write {}", path.display()))
+        Self::start(path, inputs).with_context(|| cannot_write(path))
     }
 
     fn start(path: &Path, inputs: &[&Path]) -> Result<OutputFile> {
-        let direct = |file| OutputFile { path: path.into(), file, draft: None };
-        if path == Path::new("-") {
-            return Ok(direct(rustix::io::dup(io::stdout())?.into()));
+        let output = |file, draft| Ok(OutputFile { path: path.into(), file, draft });
+        if inputs.iter().any(|input| is_same_file(path, input)) {
+            bail!("it is also the input; choose another name");
         }
-        if let Ok(existing) = fs::metadata(path) {
-            let same = |input: &&Path| {
-                fs::metadata(input)
-                    .is_ok_and(|m| (m.dev(), m.ino()) == (existing.dev(), existing.ino()))
-            };
-            if inputs.iter().any(same) {
-                bail!("it is also the input; choose another name");
+        if ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new).contains(&path) {
+            return output(rustix::io::dup(io::stdout())?.into(), Draft::None);
+        }
+        let names_descriptor =
+            ["/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start));
+        match fs::metadata(path).map(|existing| existing.file_type()) {
+            Ok(kind) if kind.is_block_device() => bail!("it is a block device; name a file"),
+            Ok(kind) if !kind.is_file() || names_descriptor => {
+                return output(File::options().append(true).open(path)?, Draft::None);
             }
-            if !existing.is_file() {
-                return Ok(direct(File::options().write(true).open(path)?));
+            _ => {}
+        }
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        match rustix::fs::open(folder_of(path), flags, Mode::RUSR | Mode::WUSR) {
+            Ok(file) if Path::new("/proc/self/fd").exists() => output(file.into(), Draft::Nameless),
+            Err(error @ (Errno::NOENT | Errno::ACCESS | Errno::ROFS | Errno::NOTDIR)) => {
+                Err(error.into())
+            }
+            _ => {
+                let (file, name) = drafts().tempfile_in(folder_of(path))?.into_parts();
+                output(file, Draft::Named(name))
             }
         }
-        let folder = path.parent().unwrap_or(Path::new("."));
-        let (file, draft) =
-            tempfile::Builder::new().prefix(".iotape-").tempfile_in(folder)?.into_parts();
-        Ok(OutputFile { path: path.into(), file, draft: Some(draft) })
     }
 
     /// A handle to write through.
@@ -76,9 +108,43 @@ impl OutputFile {
         Ok(self.file.try_clone()?)
     }
 
+    /// The start of the message for an error in writing it.
+    pub fn failure(&self) -> String {
+        cannot_write(&self.path)
+    }
+
     /// Gives the file its name. Writers stay valid, so a recorder can keep it from the start.
     pub fn keep(self) -> Result<()> {
-        let kept = self.draft.map_or(Ok(()), |draft| draft.persist(&self.path));
-        kept.with_context(|| format!("cannot write {}", self.path.display()))
+        let OutputFile { path, file, draft } = self;
+        let name = match draft {
+            Draft::None => return Ok(()),
+            Draft::Named(name) => name,
+            // A link cannot replace a file, so it goes to a new name first.
+            Draft::Nameless => {
+                let nameless = format!("/proc/self/fd/{}", file.as_raw_fd());
+                let link = |name: &Path| {
+                    Ok(rustix::fs::linkat(CWD, &nameless, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+                };
+                drafts()
+                    .make_in(folder_of(&path), link)
+                    .with_context(|| cannot_write(&path))?
+                    .into_temp_path()
+            }
+        };
+        name.persist(&path).map_err(|failed| failed.error).with_context(|| cannot_write(&path))
     }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", Bytes::from(path))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn drafts() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".iotape-");
+    builder
 }

@@ -1,11 +1,247 @@
-//! `convert`.
+//! `iotape convert`: a trace in another format, in part, or without its names.
 
-use crate::Status;
+use crate::excerpt::Excerpt;
+use crate::input::{self, Item, Pass, ReadArgs, Rereadable};
+use crate::output::{self, OutputFile};
+use crate::{Status, key_file};
+use anyhow::{Context, Result, bail};
+use clap::{ArgAction, ValueEnum};
+use iotape_export::{Csv, Exporter, JsonLines, Origin, Parquet, Perfetto};
+use iotape_formats::{LeftOut, blktrace, fio, ioapps, tape};
+use iotape_model::units::counted;
+use iotape_model::{Bytes, EventKind, Glob, Health, Source};
+use iotape_transform::anonymize::{Anonymized, Pseudonyms, Spared};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
 
-/// Not built yet
+/// Write a trace in another format, or anonymise it
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(
+    mut_arg("to", |arg| arg.long("until").hide(true)),
+    after_help = "Example:\n  iotape convert app.strace -o app.iot\n  iotape convert app.iot -o app.parquet\n  iotape convert app.iot --anonymize --key team.key -o for-vendor.iot"
+)]
+pub struct Args {
+    /// The trace; - for standard input
+    trace: PathBuf,
+    /// The file to write; - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// The format, if the output's name does not tell it: iot, ioapps, blktrace, fio, fio2,
+    /// parquet, csv, jsonl or perfetto. Given a time, keep only what starts before it
+    #[arg(long = "to", id = "format_or_time", value_name = "FORMAT|TIME", action = ArgAction::Append, value_parser = format_or_time)]
+    to: Vec<To>,
+    /// Replace every name with a pseudonym
+    #[arg(long, alias = "anonymise")]
+    anonymize: bool,
+    /// The secret that keeps pseudonyms the same across tapes; made if missing. FILE.names lists
+    /// what each pseudonym stands for
+    #[arg(long, value_name = "FILE", requires = "anonymize")]
+    key: Option<PathBuf>,
+    /// Leave the names in matching absolute paths as they are; repeatable
+    #[arg(long, value_name = "GLOB", requires = "anonymize")]
+    keep: Vec<OsString>,
+    #[command(flatten)]
+    read: ReadArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Status> {
-    anyhow::bail!("convert is not built yet")
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Iot,
+    Ioapps,
+    Blktrace,
+    Fio,
+    Fio2,
+    Parquet,
+    Csv,
+    Jsonl,
+    Perfetto,
+}
+
+/// `--to` names the format here, and ends the selection in every command. No word is both.
+#[derive(Clone, Copy)]
+enum To {
+    Format(Format),
+    Time(iotape_model::Nanos),
+}
+
+const FORMATS: &str = "iot, ioapps, blktrace, fio, fio2, parquet, csv, jsonl or perfetto";
+
+fn format_or_time(word: &str) -> Result<To, String> {
+    let format = Format::from_str(word, true).map(To::Format);
+    format
+        .or_else(|_| word.parse().map(To::Time))
+        .map_err(|_| format!("give a format ({FORMATS}) or a time"))
+}
+
+impl Format {
+    fn of_name(path: &Path) -> Option<Format> {
+        Some(match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "iolog" => Format::Fio,
+            "ndjson" => Format::Jsonl,
+            "pftrace" | "perfetto-trace" => Format::Perfetto,
+            number if number.parse::<u32>().is_ok() => {
+                return Format::of_name(&path.with_extension(""));
+            }
+            extension => return Format::from_str(extension, true).ok(),
+        })
+    }
+
+    /// Whether it holds events, as opposed to resolved operations.
+    fn holds_events(self) -> bool {
+        matches!(self, Format::Iot | Format::Ioapps | Format::Blktrace)
+    }
+}
+
+pub fn run(mut args: Args) -> Result<Status> {
+    let mut format = Format::of_name(&args.output);
+    for to in &args.to {
+        match *to {
+            To::Format(chosen) => format = Some(chosen),
+            To::Time(time) => args.read.to = Some(time),
+        }
+    }
+    let name = Bytes::from(args.output.as_path());
+    let format = format.with_context(|| {
+        format!("{name}: the name does not tell the format; add --to with {FORMATS}")
+    })?;
+    let table = args.key.as_deref().map(key_file::table_of);
+    let inputs: Vec<&Path> = [Some(&args.trace), args.key.as_ref(), table.as_ref()]
+        .into_iter()
+        .flatten()
+        .map(AsRef::as_ref)
+        .collect();
+
+    let health = if args.anonymize {
+        let trace = Rereadable::new(&args.trace)?;
+        let spared = spared_names(trace.path(), &args)?;
+        let mut pseudonyms = Pseudonyms::new(&key_file::secret(args.key.as_deref())?, spared);
+        let file = OutputFile::create(&args.output, &inputs)?;
+        let mut selected = excerpt(trace.path(), &args.read)?;
+        let source = Anonymized::new(&mut *selected, &mut pseudonyms);
+        let health = write(
+            Pass::over(Box::new(source), &ReadArgs::default())?,
+            format,
+            &file,
+            &args.output,
+        )?;
+        args.key.iter().try_for_each(|key| key_file::add_to_table(key, &pseudonyms))?;
+        file.keep().map(|()| health)?
+    } else {
+        let pass = if format.holds_events() {
+            Pass::over(excerpt(&args.trace, &args.read)?, &ReadArgs::default())?
+        } else {
+            Pass::open(&args.trace, &args.read)?
+        };
+        let file = OutputFile::create(&args.output, &inputs)?;
+        let health = write(pass, format, &file, &args.trace)?;
+        file.keep().map(|()| health)?
+    };
+    input::warn_about(&health);
+    Ok(Status::Done)
+}
+
+/// The selected events of a trace.
+fn excerpt(trace: &Path, read: &ReadArgs) -> Result<Box<dyn Source>> {
+    let (source, selection) = (Pass::open(trace, read)?.into_source(), read.selection());
+    Ok(if selection.is_everything() {
+        Box::new(source)
+    } else {
+        Box::new(Excerpt::new(source, selection))
+    })
+}
+
+fn spared_names(trace: &Path, args: &Args) -> Result<Spared> {
+    let mut spared =
+        Spared::new(args.keep.iter().map(|glob| Glob(glob.as_os_str().into())).collect());
+    Pass::open(trace, &args.read)?.events_and_operations(|item| {
+        match item {
+            Item::Event(event) => spared.see_event(event),
+            Item::Operation(operation) => spared.see_operation(operation),
+        }
+        Ok(())
+    })?;
+    Ok(spared)
+}
+
+/// Writes the pass. Exports carry the file name of `label`, to tell this trace from others.
+fn write(pass: Pass, format: Format, file: &OutputFile, label: &Path) -> Result<Health> {
+    let origin = Origin::new(pass.header(), label.file_name().unwrap_or_default().into());
+    let out = file.writer()?;
+    let written = match format {
+        Format::Iot => write_tape(pass, out),
+        Format::Blktrace => write_blktrace(pass, out),
+        Format::Ioapps => write_ioapps(pass, out),
+        Format::Fio => write_fio(pass, out, fio::Version::Three),
+        Format::Fio2 => write_fio(pass, out, fio::Version::Two),
+        Format::Parquet => export(pass, Parquet::new(out, origin)),
+        Format::Csv => export(pass, Csv::new(out, origin)),
+        Format::Jsonl => export(pass, Ok(JsonLines::new(out, origin))),
+        Format::Perfetto => export(pass, Ok(Perfetto::new(out, origin))),
+    };
+    // The readers' errors have types of their own, so a bare one is the output's.
+    written.map_err(
+        |error| if error.is::<io::Error>() { error.context(file.failure()) } else { error },
+    )
+}
+
+fn export(pass: Pass, exporter: io::Result<impl Exporter>) -> Result<Health> {
+    let mut exporter = exporter?;
+    let health = pass.operations(|operation| Ok(exporter.write(operation)?))?;
+    exporter.finish()?;
+    Ok(health)
+}
+
+fn write_tape(pass: Pass, out: File) -> Result<Health> {
+    let mut writer = tape::Writer::new(out, pass.header())?;
+    let health = pass.events(|event| Ok(writer.write(event)?))?;
+    writer.finish(&health.damage)?;
+    Ok(health)
+}
+
+fn write_blktrace(pass: Pass, out: File) -> Result<Health> {
+    let mut writer = blktrace::Writer::merged(pass.header(), out);
+    let (mut blocks, mut calls) = (0, 0);
+    let health = pass.events(|event| {
+        blocks += u64::from(matches!(event.kind, EventKind::Block(_)));
+        calls += u64::from(matches!(event.kind, EventKind::Call(_) | EventKind::Submit(_)));
+        Ok(writer.write(event)?)
+    })?;
+    writer.finish()?;
+    if blocks == 0 {
+        bail!(
+            "the trace has no block events, and blktrace's format holds nothing else; record with --device or --with block"
+        );
+    }
+    if calls > 0 {
+        output::warn(format_args!(
+            "left out {}, which blktrace's format cannot hold",
+            counted(calls, "call")
+        ));
+    }
+    Ok(health)
+}
+
+fn write_ioapps(pass: Pass, out: File) -> Result<Health> {
+    let mut writer = ioapps::Writer::new(out, pass.header());
+    let health = pass.operations(|operation| Ok(writer.write(operation)?))?;
+    warn_about_left_out(&writer.finish()?, "ioapps' format");
+    Ok(health)
+}
+
+fn write_fio(pass: Pass, out: File, version: fio::Version) -> Result<Health> {
+    let mut writer = fio::Writer::new(out, pass.header(), version)?;
+    let health = pass.operations(|operation| Ok(writer.write(operation)?))?;
+    warn_about_left_out(&writer.finish()?, "fio's log");
+    output::note(
+        "the log names the traced files and devices, and fio will write to them; see its replay_redirect option",
+    );
+    Ok(health)
+}
+
+fn warn_about_left_out(left_out: &LeftOut, format: &str) {
+    if left_out.total() > 0 {
+        output::warn(format_args!("left out what {format} cannot hold: {left_out}"));
+    }
 }

@@ -12,6 +12,7 @@ pub mod print;
 pub mod profile;
 pub mod record;
 pub mod replay;
+pub mod replay_onto;
 pub mod report;
 pub mod stats;
 pub mod stats_devices;

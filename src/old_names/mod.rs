@@ -8,6 +8,7 @@ pub mod btrace;
 pub mod btrecord;
 pub mod btreplay;
 pub mod btt;
+mod cpu_files;
 pub mod dcsnoop;
 pub mod dcstat;
 pub mod ioprofiler;
