@@ -1,11 +1,130 @@
-//! `report`.
+//! `report`: one HTML page, or its overview as a picture.
 
 use crate::Status;
+use crate::input::{self, Pass, ReadArgs};
+use crate::output::{self, OutputFile};
+use anyhow::{Context, Result, bail};
+use iotape_model::escape;
+use iotape_report::{Collected, Collector, page, picture};
+use std::io::{BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-/// Not built yet
+/// Write an HTML page that shows where the time went; it opens offline
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  iotape report app.iot\n  \
+    iotape report before.iot after.iot -o change.html\n  \
+    iotape report app.iot --path '*.db' --from 2s --to 3s -o detail.png")]
+pub struct Args {
+    /// The traces, in any format; several are shown side by side
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+    /// The file to write: .html, or .svg or .png for the overview as a picture [default: the first trace's name with .html, in this folder]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    read: ReadArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Status> {
-    anyhow::bail!("report is not built yet")
+pub fn run(args: Args) -> Result<Status> {
+    let output = args.output.unwrap_or_else(|| default_name(&args.traces[0]));
+    write(&args.traces, &args.read, &output)?;
+    announce(&output);
+    Ok(Status::Done)
+}
+
+/// Writes the report on `traces`: a page, unless `output` ends in `.svg` or `.png`.
+pub fn write(traces: &[PathBuf], read: &ReadArgs, output: &Path) -> Result<()> {
+    let inputs: Vec<&Path> = traces.iter().map(PathBuf::as_path).collect();
+    let file = OutputFile::create(output, &inputs)?;
+    let traces = collect_all(traces, read)?;
+    if has_ending(output, "svg") || has_ending(output, "png") {
+        save_picture(&picture::overview(&traces), file, output)
+    } else {
+        save_page(&traces, file, output)
+    }
+}
+
+fn collect_all(traces: &[PathBuf], read: &ReadArgs) -> Result<Vec<Collected>> {
+    if traces.iter().filter(|trace| *trace == Path::new("-")).count() > 1 {
+        bail!("standard input can be read only once; save it to a file");
+    }
+    let one = |trace: &PathBuf| {
+        let collected = collect(trace, label(trace, traces), read, traces.len())?;
+        input::warn_about(&collected.summary.health);
+        Ok(collected)
+    };
+    traces.iter().map(one).collect()
+}
+
+/// Reads one of the `traces` that share a report. It warns of nothing.
+pub fn collect(trace: &Path, label: String, read: &ReadArgs, traces: usize) -> Result<Collected> {
+    let pass = Pass::open(trace, read)?;
+    let mut collector = Collector::new(pass.header(), traces);
+    let health = pass.operations(|operation| {
+        collector.push(operation);
+        Ok(())
+    })?;
+    let mut collected = collector.finish(label, health);
+    collected.selection = selection(read);
+    Ok(collected)
+}
+
+/// Writes the page into `file`, which is to be `output`.
+pub fn save_page(traces: &[Collected], file: OutputFile, output: &Path) -> Result<()> {
+    page::write(traces, &mut BufWriter::new(file.writer()?))
+        .with_context(|| format!("cannot write {}", output.display()))?;
+    file.keep()
+}
+
+/// Writes a picture into `file`, which is to be `output`: as PNG if that ends in `.png`.
+pub fn save_picture(svg: &str, file: OutputFile, output: &Path) -> Result<()> {
+    let save = || -> Result<()> {
+        let png = has_ending(output, "png").then(|| picture::png(svg)).transpose()?;
+        Ok(file.writer()?.write_all(png.as_deref().unwrap_or(svg.as_bytes()))?)
+    };
+    save().with_context(|| format!("cannot write {}", output.display()))?;
+    file.keep()
+}
+
+/// Says which file was written.
+pub fn announce(output: &Path) {
+    if output != Path::new("-") {
+        output::note(format_args!("wrote {}", escape(output.as_os_str().as_bytes())));
+    }
+}
+
+pub fn has_ending(path: &Path, ending: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(ending))
+}
+
+/// What to call a trace among others: its file's name, or its whole path if that is not unique.
+pub fn label(trace: &Path, all: &[PathBuf]) -> String {
+    if trace == Path::new("-") {
+        return "standard input".into();
+    }
+    let unique = all.iter().filter(|other| other.file_name() == trace.file_name()).count() <= 1;
+    let name = trace.file_name().filter(|_| unique).unwrap_or(trace.as_os_str());
+    escape(name.as_bytes()).to_string()
+}
+
+/// `app.html` for `dir/app.iot`, `app.strace.zst` or `app.blktrace.0`.
+pub fn default_name(trace: &Path) -> PathBuf {
+    let name = trace.file_name().filter(|name| *name != "-");
+    let mut name = PathBuf::from(name.unwrap_or("report".as_ref()));
+    let in_set = name.file_stem().is_some_and(|stem| has_ending(stem.as_ref(), "blktrace"));
+    if in_set || ["gz", "zst", "xz"].iter().any(|ending| has_ending(&name, ending)) {
+        name.set_extension("");
+    }
+    name.with_extension("html")
+}
+
+fn selection(read: &ReadArgs) -> Option<String> {
+    let paths = read.path.iter().map(|glob| format!("--path '{}'", escape(glob.as_bytes())));
+    let flags: Vec<String> = paths
+        .chain(read.pid.iter().map(|pid| format!("--pid {pid}")))
+        .chain(read.from.map(|from| format!("--from {}s", from.seconds())))
+        .chain(read.to.map(|to| format!("--to {}s", to.seconds())))
+        .collect();
+    (!flags.is_empty()).then(|| flags.join(" "))
 }

@@ -12,6 +12,7 @@
 mod activity;
 pub mod compare;
 pub mod devices;
+pub mod explain;
 mod findings;
 mod histogram;
 pub mod latency;

@@ -1,0 +1,180 @@
+//! Any number of samples in bounded memory: one by one while they are few, and then in bins.
+//!
+//! Binning drops nothing. Each [`Table`] counts every sample, and keeps apart only what its views
+//! need, so all tables of a [`Layer`] have the same totals.
+
+mod cell;
+mod table;
+
+pub use cell::{Cell, Sample};
+pub use table::{Detail, Layout, Table};
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+/// Takes the samples of one kind: calls, block requests, or traffic.
+pub struct Binner {
+    exact: Vec<Sample>,
+    exact_limit: usize,
+    binning: bool,
+    tables: Vec<Table>,
+    slowest: BinaryHeap<Reverse<Sample>>,
+    slowest_limit: usize,
+}
+
+/// What a [`Binner`] kept.
+pub struct Layer {
+    /// Every sample, or only the slowest if there are tables; in the order of their starts.
+    pub samples: Vec<Sample>,
+    /// The bins, if the samples were too many.
+    pub tables: Vec<Table>,
+}
+
+impl Binner {
+    /// Keeps up to `exact` samples, or else the `slowest` and a table of each layout.
+    /// All limits are divided by `share`.
+    pub fn new(layouts: &'static [Layout], exact: usize, slowest: usize, share: usize) -> Binner {
+        Binner {
+            exact: Vec::new(),
+            exact_limit: exact / share,
+            binning: false,
+            tables: layouts.iter().map(|layout| Table::new(layout, share)).collect(),
+            slowest: BinaryHeap::new(),
+            slowest_limit: slowest.div_ceil(share),
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, sample: Sample) {
+        if self.binning {
+            return self.bin(sample);
+        }
+        self.exact.push(sample);
+        if self.exact.len() > self.exact_limit {
+            self.start_binning();
+        }
+    }
+
+    #[cold]
+    fn start_binning(&mut self) {
+        self.binning = true;
+        let samples = std::mem::take(&mut self.exact);
+        let starts = || samples.iter().map(|sample| sample.start);
+        let (first, last) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
+        self.tables.iter_mut().for_each(|table| table.expect(first, last));
+        samples.into_iter().for_each(|sample| self.bin(sample));
+    }
+
+    #[inline]
+    fn bin(&mut self, sample: Sample) {
+        let cell = Cell::from(&sample);
+        for table in &mut self.tables {
+            table.add(&cell, sample.class);
+        }
+        if self.slowest.len() < self.slowest_limit {
+            self.slowest.push(Reverse(sample));
+        } else if let Some(mut least) = self.slowest.peek_mut()
+            && sample.duration > least.0.duration
+        {
+            least.0 = sample;
+        }
+    }
+
+    pub fn finish(mut self) -> Layer {
+        if self.binning {
+            self.exact = self.slowest.into_iter().map(|sample| sample.0).collect();
+            self.tables.iter_mut().for_each(Table::finish);
+        } else {
+            self.tables.clear();
+        }
+        self.exact.sort_by_key(|sample| sample.start);
+        Layer { samples: self.exact, tables: self.tables }
+    }
+}
+
+impl Layer {
+    /// The cells of the table of that name; without tables, a cell for each sample.
+    pub fn cells(&self, name: &str) -> impl Iterator<Item = Cell> {
+        let table = self.tables.iter().find(|table| table.layout.name == name);
+        let samples = if table.is_some() { &[][..] } else { &self.samples };
+        let cells = table.map_or(&[][..], |table| &table.cells);
+        cells.iter().copied().chain(samples.iter().map(Cell::from))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const fn layout(name: &'static str, detail: Detail) -> Layout {
+        Layout { name, place: true, actor: false, op: false, detail, time_bits: 11, budget: 500 }
+    }
+    const LAYOUTS: &[Layout] = &[
+        layout("plain", Detail::None),
+        layout("offsets", Detail::Offset),
+        layout("latency", Detail::Latency),
+        layout("shape", Detail::Shape),
+    ];
+
+    fn samples(count: u64, largest: u64) -> Vec<Sample> {
+        let mut random = fastrand::Rng::with_seed(count);
+        let sample = |at: u64| Sample {
+            start: at * 1000 + random.u64(..5000),
+            duration: random.u64(..1 << 20),
+            place: random.u32(..40),
+            bytes: random.u64(..1 << 16),
+            offset: random.bool().then(|| random.u64(..=largest)),
+            ..Sample::default()
+        };
+        (0..count).map(sample).collect()
+    }
+
+    fn layer(samples: &[Sample]) -> Layer {
+        let mut binner = Binner::new(LAYOUTS, 1000, 10, 1);
+        samples.iter().for_each(|sample| binner.add(*sample));
+        binner.finish()
+    }
+
+    #[test]
+    fn few_samples_are_kept_one_by_one() {
+        let layer = layer(&samples(1000, 1 << 30));
+        assert_eq!((layer.samples.len(), layer.tables.len()), (1000, 0));
+    }
+
+    #[test]
+    fn bins_are_bounded_and_keep_each_files_totals_and_the_slowest() {
+        for largest in [1 << 30, u64::MAX] {
+            let mut samples = samples(50_000, largest);
+            let layer = layer(&samples);
+            let totals = |cells: &mut dyn Iterator<Item = Cell>| {
+                cells.fold([[0; 3]; 40], |mut totals, cell| {
+                    let [count, bytes, time] = totals[cell.place as usize];
+                    totals[cell.place as usize] =
+                        [count + cell.count, bytes + cell.bytes, time + cell.duration];
+                    totals
+                })
+            };
+            for Layout { name, .. } in LAYOUTS {
+                assert!(layer.cells(name).count() <= 500 + 80, "{name}");
+                let expected = totals(&mut samples.iter().map(Cell::from));
+                assert_eq!(totals(&mut layer.cells(name)), expected, "{name}");
+            }
+            samples.sort_by_key(|sample| Reverse(sample.duration));
+            assert!(samples[..10].iter().all(|sample| layer.samples.contains(sample)));
+        }
+    }
+
+    #[test]
+    fn extreme_numbers_do_not_overflow() {
+        let edges = [0, u64::MAX, 1, u64::MAX / 2];
+        let sample = |at: usize| Sample {
+            start: edges[at % 4],
+            duration: edges[at / 4 % 4],
+            bytes: edges[at / 16 % 4],
+            offset: Some(edges[at / 64 % 4]),
+            ..Sample::default()
+        };
+        let layer = layer(&(0..3000).map(sample).collect::<Vec<_>>());
+        assert_eq!(layer.cells("offsets").map(|cell| cell.count).sum::<u64>(), 3000);
+    }
+}

@@ -1,0 +1,289 @@
+//! From cells to panels.
+
+use super::axis::{Axis, Unit};
+use super::panel::{Bins, Marks, Panel, Raster, Series};
+use super::svg::COLOURS;
+use super::{Graph, Options, Stage};
+use crate::Collected;
+use crate::bins::Cell;
+use crate::collect::{Kind, Op};
+use iotape_model::Times;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// Pixels to a point of a line, and to the side of a dot.
+const STEP: u32 = 6;
+const DOT: u32 = 2;
+/// The most devices that get a plot of offsets each; the rest share the last.
+const DEVICE_PANELS: u32 = 16;
+
+/// What a series is of. Parts that it does not tell apart are `None`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    trace: usize,
+    device: Option<u32>,
+    program: Option<u32>,
+    kind: Option<Kind>,
+}
+
+/// A cell, with the trace that it is from and what it did.
+struct Item<'a> {
+    trace: usize,
+    cell: Cell,
+    op: &'a Op,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Of {
+    Calls,
+    Requests,
+}
+
+pub struct Plotter<'a> {
+    traces: &'a [Collected],
+    options: &'a Options,
+    time: Axis,
+}
+
+impl<'a> Plotter<'a> {
+    pub fn new(traces: &'a [Collected], options: &'a Options) -> Plotter<'a> {
+        let first = traces.iter().map(|trace| trace.span.0).min().unwrap_or(0);
+        let last = traces.iter().map(|trace| trace.span.1).max().unwrap_or(1);
+        let from = options.times.0.map_or(first, |time| time.0);
+        let to = options.times.1.map_or(last, |time| time.0);
+        let timed = traces.iter().any(|trace| trace.summary.header.times != Times::None);
+        let unit = if timed { Unit::Nanoseconds } else { Unit::Count };
+        Plotter { traces, options, time: Axis::linear(from as f64, to as f64, unit) }
+    }
+
+    pub fn calls(&self) -> Vec<Panel> {
+        let timed = self.traces.iter().any(|trace| trace.summary.header.times != Times::None);
+        let moved = |item: &Item| is_transfer(item).then_some(item.cell.bytes);
+        let made = |item: &Item| (item.op.kind != Kind::Fault).then_some(item.cell.count);
+        let mut panels = Vec::new();
+        if timed {
+            panels.push(self.rate(Of::Calls, "Throughput of calls", Unit::BytesPerSecond, moved));
+            panels.push(self.rate(Of::Calls, "Calls a second", Unit::Count, made));
+        }
+        let latency = |item: &Item| item.op.timed.then(|| item.cell.mean(item.cell.duration));
+        panels.push(self.scatter(Of::Calls, "timeline", "Latency of calls", Unit::Nanoseconds, latency));
+        panels
+    }
+
+    pub fn requests(&self, graph: Graph) -> Vec<Panel> {
+        let rate = |title, unit, amount: fn(&Cell) -> u64| {
+            self.rate(Of::Requests, title, unit, |item| is_transfer(item).then(|| amount(&item.cell)))
+        };
+        vec![match graph {
+            Graph::Offsets => return self.offsets(),
+            Graph::Throughput => rate("Device throughput", Unit::BytesPerSecond, |cell| cell.bytes),
+            Graph::Iops => rate("Device IOPS", Unit::Count, |cell| cell.count),
+            Graph::Seeks => rate("Seeks a second", Unit::Count, |cell| cell.seeks),
+            Graph::Latency => self.latency(),
+            Graph::QueueDepth => self.depth(),
+            Graph::Sizes => {
+                let size = |item: &Item| is_transfer(item).then(|| item.cell.mean(item.cell.bytes));
+                self.scatter(Of::Requests, "pattern", "Request size", Unit::Bytes, size)
+            }
+        }]
+    }
+
+    fn items(&self, of: Of, table: &'static str) -> impl Iterator<Item = Item<'a>> + use<'a> {
+        self.traces.iter().enumerate().flat_map(move |(trace, collected)| {
+            let (layer, ops) = match of {
+                Of::Calls => (&collected.calls, &collected.call_ops),
+                Of::Requests => (&collected.requests, &collected.request_ops),
+            };
+            layer.cells(table).map(move |cell| Item { trace, cell, op: &ops[cell.op as usize] })
+        })
+    }
+
+    /// Tells apart traces and devices, or, where there is one of each, kinds.
+    fn key(&self, of: Of, item: &Item) -> Key {
+        let devices = of == Of::Requests && self.traces[item.trace].devices.len() > 1;
+        let kind = (self.traces.len() == 1 && !devices).then_some(item.op.kind);
+        Key { trace: item.trace, device: devices.then_some(item.cell.place), program: None, kind }
+    }
+
+    fn series(&self, marks: impl IntoIterator<Item = (Key, Marks)>) -> Vec<Series> {
+        let series = |(at, (key, marks)): (usize, (Key, Marks))| {
+            let trace = &self.traces[key.trace];
+            let named = |names: &[String], at: u32| {
+                names.get(at as usize).cloned().unwrap_or_else(|| "(others)".into())
+            };
+            let words = [
+                (self.traces.len() > 1 || key.kind.is_none() && key.device.or(key.program).is_none())
+                    .then(|| trace.label.clone()),
+                key.device.map(|device| named(&trace.devices, device)),
+                key.program.map(|program| named(&trace.programs, program)),
+                key.kind.map(|kind| format!("{kind:?}").to_lowercase()),
+            ];
+            let colour = match key.kind {
+                Some(kind) if self.traces.len() == 1 => kind as usize,
+                None if key.device.or(key.program).is_none() => key.trace,
+                _ => at,
+            };
+            Series { label: words.into_iter().flatten().collect::<Vec<_>>().join(" "), colour, marks }
+        };
+        marks.into_iter().enumerate().map(series).collect()
+    }
+
+    fn places(&self, from: u64, to: u64) -> Range<f64> {
+        self.time.place(from as f64)..self.time.place(to as f64)
+    }
+
+    fn points(&self) -> usize {
+        (self.options.size.0 / STEP).max(1) as usize
+    }
+
+    /// The nanoseconds to a point of a line.
+    fn step(&self) -> f64 {
+        self.time.span() / self.points() as f64
+    }
+
+    /// For each series, the amounts that `share` gives, each spread between two times.
+    fn sums(
+        &self,
+        of: Of,
+        share: impl Fn(&Item) -> Option<(Key, Range<u64>, u64)>,
+    ) -> BTreeMap<Key, Bins> {
+        let mut sums = BTreeMap::new();
+        for (key, during, amount) in self.items(of, "timeline").filter_map(|item| share(&item)) {
+            let bins = sums.entry(key).or_insert_with(|| Bins(vec![0.0; self.points()]));
+            bins.spread(self.places(during.start, during.end), amount as f64);
+        }
+        let window = (self.options.rolling.0 as f64 / self.step()).round() as usize;
+        sums.values_mut().for_each(|bins| bins.roll(window));
+        sums
+    }
+
+    fn lines(&self, title: &str, unit: Unit, lines: Vec<(Key, Vec<Option<f64>>)>) -> Panel {
+        let values = lines.iter().flat_map(|(_, line)| line).flatten();
+        let top = values.fold(0.0, |top, &value| value.max(top));
+        let series = self.series(lines.into_iter().map(|(key, line)| (key, Marks::Line(line))));
+        Panel { title: title.into(), x: self.time, y: Axis::linear(0.0, top * 1.05, unit), series }
+    }
+
+    fn scaled(&self, title: &str, unit: Unit, sums: BTreeMap<Key, Bins>, factor: f64) -> Panel {
+        let line = |bins: Bins| bins.0.into_iter().map(|sum| Some(sum * factor)).collect();
+        self.lines(title, unit, sums.into_iter().map(|(key, bins)| (key, line(bins))).collect())
+    }
+
+    fn rate(&self, of: Of, title: &str, unit: Unit, amount: impl Fn(&Item) -> Option<u64>) -> Panel {
+        let share = |item: &Item| Some((self.key(of, item), starts(item), amount(item)?));
+        self.scaled(title, unit, self.sums(of, share), 1e9 / self.step())
+    }
+
+    fn latency(&self) -> Panel {
+        let sums = |amount: fn(&Cell) -> u64| {
+            self.sums(Of::Requests, |item| {
+                let share = (self.key(Of::Requests, item), starts(item), amount(&item.cell));
+                (item.op.timed && item.op.kind != Kind::Other).then_some(share)
+            })
+        };
+        let means = |((key, times), counts): ((Key, Bins), Bins)| {
+            let mean = |(time, count): (f64, f64)| (count > 1e-9).then(|| time / count);
+            (key, times.0.into_iter().zip(counts.0).map(mean).collect())
+        };
+        let pairs = sums(|cell| cell.duration).into_iter().zip(sums(|cell| cell.count).into_values());
+        self.lines("Mean latency, queue to completion", Unit::Nanoseconds, pairs.map(means).collect())
+    }
+
+    fn depth(&self) -> Panel {
+        let sums = self.sums(Of::Requests, |item| {
+            let (cell, key) = (&item.cell, Key { kind: None, ..self.key(Of::Requests, item) });
+            let issued = cell.start.saturating_add(cell.mean(cell.wait));
+            let counts = item.op.timed && item.op.kind != Kind::Other;
+            counts.then_some((key, issued..cell.end, cell.duration.saturating_sub(cell.wait)))
+        });
+        self.scaled("Mean queue depth at the device", Unit::Count, sums, 1.0 / self.step())
+    }
+
+    fn raster(&self, dot: u32) -> Raster {
+        let (width, height) = self.options.size;
+        Raster::new((width / dot).clamp(1, 1000) as usize, (height / dot).clamp(1, 400) as usize)
+    }
+
+    fn dots(&self, title: String, y: Axis, rasters: BTreeMap<Key, Raster>) -> Panel {
+        let series = self.series(rasters.into_iter().map(|(key, dots)| (key, Marks::Dots(dots))));
+        Panel { title, x: self.time, y, series }
+    }
+
+    /// A value of each cell against time, on a logarithmic axis.
+    fn scatter(
+        &self,
+        of: Of,
+        table: &'static str,
+        title: &str,
+        unit: Unit,
+        value: impl Fn(&Item) -> Option<u64>,
+    ) -> Panel {
+        let values = || self.items(of, table).filter_map(|item| value(&item));
+        let (low, high) = (values().filter(|&value| value > 0).min(), values().max());
+        let y = Axis::logarithmic(low.unwrap_or(1) as f64, high.unwrap_or(1) as f64, unit);
+        let mut rasters = BTreeMap::new();
+        for item in self.items(of, table) {
+            let Some(value) = value(&item) else { continue };
+            let place = y.place(value as f64).max(0.0);
+            let raster = rasters.entry(self.key(of, &item)).or_insert_with(|| self.raster(2 * DOT));
+            raster.fill(self.places(item.cell.start, item.cell.last), place..place, item.cell.count);
+        }
+        self.dots(title.into(), y, rasters)
+    }
+
+    /// A panel for each trace's first device, one for its second, and so on.
+    fn offsets(&self) -> Vec<Panel> {
+        let devices = self.traces.iter().map(|trace| trace.devices.len() as u32).max().unwrap_or(0);
+        (0..devices.clamp(1, DEVICE_PANELS)).map(|device| self.offsets_of(device)).collect()
+    }
+
+    fn offsets_of(&self, device: u32) -> Panel {
+        let shown = |item: &Item| item.cell.place.min(DEVICE_PANELS - 1) == device && item.cell.has_offset();
+        let items = || self.items(Of::Requests, "pattern").filter(shown);
+        let low = self.options.offsets.0.or_else(|| items().map(|item| item.cell.low).min());
+        let high = self.options.offsets.1.or_else(|| items().map(|item| item.cell.high).max());
+        let y = Axis::linear(low.unwrap_or(0) as f64, high.unwrap_or(0) as f64, Unit::Bytes);
+        let busiest = busiest_programs(items());
+        let mut rasters = BTreeMap::new();
+        for Item { trace, cell, op } in items() {
+            let program = if busiest.contains(&(trace, cell.actor)) { cell.actor } else { u32::MAX };
+            let program = self.options.by_program.then_some(program);
+            let key = Key { trace, device: None, program, kind: program.is_none().then_some(op.kind) };
+            let delay = match self.options.stage {
+                Stage::Queued => 0,
+                Stage::Issued => cell.mean(cell.wait),
+                Stage::Completed if op.timed => cell.mean(cell.duration),
+                Stage::Completed => continue,
+            };
+            let x = self.places(cell.start.saturating_add(delay), cell.last.saturating_add(delay));
+            let offsets = y.place(cell.low as f64)..y.place(cell.high as f64);
+            rasters.entry(key).or_insert_with(|| self.raster(DOT)).fill(x, offsets, cell.count);
+        }
+        let title = match self.traces {
+            [trace] if trace.devices.len() > DEVICE_PANELS as usize && device == DEVICE_PANELS - 1 => {
+                "Offsets on the other devices".into()
+            }
+            [trace] if trace.has_requests() => format!("Offsets on {}", trace.devices[device as usize]),
+            _ => "Offsets".into(),
+        };
+        self.dots(title, y, rasters)
+    }
+}
+
+/// The programs with the most requests, as many as there are colours to spare.
+fn busiest_programs<'a>(items: impl Iterator<Item = Item<'a>>) -> Vec<(usize, u32)> {
+    let mut counts = BTreeMap::<_, u64>::new();
+    items.for_each(|item| *counts.entry((item.trace, item.cell.actor)).or_default() += item.cell.count);
+    let mut programs: Vec<_> = counts.keys().copied().collect();
+    programs.sort_by_key(|program| std::cmp::Reverse(counts[program]));
+    programs.truncate(COLOURS.len() - 1);
+    programs
+}
+
+fn is_transfer(item: &Item) -> bool {
+    matches!(item.op.kind, Kind::Read | Kind::Write)
+}
+
+fn starts(item: &Item) -> Range<u64> {
+    item.cell.start..item.cell.last
+}
