@@ -1,8 +1,8 @@
 //! `bno_plot`: a picture of the files that `btt -B` writes.
 
+use crate::Status;
 use crate::commands::report;
 use crate::output::{self, OutputFile};
-use crate::Status;
 use anyhow::{Context, Result, bail};
 use iotape_model::units::counted;
 use iotape_model::{

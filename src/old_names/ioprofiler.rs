@@ -28,7 +28,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let usual = || Some(PathBuf::from(USUAL_TRACE)).filter(|trace| trace.exists());
     let trace = args.trace.or_else(usual).with_context(|| {
-        format!("there is no {USUAL_TRACE} here; name a trace, or make one with `ioprofiler-trace CMD`")
+        format!(
+            "there is no {USUAL_TRACE} here; name a trace, or make one with `ioprofiler-trace CMD`"
+        )
     })?;
     let page = args.output.unwrap_or_else(|| report::default_name(&trace));
     report::write(&[trace], &args.read, &page)?;

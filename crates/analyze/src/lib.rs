@@ -7,6 +7,7 @@
 //!   [`Rule`]s against them.
 //! - Two [`compare::Profile`]s make a [`compare::Comparison`], which the same rules can gate.
 //! - [`Activity`] tells time on storage from time spent waiting for anything else.
+//! - An [`explain::Explainer`] links calls to the block requests that they waited for.
 //! - A [`Histogram`] gives percentiles within 1%.
 
 mod activity;

@@ -9,7 +9,12 @@ export default [
     files: ["src/**"],
     languageOptions: { globals: { ...globals.browser, d3: "readonly" } },
     // Text from a trace must never be read as HTML.
-    rules: { "no-restricted-properties": ["error", ...["innerHTML", "outerHTML", "insertAdjacentHTML", "html"].map((property) => ({ property }))] },
+    rules: {
+      "no-restricted-properties": [
+        "error",
+        ...["innerHTML", "outerHTML", "insertAdjacentHTML", "html"].map((property) => ({ property })),
+      ],
+    },
   },
   { files: ["test/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
 ];

@@ -244,12 +244,7 @@ impl Linker {
 
     /// Links what other threads queued and a call that makes data durable must wait for: the
     /// writeback of its file, the journal, and flushes.
-    fn on_behalf(
-        &mut self,
-        op: &CallOp,
-        file: Option<&OpenFile>,
-        links: &mut Vec<Link>,
-    ) {
+    fn on_behalf(&mut self, op: &CallOp, file: Option<&OpenFile>, links: &mut Vec<Link>) {
         let path = file.map(|file| &file.path);
         let inode = file.and_then(|file| file.inode);
         let own = links.len();

@@ -182,7 +182,11 @@ impl Explainer {
                 self.linker.settle(linker::WINDOW, sink);
             }
             Operation::Fault { thread, time, file: Some(file), fault } => {
-                self.linker.fault(thread.tid, file, time - fault.duration.unwrap_or_default()..time);
+                self.linker.fault(
+                    thread.tid,
+                    file,
+                    time - fault.duration.unwrap_or_default()..time,
+                );
             }
             Operation::Lookup { thread, time, lookup } if lookup.result == LookupResult::Miss => {
                 let misses = &mut self.delays.entry(thread.id).or_default().misses;

@@ -181,7 +181,8 @@ impl Table {
     #[inline(never)]
     fn fit(&mut self) {
         self.merge();
-        let series = self.cells.iter().map(|cell| (cell.place, cell.actor, cell.op, cell.has_offset()));
+        let series =
+            self.cells.iter().map(|cell| (cell.place, cell.actor, cell.op, cell.has_offset()));
         let room = self.budget + series.collect::<HashSet<_>>().len();
         while self.cells.len() > room {
             self.level += 1;

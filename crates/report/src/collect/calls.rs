@@ -74,10 +74,18 @@ impl Calls {
     }
 
     #[inline]
-    fn add(&mut self, op: &CallOp, start: Nanos, kind: Kind, moved: Option<&Transfer>, counted: bool) {
+    fn add(
+        &mut self,
+        op: &CallOp,
+        start: Nanos,
+        kind: Kind,
+        moved: Option<&Transfer>,
+        counted: bool,
+    ) {
         let call = op.call;
         let duration = call.duration.filter(|_| counted);
-        let (timed, failed, errno) = (duration.is_some(), call.outcome.failed(), call.outcome.errno());
+        let (timed, failed, errno) =
+            (duration.is_some(), call.outcome.failed(), call.outcome.errno());
         let key = (call.sys as u64) << 32
             | u64::from(errno.map_or(0, |errno| errno.0)) << 16
             | (op.interface as u64) << 8

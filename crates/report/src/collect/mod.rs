@@ -80,7 +80,8 @@ impl Collector {
     pub fn push(&mut self, operation: &Operation) {
         self.summarizer.push(operation);
         let Collector { explainer, requests, calls, .. } = self;
-        let links = explainer.push(operation, &mut |bytes| requests.traffic(bytes, &mut calls.files));
+        let links =
+            explainer.push(operation, &mut |bytes| requests.traffic(bytes, &mut calls.files));
         self.linked += u64::from(!links.is_empty());
         match *operation {
             Operation::Call(op) => {
@@ -166,13 +167,17 @@ impl Collected {
     pub(crate) fn gaps(&self) -> Vec<String> {
         let Summary { health, header, .. } = &self.summary;
         let stated = [
-            (health.lost > 0)
-                .then(|| format!("lost {}, so the figures are too low", counted(health.lost, "event"))),
-            (health.damage.unparsed > 0)
-                .then(|| format!("could not understand {}", counted(health.damage.unparsed, "line"))),
+            (health.lost > 0).then(|| {
+                format!("lost {}, so the figures are too low", counted(health.lost, "event"))
+            }),
+            (health.damage.unparsed > 0).then(|| {
+                format!("could not understand {}", counted(health.damage.unparsed, "line"))
+            }),
             health.damage.truncated.then(|| "the trace ends before the recording did".into()),
             match header.times {
-                Times::None => Some("the trace has no times, so calls are placed by their number".into()),
+                Times::None => {
+                    Some("the trace has no times, so calls are placed by their number".into())
+                }
                 Times::Starts => Some("the trace does not say how long calls took".into()),
                 Times::Full => None,
             },

@@ -80,7 +80,10 @@ impl Requests {
             _ => (kind, name),
         };
         let (timed, failed) = (request.completed.is_some(), request.error != 0);
-        let key = (request.op as u64) << 8 | (kind as u64) << 2 | u64::from(timed) << 1 | u64::from(failed);
+        let key = (request.op as u64) << 8
+            | (kind as u64) << 2
+            | u64::from(timed) << 1
+            | u64::from(failed);
         let (op, class) = self.ops.number(key, || Op {
             name: name.into(),
             kind,

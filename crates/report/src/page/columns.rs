@@ -56,7 +56,13 @@ pub fn store(layer: &Layer, span: u64, out: &mut Vec<u8>) -> Vec<Stored> {
         let needed = |cell: &&Cell| !redundant || lengths[&(cell.place, cell.op)] > 1;
         let kept: Vec<&Cell> = cells.iter().filter(needed).collect();
         let times = (table.width(), (span >> 18).max(1));
-        stored.push(store_cells(layout.name, || kept.iter().map(|cell| **cell), times, unused, out));
+        stored.push(store_cells(
+            layout.name,
+            || kept.iter().map(|cell| **cell),
+            times,
+            unused,
+            out,
+        ));
     }
     stored
 }

@@ -71,7 +71,8 @@ pub fn of<'a>(trace: &'a Collected, tables: &mut Vec<u8>) -> Facts<'a> {
 }
 
 fn escaped<S: Serializer>(paths: &[Bytes], serializer: S) -> Result<S::Ok, S::Error> {
-    let is_plain = |path: &[u8]| path.iter().all(|&byte| matches!(byte, b' '..=b'~') && byte != b'\\');
+    let is_plain =
+        |path: &[u8]| path.iter().all(|&byte| matches!(byte, b' '..=b'~') && byte != b'\\');
     serializer.collect_seq(paths.iter().map(|path| match is_plain(path) {
         true => String::from_utf8_lossy(path),
         false => path.to_string().into(),

@@ -34,7 +34,8 @@ pub struct Axis {
 impl Axis {
     pub fn linear(low: f64, high: f64, unit: Unit) -> Axis {
         // The span must survive rounding, however large the values are.
-        let high = if high > low { high.max(low * (1.0 + 1e-12)) } else { low * (1.0 + 1e-12) + 1.0 };
+        let high =
+            if high > low { high.max(low * (1.0 + 1e-12)) } else { low * (1.0 + 1e-12) + 1.0 };
         Axis { low, high, unit, logarithmic: false }
     }
 
@@ -77,7 +78,8 @@ impl Axis {
         let (size, name) = self.unit.multiple(self.high);
         let rough = self.span() / size / f64::from(wanted.max(1));
         let power = 10f64.powf(rough.log10().floor());
-        let step = [1.0, 2.0, 5.0].into_iter().find(|step| step * power >= rough).unwrap_or(10.0) * power;
+        let step =
+            [1.0, 2.0, 5.0].into_iter().find(|step| step * power >= rough).unwrap_or(10.0) * power;
         let decimals = (-step.log10().floor()).max(0.0) as usize;
         let first = (self.low / size / step).ceil();
         (0..=wanted)

@@ -66,13 +66,21 @@ impl<'a> Plotter<'a> {
             panels.push(self.rate(Of::Calls, "Calls a second", Unit::Count, made));
         }
         let latency = |item: &Item| item.op.timed.then(|| item.cell.mean(item.cell.duration));
-        panels.push(self.scatter(Of::Calls, "timeline", "Latency of calls", Unit::Nanoseconds, latency));
+        panels.push(self.scatter(
+            Of::Calls,
+            "timeline",
+            "Latency of calls",
+            Unit::Nanoseconds,
+            latency,
+        ));
         panels
     }
 
     pub fn requests(&self, graph: Graph) -> Vec<Panel> {
         let rate = |title, unit, amount: fn(&Cell) -> u64| {
-            self.rate(Of::Requests, title, unit, |item| is_transfer(item).then(|| amount(&item.cell)))
+            self.rate(Of::Requests, title, unit, |item| {
+                is_transfer(item).then(|| amount(&item.cell))
+            })
         };
         vec![match graph {
             Graph::Offsets => return self.offsets(),
@@ -112,8 +120,9 @@ impl<'a> Plotter<'a> {
                 names.get(at as usize).cloned().unwrap_or_else(|| "(others)".into())
             };
             let words = [
-                (self.traces.len() > 1 || key.kind.is_none() && key.device.or(key.program).is_none())
-                    .then(|| trace.label.clone()),
+                (self.traces.len() > 1
+                    || key.kind.is_none() && key.device.or(key.program).is_none())
+                .then(|| trace.label.clone()),
                 key.device.map(|device| named(&trace.devices, device)),
                 key.program.map(|program| named(&trace.programs, program)),
                 key.kind.map(|kind| format!("{kind:?}").to_lowercase()),
@@ -123,7 +132,11 @@ impl<'a> Plotter<'a> {
                 None if key.device.or(key.program).is_none() => key.trace,
                 _ => at,
             };
-            Series { label: words.into_iter().flatten().collect::<Vec<_>>().join(" "), colour, marks }
+            Series {
+                label: words.into_iter().flatten().collect::<Vec<_>>().join(" "),
+                colour,
+                marks,
+            }
         };
         marks.into_iter().enumerate().map(series).collect()
     }
@@ -169,7 +182,13 @@ impl<'a> Plotter<'a> {
         self.lines(title, unit, sums.into_iter().map(|(key, bins)| (key, line(bins))).collect())
     }
 
-    fn rate(&self, of: Of, title: &str, unit: Unit, amount: impl Fn(&Item) -> Option<u64>) -> Panel {
+    fn rate(
+        &self,
+        of: Of,
+        title: &str,
+        unit: Unit,
+        amount: impl Fn(&Item) -> Option<u64>,
+    ) -> Panel {
         let share = |item: &Item| Some((self.key(of, item), starts(item), amount(item)?));
         self.scaled(title, unit, self.sums(of, share), 1e9 / self.step())
     }
@@ -185,8 +204,13 @@ impl<'a> Plotter<'a> {
             let mean = |(time, count): (f64, f64)| (count > 1e-9).then(|| time / count);
             (key, times.0.into_iter().zip(counts.0).map(mean).collect())
         };
-        let pairs = sums(|cell| cell.duration).into_iter().zip(sums(|cell| cell.count).into_values());
-        self.lines("Mean latency, queue to completion", Unit::Nanoseconds, pairs.map(means).collect())
+        let pairs =
+            sums(|cell| cell.duration).into_iter().zip(sums(|cell| cell.count).into_values());
+        self.lines(
+            "Mean latency, queue to completion",
+            Unit::Nanoseconds,
+            pairs.map(means).collect(),
+        )
     }
 
     fn depth(&self) -> Panel {
@@ -226,7 +250,11 @@ impl<'a> Plotter<'a> {
             let Some(value) = value(&item) else { continue };
             let place = y.place(value as f64).max(0.0);
             let raster = rasters.entry(self.key(of, &item)).or_insert_with(|| self.raster(2 * DOT));
-            raster.fill(self.places(item.cell.start, item.cell.last), place..place, item.cell.count);
+            raster.fill(
+                self.places(item.cell.start, item.cell.last),
+                place..place,
+                item.cell.count,
+            );
         }
         self.dots(title.into(), y, rasters)
     }
@@ -238,7 +266,9 @@ impl<'a> Plotter<'a> {
     }
 
     fn offsets_of(&self, device: u32) -> Panel {
-        let shown = |item: &Item| item.cell.place.min(DEVICE_PANELS - 1) == device && item.cell.has_offset();
+        let shown = |item: &Item| {
+            item.cell.place.min(DEVICE_PANELS - 1) == device && item.cell.has_offset()
+        };
         let items = || self.items(Of::Requests, "pattern").filter(shown);
         let low = self.options.offsets.0.or_else(|| items().map(|item| item.cell.low).min());
         let high = self.options.offsets.1.or_else(|| items().map(|item| item.cell.high).max());
@@ -246,9 +276,11 @@ impl<'a> Plotter<'a> {
         let busiest = busiest_programs(items());
         let mut rasters = BTreeMap::new();
         for Item { trace, cell, op } in items() {
-            let program = if busiest.contains(&(trace, cell.actor)) { cell.actor } else { u32::MAX };
+            let program =
+                if busiest.contains(&(trace, cell.actor)) { cell.actor } else { u32::MAX };
             let program = self.options.by_program.then_some(program);
-            let key = Key { trace, device: None, program, kind: program.is_none().then_some(op.kind) };
+            let key =
+                Key { trace, device: None, program, kind: program.is_none().then_some(op.kind) };
             let delay = match self.options.stage {
                 Stage::Queued => 0,
                 Stage::Issued => cell.mean(cell.wait),
@@ -260,10 +292,14 @@ impl<'a> Plotter<'a> {
             rasters.entry(key).or_insert_with(|| self.raster(DOT)).fill(x, offsets, cell.count);
         }
         let title = match self.traces {
-            [trace] if trace.devices.len() > DEVICE_PANELS as usize && device == DEVICE_PANELS - 1 => {
+            [trace]
+                if trace.devices.len() > DEVICE_PANELS as usize && device == DEVICE_PANELS - 1 =>
+            {
                 "Offsets on the other devices".into()
             }
-            [trace] if trace.has_requests() => format!("Offsets on {}", trace.devices[device as usize]),
+            [trace] if trace.has_requests() => {
+                format!("Offsets on {}", trace.devices[device as usize])
+            }
             _ => "Offsets".into(),
         };
         self.dots(title, y, rasters)
@@ -273,7 +309,9 @@ impl<'a> Plotter<'a> {
 /// The programs with the most requests, as many as there are colours to spare.
 fn busiest_programs<'a>(items: impl Iterator<Item = Item<'a>>) -> Vec<(usize, u32)> {
     let mut counts = BTreeMap::<_, u64>::new();
-    items.for_each(|item| *counts.entry((item.trace, item.cell.actor)).or_default() += item.cell.count);
+    items.for_each(|item| {
+        *counts.entry((item.trace, item.cell.actor)).or_default() += item.cell.count
+    });
     let mut programs: Vec<_> = counts.keys().copied().collect();
     programs.sort_by_key(|program| std::cmp::Reverse(counts[program]));
     programs.truncate(COLOURS.len() - 1);

@@ -117,7 +117,8 @@ pub fn overview(traces: &[Collected]) -> String {
         panels.extend(plotter.calls());
     }
     if traces.iter().any(Collected::has_requests) {
-        let graphs = [Graph::Offsets, Graph::Throughput, Graph::Iops, Graph::Latency, Graph::QueueDepth];
+        let graphs =
+            [Graph::Offsets, Graph::Throughput, Graph::Iops, Graph::Latency, Graph::QueueDepth];
         panels.extend(graphs.into_iter().flat_map(|graph| plotter.requests(graph)));
     }
     let notes = traces.iter().flat_map(|trace| {
@@ -163,7 +164,8 @@ pub fn png(svg: &str) -> Result<Vec<u8>, PngError> {
     let families = fonts.faces().filter_map(|face| Some(face.families.first()?.0.clone()));
     let plainest = families.min_by_key(|name| (!name.contains("Sans"), name.len()));
     fonts.set_sans_serif_family(plainest.ok_or(PngError::NoFont)?);
-    let tree = usvg::Tree::from_str(svg, &options).map_err(|error| PngError::Render(error.to_string()))?;
+    let tree =
+        usvg::Tree::from_str(svg, &options).map_err(|error| PngError::Render(error.to_string()))?;
     let size = tree.size().to_int_size();
     let fits = u64::from(size.width()) * u64::from(size.height()) <= MOST_PIXELS;
     let pixmap = fits.then(|| tiny_skia::Pixmap::new(size.width(), size.height())).flatten();

@@ -34,7 +34,8 @@ impl Display for Figure<'_> {
         let mut body = String::new();
         let mut y = self.heading(&mut body, whole_width - 2 * MARGIN)?;
         for row in self.panels.chunks(columns) {
-            let legend_lines = row.iter().filter_map(|panel| legend(panel, width).last()).map(|at| at.1);
+            let legend_lines =
+                row.iter().filter_map(|panel| legend(panel, width).last()).map(|at| at.1);
             let top = y + LINE * (legend_lines.max().unwrap_or(0) + 1) + 10;
             for (column, panel) in (0..).zip(row) {
                 let x = MARGIN + LABELS + column * (LABELS + width + MARGIN);
@@ -62,13 +63,20 @@ impl Figure<'_> {
         if let Some(title) = &self.options.title {
             y += LINE + 4;
             let title = Text(&shortened(title, width as usize / 11));
-            writeln!(out, r#"<text x="{MARGIN}" y="{y}" font-size="17" font-weight="bold">{title}</text>"#)?;
+            writeln!(
+                out,
+                r#"<text x="{MARGIN}" y="{y}" font-size="17" font-weight="bold">{title}</text>"#
+            )?;
         }
         for note in &self.notes {
             let fill = if note.warning { "#9a4a00" } else { "#46505e" };
             for line in wrapped(&note.text, (width / CHARACTER) as usize) {
                 y += LINE;
-                writeln!(out, r#"<text x="{MARGIN}" y="{y}" fill="{fill}">{}</text>"#, Text(&line))?;
+                writeln!(
+                    out,
+                    r#"<text x="{MARGIN}" y="{y}" fill="{fill}">{}</text>"#,
+                    Text(&line)
+                )?;
             }
         }
         Ok(y + 4)
@@ -96,7 +104,11 @@ fn caption(out: &mut String, panel: &Panel, width: u32) -> fmt::Result {
     writeln!(out, r#"<text font-size="13" font-weight="bold">{}</text>"#, Text(&panel.title))?;
     for (series, (x, line)) in panel.series.iter().zip(legend(panel, width)) {
         let (y, colour) = (i64::from(line * LINE), COLOURS[series.colour % COLOURS.len()]);
-        write!(out, r#"<rect x="{x}" y="{}" width="10" height="10" rx="2" fill="{colour}"/>"#, y - 9)?;
+        write!(
+            out,
+            r#"<rect x="{x}" y="{}" width="10" height="10" rx="2" fill="{colour}"/>"#,
+            y - 9
+        )?;
         writeln!(out, r#"<text x="{}" y="{y}">{}</text>"#, x + 14, Text(&series.label))?;
     }
     Ok(())
@@ -112,7 +124,11 @@ fn plot(out: &mut String, panel: &Panel, width: f64, height: f64) -> fmt::Result
     for (place, label) in panel.x.ticks((width as u32 / 80).max(2)) {
         let x = width * place;
         write!(out, r##"<path d="M{x:.0}.5 0V{height}" stroke="#e4e8ee"/>"##)?;
-        writeln!(out, r#"<text x="{x:.0}" y="{}" text-anchor="middle">{label}</text>"#, height + 16.0)?;
+        writeln!(
+            out,
+            r#"<text x="{x:.0}" y="{}" text-anchor="middle">{label}</text>"#,
+            height + 16.0
+        )?;
     }
     if panel.series.is_empty() {
         let (x, y) = (width / 2.0, height / 2.0);
@@ -123,7 +139,9 @@ fn plot(out: &mut String, panel: &Panel, width: f64, height: f64) -> fmt::Result
         let colour = COLOURS[series.colour % COLOURS.len()];
         write!(out, r#"<g fill="none" stroke="{colour}">"#)?;
         match &series.marks {
-            Marks::Line(values) => line(out, values, width, |value| height * (1.0 - panel.y.place(value)))?,
+            Marks::Line(values) => {
+                line(out, values, width, |value| height * (1.0 - panel.y.place(value)))?
+            }
             Marks::Dots(raster) => dots(out, raster, width, height)?,
         }
         writeln!(out, "</g>")?;
@@ -131,7 +149,12 @@ fn plot(out: &mut String, panel: &Panel, width: f64, height: f64) -> fmt::Result
     Ok(())
 }
 
-fn line(out: &mut String, values: &[Option<f64>], width: f64, y: impl Fn(f64) -> f64) -> fmt::Result {
+fn line(
+    out: &mut String,
+    values: &[Option<f64>],
+    width: f64,
+    y: impl Fn(f64) -> f64,
+) -> fmt::Result {
     write!(out, r#"<path stroke-width="1.5" stroke-linejoin="round" stroke-linecap="round" d=""#)?;
     let mut drawing = false;
     for (at, value) in values.iter().enumerate() {
@@ -168,7 +191,10 @@ fn dots(out: &mut String, raster: &Raster, width: f64, height: f64) -> fmt::Resu
     let (x, y) = (width / raster.columns as f64, height / raster.rows as f64);
     for (shade, path) in paths.iter().enumerate().filter(|(_, path)| !path.is_empty()) {
         let opacity = 0.4 + 0.2 * shade as f64;
-        write!(out, r#"<path transform="scale({x:.4} {y:.4})" opacity="{opacity:.1}" d="{path}"/>"#)?;
+        write!(
+            out,
+            r#"<path transform="scale({x:.4} {y:.4})" opacity="{opacity:.1}" d="{path}"/>"#
+        )?;
     }
     Ok(())
 }

@@ -9,7 +9,9 @@ import { multiple } from "./format.js";
 
 /** @param {Axis} axis @param {Span} shown @param {Span} pixels @returns {Scale} */
 export function scaleOf({ log }, [low, high], pixels) {
-  return (log ? d3.scaleLog() : d3.scaleLinear()).domain([low, high > low ? high : low * 2 + 1]).range(pixels);
+  return (log ? d3.scaleLog() : d3.scaleLinear())
+    .domain([low, high > low ? high : low * 2 + 1])
+    .range(pixels);
 }
 
 /** A span for a logarithmic axis, with some room around the values. @param {number} least @param {number} most @returns {Span} */
@@ -35,30 +37,51 @@ function logTicks(unit, low, high, wanted) {
   const factors = base === 10 && Math.log10(high / low) * 3 <= Math.max(wanted + 1, 4) ? [1, 2, 5] : [1];
   const powers = d3.range(first, last + 1).filter((power) => power % step === 0);
   const values = powers.flatMap((power) => factors.map((factor) => factor * base ** power));
-  return values.filter((value) => value >= Math.max(low, 1) && value <= high).map((value) => {
-    const [size, name] = multiple(value, unit);
-    return [value, value / size + name];
-  });
+  return values
+    .filter((value) => value >= Math.max(low, 1) && value <= high)
+    .map((value) => {
+      const [size, name] = multiple(value, unit);
+      return [value, value / size + name];
+    });
 }
 
 /** @param {Group} group @param {Axis} axis @param {Scale} scale @param {number} height */
 export function drawXAxis(group, axis, scale, height) {
   const width = scale.range()[1];
   const ticks = ticksOf(axis, scale, Math.max(2, Math.floor(width / (axis.log ? 70 : 110))));
-  grid(group, ticks.map(([value]) => `M${Math.round(scale(value)) + 0.5} 0V${height + 4}`));
+  grid(
+    group,
+    ticks.map(([value]) => `M${Math.round(scale(value)) + 0.5} 0V${height + 4}`),
+  );
   for (const [value, label] of ticks) {
     const anchor = scale(value) > width - 14 ? "end" : "middle";
-    group.append("text").attr("x", scale(value)).attr("y", height + 17).attr("text-anchor", anchor).text(label);
+    group
+      .append("text")
+      .attr("x", scale(value))
+      .attr("y", height + 17)
+      .attr("text-anchor", anchor)
+      .text(label);
   }
-  group.append("path").attr("d", `M0 ${height + 0.5}H${width}`).attr("stroke", colourOf("axis"));
+  group
+    .append("path")
+    .attr("d", `M0 ${height + 0.5}H${width}`)
+    .attr("stroke", colourOf("axis"));
 }
 
 /** @param {Group} group @param {Axis} axis @param {Scale} scale @param {number} width */
 export function drawYAxis(group, axis, scale, width) {
   const ticks = ticksOf(axis, scale, Math.max(2, Math.floor(scale.range()[0] / (axis.log ? 24 : 34))));
-  grid(group, ticks.map(([value]) => `M-4 ${Math.round(scale(value)) + 0.5}H${width}`));
+  grid(
+    group,
+    ticks.map(([value]) => `M-4 ${Math.round(scale(value)) + 0.5}H${width}`),
+  );
   for (const [value, label] of ticks) {
-    group.append("text").attr("x", -8).attr("y", scale(value) + 4).attr("text-anchor", "end").text(label);
+    group
+      .append("text")
+      .attr("x", -8)
+      .attr("y", scale(value) + 4)
+      .attr("text-anchor", "end")
+      .text(label);
   }
 }
 

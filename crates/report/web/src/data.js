@@ -38,7 +38,15 @@ function readColumn(cursor, rows) {
 function readTable(cursor, { rows, width, unit, columns }, ops) {
   const read = Object.fromEntries(columns.map((name) => [name, readColumn(cursor, rows)]));
   const zeros = new Float64Array(rows);
-  const { place = zeros, actor = zeros, op = zeros, bytes = zeros, duration = zeros, wait = zeros, seeks = zeros } = read;
+  const {
+    place = zeros,
+    actor = zeros,
+    op = zeros,
+    bytes = zeros,
+    duration = zeros,
+    wait = zeros,
+    seeks = zeros,
+  } = read;
   const [start, last, end, count, low, high] = ["start", "last", "end", "count", "low", "high"].map(
     (name) => read[name] ?? new Float64Array(rows),
   );
@@ -50,7 +58,24 @@ function readTable(cursor, { rows, width, unit, columns }, ops) {
     low[row] -= 1;
     high[row] = low[row] < 0 ? 0 : low[row] + (count[row] === 1 ? bytes[row] : high[row]);
   }
-  return { rows, width, ops, start, last, end, place, actor, op, count, bytes, duration, wait, seeks, low, high };
+  return {
+    rows,
+    width,
+    ops,
+    start,
+    last,
+    end,
+    place,
+    actor,
+    op,
+    count,
+    bytes,
+    duration,
+    wait,
+    seeks,
+    low,
+    high,
+  };
 }
 
 /** The table that serves a view: its bins, or else every sample. @param {Layer} layer @param {string} name */
@@ -89,6 +114,11 @@ export const KINDS = {
 /** A series for each kind that the rows have. @param {Rows} some @returns {Series[]} */
 export function byKind({ table, rows }) {
   const groups = d3.group(rows, (row) => String(opOf(table, row).kind));
-  const series = Object.entries(KINDS).map(([kind, label]) => ({ table, rows: groups.get(kind) ?? [], label, colour: kind }));
+  const series = Object.entries(KINDS).map(([kind, label]) => ({
+    table,
+    rows: groups.get(kind) ?? [],
+    label,
+    colour: kind,
+  }));
   return series.filter((one) => one.rows.length > 0);
 }

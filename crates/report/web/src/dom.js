@@ -80,15 +80,19 @@ export function swatch({ label, colour }, value) {
 
 /** A bar of coloured shares, each from 0 to 1. @param {(Key & {share: number})[]} parts */
 export function stack(parts) {
-  const pieces = parts.filter((part) => part.share > 0).map(({ label, colour, share }) => {
-    return element("i", { title: label, style: `width: ${share * 100}%; background: var(--${colour})` });
-  });
+  const pieces = parts
+    .filter((part) => part.share > 0)
+    .map(({ label, colour, share }) => {
+      return element("i", { title: label, style: `width: ${share * 100}%; background: var(--${colour})` });
+    });
   return element("span", { class: "stack" }, ...pieces);
 }
 
 /** Names and values. @param {[string, string][]} pairs @param {string} kind */
 export function figures(pairs, kind) {
-  const items = pairs.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value)));
+  const items = pairs.map(([name, value]) =>
+    element("div", {}, element("dt", {}, name), element("dd", {}, value)),
+  );
   return element("dl", { class: kind }, ...items);
 }
 

@@ -24,13 +24,18 @@ export function histogramPlot(title, unit, value, source) {
       const bars = new Float64Array(BARS);
       for (const row of rows) {
         // Zero has no place on the axis, so it joins the first bar.
-        const bar = Math.floor((BARS * Math.log(Math.max(value(table, row), whole[0]) / low)) / Math.log(high / low));
+        const bar = Math.floor(
+          (BARS * Math.log(Math.max(value(table, row), whole[0]) / low)) / Math.log(high / low),
+        );
         if (bar >= 0 && bar < BARS) bars[bar] += table.count[row] * weight(table, row);
       }
       return bars;
     });
     const heights = d3.range(BARS).map((bar) => d3.sum(counts, (bars) => bars[bar]));
-    const { x, y, marks } = plot.frame({ whole, unit, log: true }, { whole: [0, Math.max(...heights, 4) * 1.08], unit: "count" });
+    const { x, y, marks } = plot.frame(
+      { whole, unit, log: true },
+      { whole: [0, Math.max(...heights, 4) * 1.08], unit: "count" },
+    );
     const wide = plot.width / BARS;
     const tops = heights.map(() => plot.height);
     counts.forEach((bars, at) => {

@@ -25,7 +25,12 @@ function tabsOf({ traces }) {
     calls && { id: "folders", label: "Folders", make: foldersView },
     calls && { id: "threads", label: "Threads", make: threadsView },
     calls && { id: "slow", label: "Slow calls", make: slowCallsView },
-    traces.some((trace) => trace.devices.length) && { id: "devices", label: "Devices", make: () => devicesView(traces), ofAll: true },
+    traces.some((trace) => trace.devices.length) && {
+      id: "devices",
+      label: "Devices",
+      make: () => devicesView(traces),
+      ofAll: true,
+    },
   ];
   return tabs.filter((tab) => tab !== false);
 }
@@ -35,7 +40,11 @@ function showPage(payload) {
   const { traces, version } = payload;
   const tabs = tabsOf(payload);
   const links = tabs.map(({ id, label }) => element("a", { href: `#${id}` }, label));
-  const which = element("select", { "aria-label": "Trace" }, ...traces.map(({ label }) => element("option", {}, label)));
+  const which = element(
+    "select",
+    { "aria-label": "Trace" },
+    ...traces.map(({ label }) => element("option", {}, label)),
+  );
   const range = rangeControl(traces);
   const main = element("main");
   const alone = traces.length === 1;
@@ -43,11 +52,24 @@ function showPage(payload) {
   document.title = `${titleOf(traces)} · iotape report`;
   fill(
     document.body,
-    element("header", {}, element("div", {}, title, ...traces.map((trace) => factsLine(trace, alone))), themeButton()),
+    element(
+      "header",
+      {},
+      element("div", {}, title, ...traces.map((trace) => factsLine(trace, alone))),
+      themeButton(),
+    ),
     element("div", { class: "bar" }, element("nav", { "aria-label": "Views" }, ...links), which, range.root),
-    element("ul", { class: "notices", "aria-label": "What this report lacks" }, ...traces.flatMap((trace) => noticesOf(trace, alone))),
+    element(
+      "ul",
+      { class: "notices", "aria-label": "What this report lacks" },
+      ...traces.flatMap((trace) => noticesOf(trace, alone)),
+    ),
     main,
-    element("footer", {}, `iotape ${version} · On a plot, drag to select, shift-drag to pan, Ctrl and the wheel to zoom, double-click to reset; or use + − 0 and the arrow keys.`),
+    element(
+      "footer",
+      {},
+      `iotape ${version} · On a plot, drag to select, shift-drag to pan, Ctrl and the wheel to zoom, double-click to reset; or use + − 0 and the arrow keys.`,
+    ),
   );
 
   /** @type {Map<string, View>} */

@@ -7,7 +7,9 @@ import { selectRange, state, wholeSpan } from "./state.js";
 
 /** @param {Trace[]} traces */
 export function titleOf(traces) {
-  return traces.length > 1 ? traces.map((trace) => trace.label).join(" against ") : (traces[0].command ?? traces[0].label);
+  return traces.length > 1
+    ? traces.map((trace) => trace.label).join(" against ")
+    : (traces[0].command ?? traces[0].label);
 }
 
 /** @param {Trace} trace @param {boolean} named whether the title has its command */
@@ -28,12 +30,16 @@ export function factsLine(trace, named) {
 /** @param {Trace} trace @param {boolean} alone */
 export function noticesOf(trace, alone) {
   /** @param {string} text @param {string} kind */
-  const notice = (text, kind) => element("li", { class: kind }, alone ? capital(text) : `${trace.label}: ${text}`, ".");
-  const binned = /** @type {const} */ (["calls", "requests"]).filter((name) => isBinned(trace[name])).map((name) => {
-    const text = `there are too many ${name} to list, so they are binned. Totals are exact and the ${count(trace[name].samples.rows)} slowest are kept; `
-      + "figures for a selected range are estimates. For full detail, run iotape report with --path, --from and --to";
-    return notice(text, "binned");
-  });
+  const notice = (text, kind) =>
+    element("li", { class: kind }, alone ? capital(text) : `${trace.label}: ${text}`, ".");
+  const binned = /** @type {const} */ (["calls", "requests"])
+    .filter((name) => isBinned(trace[name]))
+    .map((name) => {
+      const text =
+        `there are too many ${name} to list, so they are binned. Totals are exact and the ${count(trace[name].samples.rows)} slowest are kept; ` +
+        "figures for a selected range are estimates. For full detail, run iotape report with --path, --from and --to";
+      return notice(text, "binned");
+    });
   return [...trace.gaps.map((gap) => notice(gap, "gap")), ...binned];
 }
 
@@ -41,16 +47,28 @@ export function noticesOf(trace, alone) {
 export function rangeControl(traces) {
   const whole = wholeSpan(traces);
   const { ordinal } = traces[0];
-  const fields = ["From", "To"].map((label) => element("input", { "aria-label": label, size: 9, spellcheck: "false" }));
+  const fields = ["From", "To"].map((label) =>
+    element("input", { "aria-label": label, size: 9, spellcheck: "false" }),
+  );
   const reset = button("Show all", () => selectRange(null));
   const apply = () => {
-    const [from, to] = fields.map(({ value }, at) => (value.trim() === "" ? whole[at] : ordinal ? Number(value) : parseTime(value)));
+    const [from, to] = fields.map(({ value }, at) =>
+      value.trim() === "" ? whole[at] : ordinal ? Number(value) : parseTime(value),
+    );
     fields.forEach((field) => field.setAttribute("aria-invalid", String(!(from < to))));
     if (from < to) selectRange(from <= whole[0] && to >= whole[1] ? null : [from, to]);
   };
   fields.forEach((field) => field.addEventListener("change", apply));
   const hint = "Drag on a plot to select a time range, or type times such as 1.5s or 20ms. Shift-drag pans.";
-  const root = element("div", { class: "range", role: "group", "aria-label": "Time range", title: hint }, ordinal ? "Calls" : "Time", fields[0], "to", fields[1], reset);
+  const root = element(
+    "div",
+    { class: "range", role: "group", "aria-label": "Time range", title: hint },
+    ordinal ? "Calls" : "Time",
+    fields[0],
+    "to",
+    fields[1],
+    reset,
+  );
   const refresh = () => {
     const [from, to] = state.range ?? whole;
     const decimals = Math.max(0, Math.min(9, 12 - Math.floor(Math.log10(to - from))));

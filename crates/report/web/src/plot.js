@@ -38,9 +38,20 @@ export class Plot {
     this.hover = () => null;
     /** @type {(x: number, y: number) => void} */
     this.click = () => {};
-    this.svg = /** @type {SVGSVGElement} */ (d3.create("svg").attr("font-size", 11).attr("role", "img").attr("aria-label", title).node());
+    this.svg = /** @type {SVGSVGElement} */ (
+      d3.create("svg").attr("font-size", 11).attr("role", "img").attr("aria-label", title).node()
+    );
     this.legend = element("span", { class: "legend" });
-    this.area = element("div", { class: "area", tabindex: 0, role: "group", "aria-label": `${title}: + and - zoom, arrows pan, 0 resets` }, this.svg);
+    this.area = element(
+      "div",
+      {
+        class: "area",
+        tabindex: 0,
+        role: "group",
+        "aria-label": `${title}: + and - zoom, arrows pan, 0 resets`,
+      },
+      this.svg,
+    );
     const caption = element("figcaption", {}, element("h3", {}, title), this.legend, this.tools());
     this.root = element("figure", { "aria-label": title }, caption, this.area);
     listen(this);
@@ -67,14 +78,23 @@ export class Plot {
     const { width, height } = this;
     this.axes = yAxis ? [xAxis, yAxis] : [xAxis];
     this.scales = this.axes.map((axis, at) => {
-      return scaleOf(axis, (axis.shared ? state.range : this.zoomed[at]) ?? axis.whole, at ? [height, 0] : [0, width]);
+      return scaleOf(
+        axis,
+        (axis.shared ? state.range : this.zoomed[at]) ?? axis.whole,
+        at ? [height, 0] : [0, width],
+      );
     });
     const [x, y] = this.scales;
     this.svg.replaceChildren();
     /** @type {import("./axes.js").Group} */
     const svg = d3.select(this.svg);
-    svg.attr("width", this.left + width + MARGINS.right).attr("height", MARGINS.top + height + MARGINS.bottom);
-    const labels = svg.append("g").attr("transform", `translate(${this.left} ${MARGINS.top})`).attr("fill", colourOf("muted"));
+    svg
+      .attr("width", this.left + width + MARGINS.right)
+      .attr("height", MARGINS.top + height + MARGINS.bottom);
+    const labels = svg
+      .append("g")
+      .attr("transform", `translate(${this.left} ${MARGINS.top})`)
+      .attr("fill", colourOf("muted"));
     drawXAxis(labels, xAxis, x, height);
     if (yAxis) drawYAxis(labels, yAxis, y, width);
     // An inner picture clips its content.
@@ -88,15 +108,20 @@ export class Plot {
     const width = Math.max(0, ...shown.map(({ table }) => table.width));
     const [from, to] = this.axes[0].whole;
     const coarse = this.axes[0].shared && this.axes[0].unit === "time" && width < to - from;
-    const title = "Each mark sums many calls. For full detail, run iotape report with --path, --from and --to.";
-    const badge = width > 0 && element("span", { class: "badge", title }, coarse ? `binned by ${time(width)}` : "binned");
+    const title =
+      "Each mark sums many calls. For full detail, run iotape report with --path, --from and --to.";
+    const badge =
+      width > 0 && element("span", { class: "badge", title }, coarse ? `binned by ${time(width)}` : "binned");
     fill(this.legend, ...this.keys.map((key) => swatch(key)), extra, badge);
   }
 
   /** Says in the plot that it has no marks. @param {string} text */
   sayEmpty(text) {
     const words = d3.select(this.svg).select(".marks").append("text").text(text).attr("font-size", 12);
-    words.attr("x", this.width / 2).attr("y", this.height / 2).attr("text-anchor", "middle");
+    words
+      .attr("x", this.width / 2)
+      .attr("y", this.height / 2)
+      .attr("text-anchor", "middle");
   }
 
   /** The pixel under the pointer, from the marks' corner. @param {MouseEvent} event @returns {Span} */
@@ -116,7 +141,9 @@ export class Plot {
 
   /** Fills the plot with what is now between these pixels. @param {Span} xs @param {Span} ys bottom, then top */
   show(xs, ys) {
-    const spans = (this.zoomsY ? [xs, ys] : [xs]).map((pixels, at) => within(this.axes[at], this.scales[at], pixels));
+    const spans = (this.zoomsY ? [xs, ys] : [xs]).map((pixels, at) =>
+      within(this.axes[at], this.scales[at], pixels),
+    );
     this.apply(spans);
   }
 
@@ -137,7 +164,10 @@ export class Plot {
 
   /** @param {number} factor below 1 to come closer @param {Span} [around] a pixel that stays put */
   zoom(factor, [x, y] = [this.width / 2, this.height / 2]) {
-    this.show([x - x * factor, x + (this.width - x) * factor], [y + (this.height - y) * factor, y - y * factor]);
+    this.show(
+      [x - x * factor, x + (this.width - x) * factor],
+      [y + (this.height - y) * factor, y - y * factor],
+    );
   }
 
   /** @param {number} right @param {number} down */

@@ -24,7 +24,10 @@ export function selectRange(range) {
 
 /** From the first start to the last finish. @param {Trace[]} traces @returns {Span} */
 export function wholeSpan(traces) {
-  return [Math.min(...traces.map((trace) => trace.span[0])), Math.max(...traces.map((trace) => trace.span[1]))];
+  return [
+    Math.min(...traces.map((trace) => trace.span[0])),
+    Math.max(...traces.map((trace) => trace.span[1])),
+  ];
 }
 
 /** @param {Trace} trace */

@@ -9,7 +9,16 @@ import { shownSpan, state, weight } from "./state.js";
 /** @param {number} groups @returns {Totals} */
 export function emptyTotals(groups) {
   const zeros = () => new Float64Array(groups);
-  return { calls: zeros(), bytes: zeros(), read: zeros(), written: zeros(), syncs: zeros(), failed: zeros(), time: zeros(), high: zeros() };
+  return {
+    calls: zeros(),
+    bytes: zeros(),
+    read: zeros(),
+    written: zeros(),
+    syncs: zeros(),
+    failed: zeros(),
+    time: zeros(),
+    high: zeros(),
+  };
 }
 
 /**
@@ -47,7 +56,8 @@ export function fileTotals(trace, only) {
 }
 
 /** The groups in which anything happened. @param {Totals} sums */
-export const activeGroups = (sums) => d3.range(sums.calls.length).filter((at) => sums.calls[at] + sums.time[at] > 0);
+export const activeGroups = (sums) =>
+  d3.range(sums.calls.length).filter((at) => sums.calls[at] + sums.time[at] > 0);
 
 /**
  * Shares `value` evenly among the bins from `start` to `end`; the bins divide `span` equally.
@@ -87,7 +97,8 @@ function unionLength(table, [from, to]) {
 /** @param {Table} table @param {Span} span */
 function estimateBusy(table, span) {
   const bins = new Float64Array(Math.ceil(Math.min(2048, (span[1] - span[0]) / table.width)));
-  for (let row = 0; row < table.rows; row++) spread(bins, span, table.start[row], table.end[row], table.duration[row]);
+  for (let row = 0; row < table.rows; row++)
+    spread(bins, span, table.start[row], table.end[row], table.duration[row]);
   return d3.sum(bins, (sum) => Math.min(sum, (span[1] - span[0]) / bins.length));
 }
 
@@ -110,11 +121,19 @@ export function moments(some, value) {
     }
   }
   const mean = sum / number;
-  return { number, sum, mean, deviation: Math.sqrt(Math.max(0, squares / number - mean * mean)), least, most };
+  return {
+    number,
+    sum,
+    mean,
+    deviation: Math.sqrt(Math.max(0, squares / number - mean * mean)),
+    least,
+    most,
+  };
 }
 
 /** @param {Table} table @param {number} row */
-export const meanDuration = (table, row) => (opOf(table, row).timed ? table.duration[row] / table.count[row] : NaN);
+export const meanDuration = (table, row) =>
+  opOf(table, row).timed ? table.duration[row] / table.count[row] : NaN;
 
 /** @param {Table} table @param {number} row */
 export function meanSize(table, row) {
@@ -142,7 +161,8 @@ export function deviceBytes(trace) {
       if (bits & 4) own.inferred[file] += bytes;
     }
     for (const name of /** @type {const} */ (["read", "written", "overhead", "inferred"])) {
-      for (const row of rows) most[name][table.place[row]] = Math.max(most[name][table.place[row]], own[name][table.place[row]]);
+      for (const row of rows)
+        most[name][table.place[row]] = Math.max(most[name][table.place[row]], own[name][table.place[row]]);
     }
   }
   return most;

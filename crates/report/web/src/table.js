@@ -44,7 +44,16 @@ export class DataTable {
     this.body = element("tbody");
     this.foot = element("tfoot");
     this.table = element("table", { role: "grid", "aria-label": label }, this.head, this.body, this.foot);
-    this.root = element("div", { class: options.choose ? "table choosable" : "table", tabindex: 0, role: "group", "aria-label": `${label}, scrollable` }, this.table);
+    this.root = element(
+      "div",
+      {
+        class: options.choose ? "table choosable" : "table",
+        tabindex: 0,
+        role: "group",
+        "aria-label": `${label}, scrollable`,
+      },
+      this.table,
+    );
     this.root.addEventListener("scroll", () => this.draw());
     this.root.addEventListener("keydown", (event) => event.target === this.root && this.press(event));
   }
@@ -55,7 +64,10 @@ export class DataTable {
     const totalled = columns.some((column) => column.total);
     this.root.style.maxHeight = `${(this.options.lines + (totalled ? 2 : 1)) * ROW_HEIGHT + 2}px`;
     this.table.style.minWidth = `${d3.sum(columns, (column) => column.width ?? 140)}px`;
-    fill(this.foot, totalled && element("tr", {}, ...columns.map((column) => cellOf(column, column.total?.(rows) ?? ""))));
+    fill(
+      this.foot,
+      totalled && element("tr", {}, ...columns.map((column) => cellOf(column, column.total?.(rows) ?? ""))),
+    );
     this.sort(rows);
   }
 
@@ -66,7 +78,9 @@ export class DataTable {
     const sorted = (some) => {
       const keys = some.map((row) => column.value(row)).map((key) => (Number.isNaN(key) ? -Infinity : key));
       const after = this.rising ? 1 : -1;
-      const order = d3.range(some.length).sort((a, b) => (keys[a] === keys[b] ? some[a] - some[b] : keys[a] > keys[b] ? after : -after));
+      const order = d3
+        .range(some.length)
+        .sort((a, b) => (keys[a] === keys[b] ? some[a] - some[b] : keys[a] > keys[b] ? after : -after));
       return order.map((at) => some[at]);
     };
     this.rows = this.options.arrange?.(sorted) ?? sorted(rows);
@@ -84,26 +98,56 @@ export class DataTable {
       this.sort(this.rows);
       this.head.querySelectorAll("button")[this.columns.indexOf(column)].focus();
     };
-    const attributes = { scope: "col", class: column.words ? "words" : "", style: column.width ? `width: ${column.width}px` : "" };
-    const heading = element("th", attributes, button(column.label, resort, { title: column.hint ?? `Sort by ${column.label.toLowerCase()}` }));
+    const attributes = {
+      scope: "col",
+      class: column.words ? "words" : "",
+      style: column.width ? `width: ${column.width}px` : "",
+    };
+    const heading = element(
+      "th",
+      attributes,
+      button(column.label, resort, { title: column.hint ?? `Sort by ${column.label.toLowerCase()}` }),
+    );
     if (sorts) heading.setAttribute("aria-sort", this.rising ? "ascending" : "descending");
     return heading;
   }
 
   draw() {
     const { lines } = this.options;
-    const first = Math.max(0, Math.min(Math.floor(this.root.scrollTop / ROW_HEIGHT), this.rows.length - lines) - 4);
+    const first = Math.max(
+      0,
+      Math.min(Math.floor(this.root.scrollTop / ROW_HEIGHT), this.rows.length - lines) - 4,
+    );
     const shown = this.rows.slice(first, first + lines + 10);
     /** @param {number} rows */
-    const gap = (rows) => rows > 0 && element("tr", { "aria-hidden": "true", style: `height: ${rows * ROW_HEIGHT}px` });
-    const none = !shown.length && element("tr", {}, element("td", { class: "words remark", colspan: this.columns.length }, "Nothing here"));
-    fill(this.body, gap(first), ...shown.map((row, at) => this.line(row, first + at)), gap(this.rows.length - first - shown.length), none);
+    const gap = (rows) =>
+      rows > 0 && element("tr", { "aria-hidden": "true", style: `height: ${rows * ROW_HEIGHT}px` });
+    const none =
+      !shown.length &&
+      element(
+        "tr",
+        {},
+        element("td", { class: "words remark", colspan: this.columns.length }, "Nothing here"),
+      );
+    fill(
+      this.body,
+      gap(first),
+      ...shown.map((row, at) => this.line(row, first + at)),
+      gap(this.rows.length - first - shown.length),
+      none,
+    );
   }
 
   /** @param {number} row @param {number} place */
   line(row, place) {
-    const cells = this.columns.map((column) => cellOf(column, column.show?.(column.value(row), row) ?? column.value(row)));
-    const line = element("tr", { "aria-rowindex": place + 2, "aria-selected": String(row === this.selected) }, ...cells);
+    const cells = this.columns.map((column) =>
+      cellOf(column, column.show?.(column.value(row), row) ?? column.value(row)),
+    );
+    const line = element(
+      "tr",
+      { "aria-rowindex": place + 2, "aria-selected": String(row === this.selected) },
+      ...cells,
+    );
     line.addEventListener("click", () => {
       // Drawing again would clear text that the reader has just selected.
       if (!getSelection()?.isCollapsed) return;
@@ -151,7 +195,13 @@ export function pathColumn(value, label = "File") {
 
 /** A column of sums, with their total. @param {string} label @param {Float64Array} values @param {(value: number) => string} show @returns {Column} */
 export function sumColumn(label, values, show, width = 92) {
-  return { label, width, show, value: (row) => values[row], total: (rows) => show(d3.sum(rows, (row) => values[row])) };
+  return {
+    label,
+    width,
+    show,
+    value: (row) => values[row],
+    total: (rows) => show(d3.sum(rows, (row) => values[row])),
+  };
 }
 
 /** A column of times, each with a bar for its share of `whole`. @param {Float64Array} times @param {number} whole @returns {Column} */

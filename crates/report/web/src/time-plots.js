@@ -35,7 +35,11 @@ function perSecond(unit, column, counts) {
     unit,
     filled: true,
     line: (some, span, points) => {
-      return sumOverTime(some, span, points, column, counts)?.map((sum) => (sum * points * 1e9) / (span[1] - span[0])) ?? null;
+      return (
+        sumOverTime(some, span, points, column, counts)?.map(
+          (sum) => (sum * points * 1e9) / (span[1] - span[0]),
+        ) ?? null
+      );
     },
   };
 }
@@ -94,11 +98,20 @@ export function linePlot(title, height, traces, measure, source) {
     const top = d3.max(lines, (line) => d3.max(line.values)) || 1;
     const { y, marks } = plot.frame(axis, { whole: [0, top * 1.08], unit: measure.unit });
     const step = plot.width / points;
-    const shape = d3.area((_, at) => (at + 0.5) * step, plot.height, (/** @type {number} */ value) => y(value));
+    const shape = d3.area(
+      (_, at) => (at + 0.5) * step,
+      plot.height,
+      (/** @type {number} */ value) => y(value),
+    );
     shape.defined((value) => Number.isFinite(value));
     for (const { values, colour } of lines) {
-      if (measure.filled) marks.append("path").attr("d", shape(values)).attr("fill", colourOf(colour)).attr("opacity", 0.12);
-      const line = marks.append("path").attr("d", shape.lineY1()(values)).attr("fill", "none").attr("stroke", colourOf(colour));
+      if (measure.filled)
+        marks.append("path").attr("d", shape(values)).attr("fill", colourOf(colour)).attr("opacity", 0.12);
+      const line = marks
+        .append("path")
+        .attr("d", shape.lineY1()(values))
+        .attr("fill", "none")
+        .attr("stroke", colourOf(colour));
       line.attr("stroke-width", 1.6).attr("stroke-linejoin", "round").attr("stroke-linecap", "round");
     }
     if (!lines.length) plot.sayEmpty("Nothing to show");
@@ -113,7 +126,10 @@ export function linePlot(title, height, traces, measure, source) {
 
 /** A ramp whose lightness runs one way, so that it reads in grey too. */
 function heatRamp() {
-  return d3.piecewise(d3.interpolateLab, [0, 1, 2, 3].map((stop) => colourOf(`heat-${stop}`)));
+  return d3.piecewise(
+    d3.interpolateLab,
+    [0, 1, 2, 3].map((stop) => colourOf(`heat-${stop}`)),
+  );
 }
 
 /** @param {string} title @param {number} height @param {Trace[]} traces @param {() => Rows[]} source */
@@ -126,7 +142,9 @@ export function heatMap(title, height, traces, source) {
     const columns = stretches(span, plot.width / 7, all);
     // Bins hold a quarter of a doubling, and thinner bands would come out striped.
     const octaves = Math.log2(y.domain()[1] / y.domain()[0]);
-    const bands = Math.ceil(Math.min(height / 6, all.some(({ table }) => table.width) ? octaves * 2 : Infinity));
+    const bands = Math.ceil(
+      Math.min(height / 6, all.some(({ table }) => table.width) ? octaves * 2 : Infinity),
+    );
     const [wide, tall] = [plot.width / columns, height / bands];
     const grid = d3.range(bands).map(() => new Float64Array(columns));
     for (const { table, rows } of all) {
@@ -140,7 +158,13 @@ export function heatMap(title, height, traces, source) {
     const fullest = d3.max(grid, (band) => d3.max(band)) || 1;
     paintHeat(marks, grid, fullest, [wide, tall]);
     if (!number) plot.sayEmpty("No durations to show");
-    const ramp = element("span", { class: "key" }, "1", element("i", { class: "ramp" }), count(Math.max(fullest, 1)));
+    const ramp = element(
+      "span",
+      { class: "key" },
+      "1",
+      element("i", { class: "ramp" }),
+      count(Math.max(fullest, 1)),
+    );
     plot.describe([], all, number ? ramp : undefined);
     plot.hover = (px, py) => {
       const [column, band] = [Math.floor(px / wide), Math.floor(py / tall)];
@@ -155,11 +179,21 @@ export function heatMap(title, height, traces, source) {
 /** @param {import("./axes.js").Group} marks @param {Float64Array[]} grid @param {number} fullest @param {Span} cell */
 function paintHeat(marks, grid, fullest, [wide, tall]) {
   const paths = d3.range(16).map(() => "");
-  grid.forEach((counts, band) => counts.forEach((value, column) => {
-    const heat = Math.log(Math.max(value, 1)) / Math.log(Math.max(fullest, 2));
-    if (value > 0) paths[Math.round(heat * (paths.length - 1))] += `M${column} ${band}h1v1h-1z`;
-  }));
+  grid.forEach((counts, band) =>
+    counts.forEach((value, column) => {
+      const heat = Math.log(Math.max(value, 1)) / Math.log(Math.max(fullest, 2));
+      if (value > 0) paths[Math.round(heat * (paths.length - 1))] += `M${column} ${band}h1v1h-1z`;
+    }),
+  );
   const ramp = heatRamp();
-  const cells = marks.append("g").attr("transform", `scale(${wide} ${tall})`).attr("shape-rendering", "crispEdges");
-  paths.forEach((path, at) => cells.append("path").attr("d", path).attr("fill", ramp(at / (paths.length - 1))));
+  const cells = marks
+    .append("g")
+    .attr("transform", `scale(${wide} ${tall})`)
+    .attr("shape-rendering", "crispEdges");
+  paths.forEach((path, at) =>
+    cells
+      .append("path")
+      .attr("d", path)
+      .attr("fill", ramp(at / (paths.length - 1))),
+  );
 }

@@ -7,8 +7,19 @@ type Kind = "read" | "write" | "sync" | "fault" | "flush" | "discard" | "other";
 type Unit = "time" | "bytes" | "rate" | "count";
 type Part = "device" | "journal" | "flush" | "queue" | "lookups" | "runnable" | "rest";
 type ColumnName =
-  | "start" | "last" | "end" | "place" | "actor" | "op" | "count"
-  | "bytes" | "duration" | "wait" | "seeks" | "low" | "high";
+  | "start"
+  | "last"
+  | "end"
+  | "place"
+  | "actor"
+  | "op"
+  | "count"
+  | "bytes"
+  | "duration"
+  | "wait"
+  | "seeks"
+  | "low"
+  | "high";
 
 interface Op {
   name: string;

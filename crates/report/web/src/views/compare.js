@@ -8,7 +8,11 @@ import { timeSplit } from "./overview.js";
 /** @param {Trace[]} traces @returns {View} */
 export function compareView(traces) {
   const series = traces.map((trace, at) => {
-    return { ...rowsWhere(tableOf(mainLayer(trace), "timeline"), () => true), label: trace.label, colour: nthColour(at) };
+    return {
+      ...rowsWhere(tableOf(mainLayer(trace), "timeline"), () => true),
+      label: trace.label,
+      colour: nthColour(at),
+    };
   });
   const plots = [
     linePlot("Throughput", 130, traces, MEASURES.throughput, () => series),
@@ -20,7 +24,9 @@ export function compareView(traces) {
   return {
     root: element("div", { class: "view" }, element("div", { class: "columns" }, ...sides), graphs),
     refresh() {
-      traces.forEach((trace, at) => fill(sides[at], element("h3", {}, swatch(series[at])), ...timeSplit(trace)));
+      traces.forEach((trace, at) =>
+        fill(sides[at], element("h3", {}, swatch(series[at])), ...timeSplit(trace)),
+      );
       plots.forEach((plot) => plot.refresh());
     },
   };

@@ -18,11 +18,14 @@ const PROGRAM_COLOURS = 7;
 /** @param {Trace[]} traces @returns {View} */
 export function devicesView(traces) {
   /** @type {DeviceSource[]} */
-  const sources = traces.flatMap((trace) => trace.devices.map((name, device) => {
-    const label = traces.length > 1 ? `${trace.label}: ${name}` : name;
-    return { trace, device, label, box: element("input", { type: "checkbox", checked: "" }) };
-  }));
-  const splits = sources.length > 1 ? ["By device", "By direction", "By program"] : ["By direction", "By program"];
+  const sources = traces.flatMap((trace) =>
+    trace.devices.map((name, device) => {
+      const label = traces.length > 1 ? `${trace.label}: ${name}` : name;
+      return { trace, device, label, box: element("input", { type: "checkbox", checked: "" }) };
+    }),
+  );
+  const splits =
+    sources.length > 1 ? ["By device", "By direction", "By program"] : ["By direction", "By program"];
   let [split] = splits;
   /** @type {Record<"timeline" | "pattern", Series[]>} */
   let series = { timeline: [], pattern: [] };
@@ -32,7 +35,8 @@ export function devicesView(traces) {
   const offsets = patternPlot("Offset against time", 280, traces, {
     series: () => series.pattern,
     samples: () => samples,
-    tell: (table, row) => requestLines(traces.find((trace) => trace.requests.samples === table) ?? traces[0], row),
+    tell: (table, row) =>
+      requestLines(traces.find((trace) => trace.requests.samples === table) ?? traces[0], row),
   });
   const plots = [
     linePlot("Throughput", 120, traces, MEASURES.throughput, timeline),
@@ -48,7 +52,10 @@ export function devicesView(traces) {
   const checked = () => sources.filter(({ box }) => box.checked);
 
   function regroup() {
-    series = { timeline: splitRequests(sources, "timeline", split), pattern: splitRequests(sources, "pattern", split) };
+    series = {
+      timeline: splitRequests(sources, "timeline", split),
+      pattern: splitRequests(sources, "pattern", split),
+    };
     samples = checked().map((source) => requestsOf(source, "samples"));
   }
 
@@ -65,9 +72,18 @@ export function devicesView(traces) {
   sources.forEach(({ box }) => box.addEventListener("change", () => resplit()));
   const boxes = sources.map(({ label, box }) => element("label", {}, sources.length > 1 && box, label));
   const toolbar = element("div", { class: "toolbar" }, chooser("Colours", splits, resplit), ...boxes);
-  const graphs = element("section", { class: "card" }, toolbar, offsets.root, element("div", { class: "columns" }, ...plots.map((plot) => plot.root)));
+  const graphs = element(
+    "section",
+    { class: "card" },
+    toolbar,
+    offsets.root,
+    element("div", { class: "columns" }, ...plots.map((plot) => plot.root)),
+  );
   regroup();
-  return { root: element("div", { class: "view" }, graphs, card("By device and program", table.root)), refresh };
+  return {
+    root: element("div", { class: "view" }, graphs, card("By device and program", table.root)),
+    refresh,
+  };
 }
 
 /** @param {DeviceSource} source @param {string} name */
@@ -80,23 +96,40 @@ function requestsOf({ trace, device }, name) {
 function splitRequests(sources, name, split) {
   const shown = sources.filter(({ box }) => box.checked);
   if (split === "By device") {
-    return shown.map((source) => ({ ...requestsOf(source, name), label: source.label, colour: nthColour(sources.indexOf(source)) }));
+    return shown.map((source) => ({
+      ...requestsOf(source, name),
+      label: source.label,
+      colour: nthColour(sources.indexOf(source)),
+    }));
   }
   const byTrace = d3.groups(shown, ({ trace }) => trace);
   const series = byTrace.flatMap(([trace, own]) => {
-    const some = { table: tableOf(trace.requests, name), rows: own.flatMap((source) => requestsOf(source, name).rows) };
+    const some = {
+      table: tableOf(trace.requests, name),
+      rows: own.flatMap((source) => requestsOf(source, name).rows),
+    };
     const parts = split === "By direction" ? byKind(some) : byProgram(trace, some);
-    return parts.map((part) => (byTrace.length > 1 ? { ...part, label: `${trace.label}: ${part.label}` } : part));
+    return parts.map((part) =>
+      byTrace.length > 1 ? { ...part, label: `${trace.label}: ${part.label}` } : part,
+    );
   });
   return byTrace.length > 1 ? series.map((one, at) => ({ ...one, colour: nthColour(at) })) : series;
 }
 
 /** @param {Trace} trace @param {Rows} some @returns {Series[]} */
 function byProgram(trace, { table, rows }) {
-  const groups = d3.sort(d3.groups(rows, (row) => table.actor[row]), ([, own]) => -d3.sum(own, (row) => table.count[row]), ([actor]) => actor);
-  const series = groups.slice(0, PROGRAM_COLOURS).map(([actor, own], at) => ({ table, rows: own, label: trace.programs[actor], colour: nthColour(at) }));
+  const groups = d3.sort(
+    d3.groups(rows, (row) => table.actor[row]),
+    ([, own]) => -d3.sum(own, (row) => table.count[row]),
+    ([actor]) => actor,
+  );
+  const series = groups
+    .slice(0, PROGRAM_COLOURS)
+    .map(([actor, own], at) => ({ table, rows: own, label: trace.programs[actor], colour: nthColour(at) }));
   const others = groups.slice(PROGRAM_COLOURS).flatMap(([, own]) => own);
-  return others.length ? [...series, { table, rows: others, label: "(others)", colour: nthColour(PROGRAM_COLOURS) }] : series;
+  return others.length
+    ? [...series, { table, rows: others, label: "(others)", colour: nthColour(PROGRAM_COLOURS) }]
+    : series;
 }
 
 /** @param {Trace} trace @param {number} row */
@@ -106,7 +139,9 @@ function requestLines(trace, row) {
   return [
     `${name} at ${moment(table.start[row], trace)}`,
     `${size(table.bytes[row])} from sector ${count(table.low[row] / 512)} of ${trace.devices[table.place[row]]}`,
-    timed ? `${time(table.wait[row])} in the queue, ${time(table.duration[row] - table.wait[row])} at the device` : "no completion in the trace",
+    timed
+      ? `${time(table.wait[row])} in the queue, ${time(table.duration[row] - table.wait[row])} at the device`
+      : "no completion in the trace",
     trace.programs[table.actor[row]],
   ];
 }
@@ -115,26 +150,66 @@ function requestLines(trace, row) {
 function showPrograms(programs, sources) {
   const lines = sources.flatMap((source) => {
     const { table, rows } = requestsOf(source, "timeline");
-    const groups = d3.groups(rows.filter((row) => weight(table, row) > 0), (row) => table.actor[row]);
-    return groups.map(([actor, own]) => ({ device: source.label, program: source.trace.programs[actor], table, own }));
+    const groups = d3.groups(
+      rows.filter((row) => weight(table, row) > 0),
+      (row) => table.actor[row],
+    );
+    return groups.map(([actor, own]) => ({
+      device: source.label,
+      program: source.trace.programs[actor],
+      table,
+      own,
+    }));
   });
   /** @param {ColumnName} column @param {(op: Op) => boolean} counts */
-  const sums = (column, counts) => Float64Array.from(lines, ({ table, own }) => {
-    return d3.sum(own, (row) => (counts(opOf(table, row)) ? table[column][row] * weight(table, row) : 0));
-  });
+  const sums = (column, counts) =>
+    Float64Array.from(lines, ({ table, own }) => {
+      return d3.sum(own, (row) => (counts(opOf(table, row)) ? table[column][row] * weight(table, row) : 0));
+    });
   /** @param {Op} op */
   const served = (op) => op.timed && op.kind !== "other";
   const [timed, waits, durations] = [sums("count", served), sums("wait", served), sums("duration", served)];
-  programs.show([
-    { label: "Device", value: (at) => lines[at].device, words: true },
-    { label: "Program", value: (at) => lines[at].program, words: true },
-    { ...sumColumn("Requests", sums("count", (op) => op.kind === "read" || op.kind === "write"), count), hint: "Reads and writes" },
-    sumColumn("Read", sums("bytes", (op) => op.kind === "read"), size),
-    sumColumn("Written", sums("bytes", (op) => op.kind === "write"), size),
-    sumColumn("Flushes", sums("count", (op) => op.kind === "flush"), count),
-    sumColumn("Discards", sums("count", (op) => op.kind === "discard"), count),
-    sumColumn("Seeks", sums("seeks", served), count),
-    { label: "Mean in queue", value: (at) => waits[at] / timed[at], show: time, width: 126 },
-    { label: "Mean at device", value: (at) => (durations[at] - waits[at]) / timed[at], show: time, width: 130 },
-  ], d3.range(lines.length));
+  programs.show(
+    [
+      { label: "Device", value: (at) => lines[at].device, words: true },
+      { label: "Program", value: (at) => lines[at].program, words: true },
+      {
+        ...sumColumn(
+          "Requests",
+          sums("count", (op) => op.kind === "read" || op.kind === "write"),
+          count,
+        ),
+        hint: "Reads and writes",
+      },
+      sumColumn(
+        "Read",
+        sums("bytes", (op) => op.kind === "read"),
+        size,
+      ),
+      sumColumn(
+        "Written",
+        sums("bytes", (op) => op.kind === "write"),
+        size,
+      ),
+      sumColumn(
+        "Flushes",
+        sums("count", (op) => op.kind === "flush"),
+        count,
+      ),
+      sumColumn(
+        "Discards",
+        sums("count", (op) => op.kind === "discard"),
+        count,
+      ),
+      sumColumn("Seeks", sums("seeks", served), count),
+      { label: "Mean in queue", value: (at) => waits[at] / timed[at], show: time, width: 126 },
+      {
+        label: "Mean at device",
+        value: (at) => (durations[at] - waits[at]) / timed[at],
+        show: time,
+        width: 130,
+      },
+    ],
+    d3.range(lines.length),
+  );
 }

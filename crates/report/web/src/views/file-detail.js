@@ -23,7 +23,13 @@ export class FileDetail {
     this.series = { pattern: [], shapes: [] };
     /** @type {Rows} */
     this.samples = { table: trace.calls.samples, rows: [] };
-    this.calls = new DataTable("Calls", { lines: 12, sortBy: "Start", rising: true, follows: true, choose: (row) => this.reveal(row) });
+    this.calls = new DataTable("Calls", {
+      lines: 12,
+      sortBy: "Start",
+      rising: true,
+      follows: true,
+      choose: (row) => this.reveal(row),
+    });
     this.diagram = patternPlot("Pattern: offset against time", 290, [trace], {
       series: () => this.series.pattern,
       samples: () => [this.samples],
@@ -44,9 +50,24 @@ export class FileDetail {
     this.heading = element("h2", { class: "name" });
     this.note = remark();
     this.statistics = histograms.map(() => element("div"));
-    const upper = element("div", { class: "columns wide-left" }, this.diagram.root, element("div", {}, this.calls.root, this.note));
-    const lower = element("div", { class: "columns three" }, ...histograms.map((plot, at) => element("div", {}, plot.root, this.statistics[at])));
-    this.root = element("section", { class: "card", "aria-label": "Details of the file" }, this.heading, upper, lower);
+    const upper = element(
+      "div",
+      { class: "columns wide-left" },
+      this.diagram.root,
+      element("div", {}, this.calls.root, this.note),
+    );
+    const lower = element(
+      "div",
+      { class: "columns three" },
+      ...histograms.map((plot, at) => element("div", {}, plot.root, this.statistics[at])),
+    );
+    this.root = element(
+      "section",
+      { class: "card", "aria-label": "Details of the file" },
+      this.heading,
+      upper,
+      lower,
+    );
   }
 
   /** @param {number} file @param {Kind | undefined} only */
@@ -58,12 +79,16 @@ export class FileDetail {
     this.calls.selected = -1;
     this.calls.root.scrollTop = 0;
     this.heading.textContent = this.trace.files[file];
-    for (const plot of this.plots) Object.assign(plot, { zoomed: [null, null], subject: `of ${this.trace.files[file]}` });
+    for (const plot of this.plots)
+      Object.assign(plot, { zoomed: [null, null], subject: `of ${this.trace.files[file]}` });
   }
 
   /** @param {Table} table */
   rowsOf(table) {
-    return rowsWhere(table, (row) => table.place[row] === this.file && (!this.only || opOf(table, row).kind === this.only));
+    return rowsWhere(
+      table,
+      (row) => table.place[row] === this.file && (!this.only || opOf(table, row).kind === this.only),
+    );
   }
 
   /** A series of a single bin is stored only in the table of files. @param {string} name */
@@ -79,7 +104,8 @@ export class FileDetail {
   reveal(row) {
     const { low, high } = this.samples.table;
     const shown = this.diagram.zoomed[1];
-    if (shown && low[row] >= 0 && (high[row] < shown[0] || low[row] > shown[1])) this.diagram.zoomed[1] = null;
+    if (shown && low[row] >= 0 && (high[row] < shown[0] || low[row] > shown[1]))
+      this.diagram.zoomed[1] = null;
     this.diagram.refresh();
   }
 
@@ -95,7 +121,9 @@ export class FileDetail {
     const sizes = moments(this.series.shapes, meanSize);
     const durations = moments(this.series.shapes, meanDuration);
     const speeds = moments(this.series.shapes, speedOf);
-    const moving = moments(this.series.shapes, (cells, row) => (Number.isNaN(meanSize(cells, row)) ? NaN : meanDuration(cells, row)));
+    const moving = moments(this.series.shapes, (cells, row) =>
+      Number.isNaN(meanSize(cells, row)) ? NaN : meanDuration(cells, row),
+    );
     fill(this.statistics[0], statisticsList("Total", sizes.sum, sizes, "bytes"));
     fill(this.statistics[1], statisticsList("Total", durations.sum, durations, "time"));
     fill(this.statistics[2], statisticsList("Overall", (sizes.sum * 1e9) / moving.sum, speeds, "rate"));
@@ -105,7 +133,10 @@ export class FileDetail {
 /** @param {string} label @param {number} first @param {ReturnType<typeof moments>} of @param {Unit} unit */
 function statisticsList(label, first, { mean, deviation, least, most }, unit) {
   const values = { [label]: first, Mean: mean, "Std dev": deviation, Min: least, Max: most };
-  return figures(Object.entries(values).map(([name, value]) => [name, amount(value, unit)]), "statistics");
+  return figures(
+    Object.entries(values).map(([name, value]) => [name, amount(value, unit)]),
+    "statistics",
+  );
 }
 
 /** @param {Trace} trace @param {Table} table @returns {import("../table.js").Column[]} */
@@ -113,7 +144,13 @@ function callColumns(trace, table) {
   return [
     { label: "Start", value: (row) => table.start[row], show: (start) => moment(start, trace), width: 96 },
     { label: "Call", value: (row) => opName(opOf(table, row)), words: true },
-    { label: "Offset", value: (row) => (table.low[row] < 0 ? NaN : table.low[row]), show: count, width: 104, hint: "In bytes" },
+    {
+      label: "Offset",
+      value: (row) => (table.low[row] < 0 ? NaN : table.low[row]),
+      show: count,
+      width: 104,
+      hint: "In bytes",
+    },
     { label: "Size", value: (row) => meanSize(table, row), show: size, width: 76 },
     { label: "Duration", value: (row) => meanDuration(table, row), show: time, width: 84 },
   ];

@@ -15,8 +15,12 @@ export function filesView(trace) {
   let [mode, pattern] = ["All calls", /(?:)/];
   const detail = new FileDetail(trace);
   const table = new DataTable("Files", { lines: 7, sortBy: "Time", follows: true, choose: showDetail });
-  const modes = Object.keys(FILE_MODES).filter((name) => name !== "Page faults" || trace.callOps.some((op) => op.kind === "fault"));
-  const toolbar = element("div", { class: "toolbar" },
+  const modes = Object.keys(FILE_MODES).filter(
+    (name) => name !== "Page faults" || trace.callOps.some((op) => op.kind === "fault"),
+  );
+  const toolbar = element(
+    "div",
+    { class: "toolbar" },
     chooser("Which calls", modes, (chosen) => {
       mode = chosen;
       refresh();
@@ -40,9 +44,15 @@ export function filesView(trace) {
     const sums = fileTotals(trace, FILE_MODES[mode]);
     const files = activeGroups(sums).filter((file) => pattern.test(trace.files[file]));
     const name = { ...pathColumn((file) => trace.files[file]), total: () => counted(files.length, "file") };
-    table.show([name, ...fileColumns(sums, FILE_MODES[mode]), timeColumn(sums.time, d3.sum(sums.time))], files);
+    table.show(
+      [name, ...fileColumns(sums, FILE_MODES[mode]), timeColumn(sums.time, d3.sum(sums.time))],
+      files,
+    );
     // A range in which the chosen file is idle must not take its diagram away in mid-zoom.
-    const stays = table.selected >= 0 && pattern.test(trace.files[table.selected]) && (state.range || files.includes(table.selected));
+    const stays =
+      table.selected >= 0 &&
+      pattern.test(trace.files[table.selected]) &&
+      (state.range || files.includes(table.selected));
     const chosen = wanted ?? (stays ? table.selected : table.rows[0]);
     detail.root.hidden = chosen === undefined;
     if (chosen === undefined) return;
@@ -50,7 +60,15 @@ export function filesView(trace) {
     showDetail(chosen);
   }
 
-  return { root: element("div", { class: "view" }, element("section", { class: "card" }, toolbar, table.root), detail.root), refresh };
+  return {
+    root: element(
+      "div",
+      { class: "view" },
+      element("section", { class: "card" }, toolbar, table.root),
+      detail.root,
+    ),
+    refresh,
+  };
 }
 
 /** @param {import("../sums.js").Totals} sums @param {Kind} [only] @returns {import("../table.js").Column[]} */

@@ -63,10 +63,12 @@ export function foldersView(trace) {
   /** @type {Map<number, {name: string, depth: number}>} */
   const lines = new Map();
   /** @param {number} node */
-  const childrenOf = (node) => tree.children[node].filter((child) => sums.calls[child] + sums.time[child] > 0);
+  const childrenOf = (node) =>
+    tree.children[node].filter((child) => sums.calls[child] + sums.time[child] > 0);
   /** At first, the way to where the time went is open. @param {number} node */
   const isOpen = (node) => {
-    const large = sums.time[node] >= sums.time[0] / 4 && sums.time[node] > 0 && tree.children[node].length <= 20;
+    const large =
+      sums.time[node] >= sums.time[0] / 4 && sums.time[node] > 0 && tree.children[node].length <= 20;
     return toggled.get(node) ?? (large || tree.parents[node] === 0);
   };
 
@@ -77,8 +79,12 @@ export function foldersView(trace) {
     const list = (parent, depth) => {
       for (let node of sorted(childrenOf(parent))) {
         // A chain of folders that hold only each other takes one line.
-        for (let only; (only = childrenOf(node)).length === 1 && tree.children[only[0]].length && depth > 0; ) [node] = only;
-        lines.set(node, { name: tree.paths[node].slice(tree.paths[parent].length).replace(/^\/(?=.)/, ""), depth });
+        for (let only; (only = childrenOf(node)).length === 1 && tree.children[only[0]].length && depth > 0;)
+          [node] = only;
+        lines.set(node, {
+          name: tree.paths[node].slice(tree.paths[parent].length).replace(/^\/(?=.)/, ""),
+          depth,
+        });
         if (isOpen(node)) list(node, depth + 1);
       }
     };
@@ -89,8 +95,17 @@ export function foldersView(trace) {
   /** @param {string} path @param {number} node */
   function nameOf(path, node) {
     const { name, depth } = lines.get(node) ?? { name: path, depth: 0 };
-    const marker = element("span", { class: "marker" }, childrenOf(node).length > 0 && (isOpen(node) ? "▾" : "▸"));
-    return element("span", { class: "node", title: path, style: `padding-left: ${depth * 18}px` }, marker, name);
+    const marker = element(
+      "span",
+      { class: "marker" },
+      childrenOf(node).length > 0 && (isOpen(node) ? "▾" : "▸"),
+    );
+    return element(
+      "span",
+      { class: "node", title: path, style: `padding-left: ${depth * 18}px` },
+      marker,
+      name,
+    );
   }
 
   /** @param {number} node */
@@ -106,10 +121,22 @@ export function foldersView(trace) {
     refresh() {
       const byFile = fileTotals(trace);
       sums = emptyTotals(tree.paths.length);
-      for (const name of /** @type {import("../sums.js").Total[]} */ (Object.keys(sums))) tree.addUp(byFile[name], sums[name]);
-      const files = tree.addUp(byFile.calls.map((calls) => (calls > 0 ? 1 : 0)), new Float64Array(tree.paths.length));
-      const name = { label: "Name", value: (/** @type {number} */ node) => tree.paths[node], show: nameOf, words: true };
-      table.show([name, sumColumn("Paths", files, count), ...fileColumns(sums), timeColumn(sums.time, sums.time[0])], [0]);
+      for (const name of /** @type {import("../sums.js").Total[]} */ (Object.keys(sums)))
+        tree.addUp(byFile[name], sums[name]);
+      const files = tree.addUp(
+        byFile.calls.map((calls) => (calls > 0 ? 1 : 0)),
+        new Float64Array(tree.paths.length),
+      );
+      const name = {
+        label: "Name",
+        value: (/** @type {number} */ node) => tree.paths[node],
+        show: nameOf,
+        words: true,
+      };
+      table.show(
+        [name, sumColumn("Paths", files, count), ...fileColumns(sums), timeColumn(sums.time, sums.time[0])],
+        [0],
+      );
     },
   };
 }

@@ -27,14 +27,18 @@ export function threadsView(trace) {
   let sums = totals(cells, 0, () => -1);
   /** @type {number[]} */
   let lanes = [];
-  const timeline = new Plot("Lives of threads, and their calls on storage", 0, (plot) => paintLanes(plot, trace, cells, lanes, sums));
+  const timeline = new Plot("Lives of threads, and their calls on storage", 0, (plot) =>
+    paintLanes(plot, trace, cells, lanes, sums),
+  );
   timeline.left = 210;
   const table = new DataTable("Threads", { lines: 10, sortBy: "Time" });
   const position = element("span");
   /** @param {string} label @param {number} step */
   const turner = (label, step) => button(label, () => turnTo(page + step));
   const pager = element("span", { class: "pager" }, position, turner("Previous", -1), turner("Next", 1));
-  const toolbar = element("div", { class: "toolbar" },
+  const toolbar = element(
+    "div",
+    { class: "toolbar" },
     chooser("Order", ["By process", "By time in I/O"], (chosen) => {
       order = chosen;
       turnTo(0);
@@ -50,24 +54,50 @@ export function threadsView(trace) {
   function turnTo(wanted) {
     sums = totals(cells, names.length, (row) => cells.actor[row]);
     const [from, to] = shownSpan(trace);
-    const alive = (/** @type {number} */ actor) => actor > 0 && lifeOf(trace, actor)[0] <= to && lifeOf(trace, actor)[1] >= from;
-    const actors = d3.range(names.length).filter((actor) => (sums.calls[actor] > 0 || alive(actor)) && pattern.test(names[actor]));
-    const ordered = order === "By process" ? [...d3.group(actors, pidOf).values()].flat() : d3.sort(actors, (actor) => -sums.time[actor]);
+    const alive = (/** @type {number} */ actor) =>
+      actor > 0 && lifeOf(trace, actor)[0] <= to && lifeOf(trace, actor)[1] >= from;
+    const actors = d3
+      .range(names.length)
+      .filter((actor) => (sums.calls[actor] > 0 || alive(actor)) && pattern.test(names[actor]));
+    const ordered =
+      order === "By process"
+        ? [...d3.group(actors, pidOf).values()].flat()
+        : d3.sort(actors, (actor) => -sums.time[actor]);
     page = Math.max(0, Math.min(wanted, Math.ceil(ordered.length / LANES) - 1));
     lanes = ordered.slice(page * LANES, (page + 1) * LANES);
     pager.hidden = ordered.length <= LANES;
     position.textContent = `${count(page * LANES + 1)} to ${count(page * LANES + lanes.length)} of ${count(ordered.length)}`;
     timeline.height = Math.max(lanes.length, 2) * LANE_HEIGHT;
     timeline.refresh();
-    table.show([
-      { label: "Thread", value: (actor) => names[actor], words: true, total: () => counted(actors.length, "thread") },
-      { ...sumColumn("Process", Float64Array.from(names, (_, actor) => pidOf(actor)), String), total: undefined },
-      ...fileColumns(sums),
-      timeColumn(sums.time, d3.sum(sums.time)),
-    ], actors);
+    table.show(
+      [
+        {
+          label: "Thread",
+          value: (actor) => names[actor],
+          words: true,
+          total: () => counted(actors.length, "thread"),
+        },
+        {
+          ...sumColumn(
+            "Process",
+            Float64Array.from(names, (_, actor) => pidOf(actor)),
+            String,
+          ),
+          total: undefined,
+        },
+        ...fileColumns(sums),
+        timeColumn(sums.time, d3.sum(sums.time)),
+      ],
+      actors,
+    );
   }
 
-  const root = element("div", { class: "view" }, element("section", { class: "card" }, toolbar, timeline.root), card("By thread", table.root));
+  const root = element(
+    "div",
+    { class: "view" },
+    element("section", { class: "card" }, toolbar, timeline.root),
+    card("By thread", table.root),
+  );
   return { root, refresh: () => turnTo(page) };
 }
 
@@ -80,11 +110,22 @@ function paintLanes(plot, trace, cells, lanes, sums) {
   lanes.forEach((actor, lane) => {
     const [tid, pid] = trace.threads[actor - 1] ?? [0, 0];
     const name = threadName(trace, actor);
-    const label = labels.append("text").attr("x", (tid === pid ? 0 : 14) - plot.left).attr("y", lane * LANE_HEIGHT + 14);
-    label.attr("fill", colourOf(tid === pid ? "text" : "muted")).attr("font-size", 12).text(name.length > 27 ? `${name.slice(0, 18)}…${name.slice(-8)}` : name);
+    const label = labels
+      .append("text")
+      .attr("x", (tid === pid ? 0 : 14) - plot.left)
+      .attr("y", lane * LANE_HEIGHT + 14);
+    label
+      .attr("fill", colourOf(tid === pid ? "text" : "muted"))
+      .attr("font-size", 12)
+      .text(name.length > 27 ? `${name.slice(0, 18)}…${name.slice(-8)}` : name);
     const group = marks.append("g").attr("transform", `translate(0 ${lane * LANE_HEIGHT + 3})`);
     const [start, end] = lifeOf(trace, actor).map((when) => Math.max(0, Math.min(x(when), plot.width)));
-    group.append("rect").attr("x", start).attr("width", Math.max(end - start, 1)).attr("height", LANE_HEIGHT - 6).attr("fill", colourOf("rest"));
+    group
+      .append("rect")
+      .attr("x", start)
+      .attr("width", Math.max(end - start, 1))
+      .attr("height", LANE_HEIGHT - 6)
+      .attr("fill", colourOf("rest"));
     paintLane(group, byKind({ table: cells, rows: byActor.get(actor) ?? [] }), shownSpan(trace), plot.width);
   });
   plot.describe([...byKind(chosen), { label: "Not in I/O", colour: "rest" }], [chosen]);
@@ -92,7 +133,11 @@ function paintLanes(plot, trace, cells, lanes, sums) {
     const actor = lanes[Math.floor(y / LANE_HEIGHT)];
     if (actor === undefined) return null;
     const moved = `${size(sums.read[actor])} read, ${size(sums.written[actor])} written`;
-    return [threadName(trace, actor), `${counted(sums.calls[actor], "call")} took ${time(sums.time[actor])}`, moved];
+    return [
+      threadName(trace, actor),
+      `${counted(sums.calls[actor], "call")} took ${time(sums.time[actor])}`,
+      moved,
+    ];
   };
 }
 
@@ -111,8 +156,15 @@ function paintLane(group, kinds, span, width) {
   for (let column = 0; column < columns; column++) {
     const share = (d3.sum(times, (bins) => bins[column]) * columns) / (span[1] - span[0]);
     const tall = 2 + (LANE_HEIGHT - 8) * Math.min(share, 1);
-    if (share > 0) paths[d3.maxIndex(times, (bins) => bins[column])] += `M${column}.5 ${LANE_HEIGHT - 6}v-${tall.toFixed(1)}`;
+    if (share > 0)
+      paths[d3.maxIndex(times, (bins) => bins[column])] +=
+        `M${column}.5 ${LANE_HEIGHT - 6}v-${tall.toFixed(1)}`;
   }
-  const scaled = group.append("g").attr("transform", `scale(${width / columns} 1)`).attr("shape-rendering", "crispEdges");
-  paths.forEach((path, at) => scaled.append("path").attr("d", path).attr("stroke", colourOf(kinds[at].colour)));
+  const scaled = group
+    .append("g")
+    .attr("transform", `scale(${width / columns} 1)`)
+    .attr("shape-rendering", "crispEdges");
+  paths.forEach((path, at) =>
+    scaled.append("path").attr("d", path).attr("stroke", colourOf(kinds[at].colour)),
+  );
 }
