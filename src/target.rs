@@ -22,7 +22,7 @@ use std::thread;
 #[command(about = None, long_about = None, next_help_heading = "Target")]
 pub struct TargetArgs {
     /// Trace a running process, with its threads and later children (repeatable)
-    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
+    #[arg(short, value_name = "PID", value_delimiter = ',')]
     #[arg(conflicts_with_all = ["command", "cgroup", "all"])]
     pub pids: Vec<u32>,
     /// Trace whatever runs in this cgroup or below it: a container or a service

@@ -6,7 +6,7 @@ use crate::table::Table;
 use crate::{Status, output};
 use anyhow::{Context, Result, bail, ensure};
 use iotape_analyze::compare::{Change, Comparison, Profile, Profiler, Verdict, change};
-use iotape_analyze::{Measure, Op, Rule};
+use iotape_analyze::{Measure, Op, Rule, stops_threads};
 use iotape_model::units::{Size, count};
 use iotape_model::{Bytes, Health, Nanos, Origin};
 use serde_json::Value;
@@ -87,9 +87,7 @@ fn warn_about(comparison: &Comparison, sides: &[Side; 2]) {
             input::warn_about(health);
         }
     }
-    let stops_threads =
-        |side: &Side| matches!(side.origin, Origin::Strace | Origin::Ioapps | Origin::Ptrace);
-    if stops_threads(&sides[0]) != stops_threads(&sides[1]) {
+    if stops_threads(sides[0].origin) != stops_threads(sides[1].origin) {
         output::warn("one trace's times include a slow tracer's cost, and the other's do not");
     }
     for verdict in comparison.verdicts.iter().filter(|verdict| verdict.calls == 0) {

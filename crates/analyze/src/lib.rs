@@ -23,7 +23,7 @@ mod rule;
 mod sample;
 mod summary;
 
-pub use activity::Activity;
+pub use activity::{Activity, stops_threads};
 pub use findings::Finding;
 pub use histogram::Histogram;
 pub use op::Op;

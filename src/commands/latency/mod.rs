@@ -101,11 +101,11 @@ pub fn run(args: Args) -> Result<Status> {
         (Some(trace), false) => watch(&args, settings, Pass::open(trace, &args.read)?),
         (None, true) => {
             let mut live = args.target.start(Wanted::default())?;
-            let status = watch(&args, settings, Pass::over(Box::new(&mut live), &args.read)?)?;
+            let status = watch(&args, settings, Pass::over(Box::new(&mut live), &args.read)?);
             if let Some(code @ 1..) = live.finish()? {
                 output::warn(format_args!("the command exited with {code}"));
             }
-            Ok(status)
+            status
         }
         (Some(_), true) => bail!("give a trace or a target, not both"),
         (None, false) => bail!("give a trace, or a target such as `-p PID` or `-- CMD`"),

@@ -2,17 +2,18 @@
 
 use crate::commands::stats_devices;
 use crate::table::Table;
-use iotape_analyze::{Activity, CallSummary, FileSummary, Finding, Summary, Tally};
+use iotape_analyze::{Activity, CallSummary, FileSummary, Finding, Summary, Tally, stops_threads};
 use iotape_model::units::{Size, count, counted};
-use iotape_model::{Bytes, Nanos, Origin, Times};
+use iotape_model::{Bytes, FileKind, Nanos, Times, escape, path};
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 const LONGEST_COMMAND: usize = 100;
 
 pub fn write(out: &mut impl Write, summary: &Summary, top: usize) -> io::Result<()> {
     let files = summary.files.iter().filter(|file| file.kind.is_storage());
-    let total = files.clone().fold(FileRow::default(), FileRow::with);
+    let total = files.clone().map(FileRow::of).fold(FileRow::default(), FileRow::plus);
     let text = Text { summary, top, total };
     text.headline(out)?;
     text.findings(out)?;
@@ -33,7 +34,7 @@ struct Text<'a> {
 }
 
 /// The sum of some files.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct FileRow {
     files: u64,
     time: Nanos,
@@ -47,17 +48,31 @@ struct FileRow {
 }
 
 impl FileRow {
-    fn with(self, file: &FileSummary) -> FileRow {
+    fn of(file: &FileSummary) -> FileRow {
         FileRow {
-            files: self.files + 1,
-            time: self.time + file.time(),
-            slowest: self.slowest.max(file.slowest),
-            reads: self.reads + file.reads.count,
-            writes: self.writes + file.writes.count,
-            syncs: self.syncs + file.syncs.count,
-            other: self.other + file.other.count,
-            read: self.read.saturating_add(file.bytes_read),
-            written: self.written.saturating_add(file.bytes_written),
+            files: 1,
+            time: file.time(),
+            slowest: file.slowest,
+            reads: file.reads.count,
+            writes: file.writes.count,
+            syncs: file.syncs.count,
+            other: file.other.count,
+            read: file.bytes_read,
+            written: file.bytes_written,
+        }
+    }
+
+    fn plus(self, more: FileRow) -> FileRow {
+        FileRow {
+            files: self.files + more.files,
+            time: self.time + more.time,
+            slowest: self.slowest.max(more.slowest),
+            reads: self.reads + more.reads,
+            writes: self.writes + more.writes,
+            syncs: self.syncs + more.syncs,
+            other: self.other + more.other,
+            read: self.read.saturating_add(more.read),
+            written: self.written.saturating_add(more.written),
         }
     }
 }
@@ -123,7 +138,7 @@ impl Text<'_> {
                 "A call on storage was under way for {storage_busy}, {share} of the run"
             )?;
         }
-        if matches!(header.origin, Origin::Strace | Origin::Ioapps | Origin::Ptrace) {
+        if stops_threads(header.origin) {
             writeln!(out, "Times include the tracer's own cost, which swamps that of fast calls.")?;
         }
         Ok(())
@@ -150,11 +165,37 @@ impl Text<'_> {
         Ok(())
     }
 
+    /// Adds a table of folders when no few files stand out, as in a build or a checkout.
     fn files<'a>(
         &self,
         out: &mut impl Write,
-        mut files: impl Iterator<Item = &'a FileSummary>,
+        files: impl Iterator<Item = &'a FileSummary> + Clone,
     ) -> io::Result<()> {
+        let rows = files.clone().map(|file| (&file.path[..], FileRow::of(file)));
+        let rest = self.paths(out, "Files", rows)?;
+        if rest.time.0 <= self.total.time.0 / 3 {
+            return Ok(());
+        }
+        let mut folders: HashMap<&[u8], FileRow> = HashMap::new();
+        for file in files {
+            let is_folder = file.kind == FileKind::Folder;
+            let folder = if is_folder { &file.path } else { path::split(&file.path).0 };
+            let row = folders.entry(folder).or_default();
+            *row = row.plus(FileRow::of(file));
+        }
+        let mut folders: Vec<_> = folders.into_iter().collect();
+        folders.sort_unstable_by_key(|&(path, row)| (Reverse(row.time), path));
+        self.paths(out, "Folders, each with the files directly in it", folders.into_iter())?;
+        Ok(())
+    }
+
+    /// Writes the top rows and the sum of the rest, and gives that sum.
+    fn paths<'a>(
+        &self,
+        out: &mut impl Write,
+        title: &str,
+        mut rows: impl Iterator<Item = (&'a [u8], FileRow)>,
+    ) -> io::Result<FileRow> {
         let mut table = Table::new(&[
             ">time", ">share", ">reads", ">read", ">writes", ">written", ">syncs", ">other",
             ">slowest", "path",
@@ -173,15 +214,14 @@ impl Text<'_> {
                 &name,
             ]);
         };
-        for file in files.by_ref().take(self.top) {
-            add(FileRow::default().with(file), file.path.to_string());
+        rows.by_ref().take(self.top).for_each(|(path, row)| add(row, escape(path).to_string()));
+        let (more, rest) =
+            rows.fold((0, FileRow::default()), |(more, sum), (_, row)| (more + 1, sum.plus(row)));
+        if more > 0 {
+            add(rest, format!("({} more)", count(more)));
         }
-        let rest = files.fold(FileRow::default(), FileRow::with);
-        if rest.files > 0 {
-            let name = format!("({} more)", count(rest.files));
-            add(rest, name);
-        }
-        write!(out, "\nFiles\n{table}")
+        write!(out, "\n{title}\n{table}")?;
+        Ok(rest)
     }
 
     fn calls(&self, out: &mut impl Write) -> io::Result<()> {

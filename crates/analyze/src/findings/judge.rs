@@ -94,7 +94,9 @@ impl Judge<'_> {
         let own = self.habits.synced_writes;
         let all = sum(syncs, own);
         let each = bytes_written / all.count.max(1);
-        let every = all.count >= FEWEST && (FEWEST..=all.count * 3).contains(&writes.count);
+        // One row put into a database is a handful of writes: headers, pages and checksums.
+        let most_writes = all.count * if each < 32 * KIB { 7 } else { 2 };
+        let every = all.count >= FEWEST && (FEWEST..=most_writes).contains(&writes.count);
         (every && each < LARGE).then(|| {
             let how = if own.count > syncs.count { " (by O_SYNC or O_DSYNC)" } else { "" };
             let (syncs, writes) = (counted(all.count, "sync"), counted(writes.count, "write"));

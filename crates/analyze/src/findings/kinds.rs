@@ -28,7 +28,7 @@ pub(super) const SMALL_WRITES: Kind = Kind {
 };
 pub(super) const SYNC_EVERY_WRITE: Kind = Kind {
     id: "sync-every-write",
-    title: "A sync for every write",
+    title: "A sync after every write or few",
     advice: "Sync once for a batch (one transaction, or group commit), or use storage whose write \
              cache survives power loss.",
     calls: 30,

@@ -6,11 +6,27 @@ use super::rank::Suspicion;
 use crate::{FileSummary, Tally};
 use foldhash::HashMap;
 use iotape_model::units::{count, counted};
-use iotape_model::{escape, path};
+use iotape_model::{Bytes, Thread, escape, path};
 use std::cmp::Reverse;
 
+/// The failed lookups by program name, since no one process of a build has many.
+#[derive(Default)]
+pub(super) struct Seekers(HashMap<Option<Bytes>, (u64, Who)>);
+
+impl Seekers {
+    pub(super) fn add(&mut self, thread: &Thread) {
+        let (lookups, who) = self.0.entry(thread.name.clone()).or_default();
+        *lookups += 1;
+        who.vote(thread);
+    }
+
+    pub(super) fn storm(&self, files: &[FileSummary]) -> Option<Suspicion> {
+        storm(files, &self.0.values().max_by_key(|(lookups, who)| (*lookups, who.pid))?.1)
+    }
+}
+
 /// Only paths that never turn up count: looking before making a file is no waste.
-pub(super) fn storm(files: &[FileSummary], who: &Who) -> Option<Suspicion> {
+fn storm(files: &[FileSummary], who: &Who) -> Option<Suspicion> {
     let missing = files.iter().filter(|file| !file.found && file.other.count > 0);
     let (mut all, mut paths) = (Tally::default(), 0);
     let mut folders: HashMap<&[u8], u64> = HashMap::default();

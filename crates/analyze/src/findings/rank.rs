@@ -3,7 +3,7 @@
 use super::Finding;
 use super::habits::Who;
 use super::kinds::Kind;
-use crate::Tally;
+use crate::{Tally, stops_threads};
 use iotape_model::units::counted;
 use iotape_model::{Bytes, Header, Nanos, Times};
 use std::cmp::Reverse;
@@ -21,8 +21,10 @@ pub(super) struct Suspicion {
 }
 
 pub(super) fn rank(mut suspicions: Vec<Suspicion>, header: &Header, run: Nanos) -> Vec<Finding> {
+    // A tracer that stops threads makes each call look costly, so more is asked of its traces.
+    let doubt = if stops_threads(header.origin) { 2.5 } else { 1.0 };
     let matters = |kind: &Kind, calls: Tally| {
-        let costly = calls.time.seconds() >= kind.share * run.seconds();
+        let costly = calls.time.seconds() >= doubt * kind.share * run.seconds();
         calls.count >= kind.calls && (costly || header.times != Times::Full)
     };
     let group = |one: &Suspicion| (one.kind.id, one.kind.calls);

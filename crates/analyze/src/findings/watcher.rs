@@ -1,8 +1,9 @@
 //! Counts each busy file's habits as the calls go by.
 
 use super::amplification::Amplification;
-use super::habits::{Habits, Slow, Who};
-use super::{Finding, judge, lookups, rank};
+use super::habits::{Habits, Slow};
+use super::lookups::Seekers;
+use super::{Finding, judge, rank};
 use crate::{Activity, FileSummary, Op};
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
@@ -37,7 +38,7 @@ pub(crate) struct Watcher {
     last_refusals: HashMap<ThreadId, Nanos>,
     /// Long waits for a CPU, with their ends: they make a call slow through no fault of storage.
     preemptions: VecDeque<(ThreadId, Nanos, Nanos)>,
-    seeker: Who,
+    seekers: Seekers,
     amplification: Option<Amplification>,
 }
 
@@ -49,7 +50,7 @@ impl Watcher {
             last_uncached: Nanos::ZERO,
             last_refusals: HashMap::default(),
             preemptions: VecDeque::new(),
-            seeker: Who::default(),
+            seekers: Seekers::default(),
             amplification: header.layers.block.then(Amplification::default),
         }
     }
@@ -177,7 +178,7 @@ impl Watcher {
         activity: Activity,
     ) {
         if !file.found {
-            return self.seeker.vote(op.thread);
+            return self.seekers.add(op.thread);
         }
         let (time, outcome) = (op.call.duration.unwrap_or_default(), op.call.outcome);
         let refused_lock = matches!(outcome.errno(), Some(Errno::EAGAIN | Errno::EACCES))
@@ -270,7 +271,7 @@ impl Watcher {
         for habits in &self.files {
             suspicions.extend(judge::file(habits, &files[habits.file]));
         }
-        suspicions.extend(lookups::storm(files, &self.seeker));
+        suspicions.extend(self.seekers.storm(files));
         // Writes that the trace cannot see would pass for amplification.
         if let Some(amplification) = self.amplification.filter(|_| health.blind_spots.is_empty()) {
             suspicions.extend(amplification.judge(files, &self.files));

@@ -1,0 +1,74 @@
+//! `compare`.
+
+use crate::script::{Script, items, row};
+use iotape_testkit::{Case, Scratch, case};
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        case!(the_largest_change_is_first_and_rules_gate_it),
+        case!(temporary_names_of_real_runs_are_joined, Program("cc")),
+        case!(a_commit_for_each_row_fails_the_gate, Program("sqlite3")),
+    ]
+}
+
+fn the_largest_change_is_first_and_rules_gate_it() {
+    let scratch = Scratch::new();
+    for (name, syncs) in [("a", 100), ("b", 110)] {
+        let mut script = Script::default();
+        script.open(3, "/d/big").writes(3, 100, 9_000).open(4, "/d/wal");
+        (0..syncs).fold(&mut script, |script, _| script.call(50, "fdatasync(4) = 0"));
+        script.save(&scratch, name);
+    }
+    let both = scratch.iotape(["compare", "a", "b", "--json"]).ok().json();
+    let first = &both["files"][0];
+    assert_eq!([&first["op"], &first["path"]], ["fdatasync", "/d/wal"]);
+    assert_eq!([&first["a"]["count"], &first["b"]["count"]], [100, 110]);
+    for (rule, status) in [
+        ("fsync count > +10%", 0),
+        ("fsync count > +9%", 1),
+        ("fsync big count > +9%", 0),
+        ("fsync count > 109", 1),
+        ("fsync time > +499us", 1),
+        ("write p99 > +1%", 0),
+        ("duration > +500us", 0),
+        ("duration > +499us", 1),
+    ] {
+        scratch.iotape(["compare", "a", "b", "--fail-if", rule]).exits(status);
+    }
+    let fewer = scratch.iotape(["compare", "b", "a", "--fail-if", "sync count < -5%"]).exits(1);
+    let verdict = "FAIL [sync count < -5%] count went from 110 to 100 (-9.1%)";
+    assert!(fewer.stdout.contains(verdict), "{}", fewer.stdout);
+    scratch.iotape(["compare", "a", "b", "--fail-if", "fsync cuont > 1"]).refused("'cuont'");
+}
+
+fn temporary_names_of_real_runs_are_joined() {
+    let scratch = Scratch::new();
+    let script = r#"
+        mkdir tmp
+        for run in a b; do
+            mkdir $run
+            echo 'int x;' | tee $run/{1,2,3,4}.c
+            (cd $run; TMPDIR=$PWD/../tmp $IOTAPE record -o ../$run.iot -- cc -c {1,2,3,4}.c)
+        done
+    "#;
+    scratch.shell(script).ok();
+    let both = scratch.iotape(["compare", "a.iot", "b.iot", "--json"]).ok().json();
+    let object = row(&both["files"], "write", "./1.o");
+    assert_eq!(object["a"]["bytes"], object["b"]["bytes"]);
+    let writes = items(&both["files"]).iter().filter(|row| row["op"] == "write");
+    let uneven: Vec<_> = writes.filter(|row| row["a"]["bytes"] != row["b"]["bytes"]).collect();
+    assert!(uneven.is_empty(), "{uneven:#?}");
+    assert_ne!(row(&both["files"], "write", "*.s")["a"]["count"], 0);
+}
+
+fn a_commit_for_each_row_fails_the_gate() {
+    let scratch = Scratch::new();
+    let rows = "insert into t values (1);".repeat(10);
+    for (tape, sql) in [("a.iot", format!("begin; {rows} commit")), ("b.iot", rows)] {
+        let sql = format!("create table if not exists t(x); {sql}");
+        scratch.iotape(["record", "-o", tape, "--", "sqlite3", "db", &sql]).ok();
+    }
+    let gate = ["--fail-if", "fsync count > +10%"];
+    scratch.iotape(["compare", "a.iot", "b.iot"]).args(gate).exits(1);
+    scratch.iotape(["compare", "b.iot", "a.iot"]).args(gate).exits(0);
+}
