@@ -1,11 +1,12 @@
 //! The flags that `check`, `prepare` and `replay` share: where paths go, and what is cached.
 
-use anyhow::{Context, Result, bail};
-use iotape_model::{Bytes, Header, PathMap, path};
+use anyhow::Result;
+use iotape_model::{Header, PathMap};
 use iotape_replay::prepare::Cache;
-use std::ffi::{OsStr, OsString};
+use iotape_transform::path_rules;
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(about = None, long_about = None, next_help_heading = "Paths")]
@@ -26,34 +27,16 @@ impl MapArgs {
     pub fn load(&self, header: &Header) -> Result<PathMap> {
         let mut map = PathMap { cwd: header.cwd.clone(), ..PathMap::default() };
         for rule in &self.map {
-            add_rule(&mut map, rule)?;
+            path_rules::add_map(&mut map, rule)?;
+        }
+        for file in &self.ignore {
+            path_rules::add_ignore(&mut map, file)?;
         }
         for only in &self.only {
-            map.only.push(tidy(only.as_os_str().as_bytes()));
+            map.only.push(path_rules::traced(only.as_os_str().as_bytes()));
         }
         Ok(map)
     }
-}
-
-fn add_rule(map: &mut PathMap, rule: &OsStr) -> Result<()> {
-    let text = rule.as_bytes();
-    match text.iter().position(|&byte| byte == b'=') {
-        Some(at) if !Path::new(rule).is_file() => {
-            let (old, new) = (&text[..at], &text[at + 1..]);
-            if old.is_empty() || new.is_empty() {
-                bail!("--map {} needs a folder on each side of the =", rule.display());
-            }
-            let new = std::path::absolute(OsStr::from_bytes(new)).context("--map")?;
-            map.folders.push((tidy(old), new.as_path().into()));
-        }
-        _ => bail!("map files are not built yet"),
-    }
-    Ok(())
-}
-
-/// An absolute path as the resolver spells it; a relative one waits for the trace's folder.
-fn tidy(given: &[u8]) -> Bytes {
-    if given.starts_with(b"/") { path::absolute(b"/", given).into() } else { given.into() }
 }
 
 /// The values of `--cache`.

@@ -1,11 +1,79 @@
-//! `prepare`.
+//! `prepare`: builds the tree that a trace started from.
 
-use crate::Status;
+use crate::input::{self, Pass, ReadArgs};
+use crate::mapping::{CacheArg, MapArgs};
+use crate::progress::{Bar, Unit};
+use crate::{Status, output};
+use anyhow::{Result, bail};
+use iotape_model::units::{Size, counted};
+use iotape_model::{Bytes, Health, Operation, PathMap};
+use iotape_replay::prepare::prepare;
+use iotape_resolve::{Resolver, StartingTree};
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-/// Not built yet
+/// Build the tree that a trace started from
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  iotape prepare app.iot --root /mnt/ssd/try --cache cold")]
+pub struct Args {
+    /// The trace, or - for standard input
+    trace: PathBuf,
+    /// The folder that stands for /: new, empty, or prepared before, and then it is reset
+    #[arg(long, value_name = "DIR")]
+    root: PathBuf,
+    /// What the page cache holds of the files afterwards
+    #[arg(long, value_enum, default_value_t)]
+    cache: CacheArg,
+    #[command(flatten)]
+    map: MapArgs,
+    #[command(flatten)]
+    read: ReadArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Status> {
-    anyhow::bail!("prepare is not built yet")
+pub fn run(args: Args) -> Result<Status> {
+    let (tree, map, health) = read_tree(&args.trace, &args.read, &args.map)?;
+    input::warn_about(&health);
+    let bar = Bar::new("preparing", Unit::Bytes);
+    let mut progress = |done, total| bar.set(done, total);
+    let prepared = prepare(&tree, &args.root, &map, args.cache.into(), &mut progress)?;
+    drop(bar);
+    prepared.warnings.iter().for_each(output::warn);
+    let mut out = output::stdout();
+    writeln!(
+        out,
+        "prepared {}: {}, {}, {}",
+        Bytes::from(args.root.as_path()),
+        counted(prepared.folders, "folder"),
+        counted(prepared.files, "file"),
+        Size(prepared.bytes)
+    )?;
+    out.flush()?;
+    Ok(Status::Done)
+}
+
+/// Reads a trace through, for its starting tree and the rules that place it.
+///
+/// The tree is the whole trace's whatever is selected, as a replay still makes the changes to
+/// names that the selected calls rely on.
+pub fn read_tree(
+    trace: &Path,
+    read: &ReadArgs,
+    map: &MapArgs,
+) -> Result<(StartingTree, PathMap, Health)> {
+    let pass = Pass::open(trace, read)?;
+    let map = map.load(pass.header())?;
+    let mut resolver = Resolver::with_tree(pass.header());
+    let (mut calls, mut requests) = (false, false);
+    let health = pass.resolve(&mut resolver, |_, operation, _| {
+        calls |= matches!(operation, Operation::Call(_));
+        requests |= matches!(operation, Operation::Request(_));
+        Ok(())
+    })?;
+    if requests && !calls {
+        bail!(
+            "{} has block requests and no calls, so it names no files; replay it with --onto",
+            Bytes::from(trace)
+        );
+    }
+    Ok((resolver.starting_tree(), map, health))
 }

@@ -1,8 +1,20 @@
 //! A dry run: what would make a replay differ, and what it would destroy.
 
-use iotape_model::{Bytes, PathMap};
-use iotape_resolve::{Alteration, StartingTree};
+use crate::prepare::layout::{self, Layout};
+use crate::prepare::root::{self, Root};
+use crate::prepare::space::Free;
+use crate::prepare::{self, PrepareError};
+use foldhash::HashSet;
+use iotape_model::units::{Size, counted};
+use iotape_model::{Bytes, PathMap, Placed, path};
+use iotape_resolve::{Alteration, Content, Item, StartingTree};
+use rustix::fs::{Access, AtFlags, CWD};
+use std::collections::BTreeMap;
+use std::fs::{self, Metadata};
+use std::os::fd::AsFd;
+
 use std::path::Path;
+use std::{fmt, io};
 
 /// One cause of a replay that differs from its recording.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +25,14 @@ pub struct Problem {
     pub cause: Cause,
     /// The particulars; safe to print.
     pub detail: String,
+    /// For a file that is missing or too short, the size that it should have.
+    pub bytes: Option<u64>,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}: {}", self.cause.name(), self.path, self.detail)
+    }
 }
 
 /// The kinds of [`Problem`].
@@ -22,6 +42,8 @@ pub enum Cause {
     Missing,
     /// A file ends before the trace's reads do.
     TooShort,
+    /// A file goes on where a read found its end.
+    TooLong,
     /// Something is there that the trace found absent.
     MustNotExist,
     /// A file is where a folder should be, or the like.
@@ -34,12 +56,199 @@ pub enum Cause {
     Refused,
 }
 
+impl Cause {
+    /// Its name in output.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Missing => "missing",
+            Self::TooShort => "too short",
+            Self::TooLong => "too long",
+            Self::MustNotExist => "must not exist",
+            Self::WrongKind => "wrong kind",
+            Self::NoPermission => "no permission",
+            Self::NoSpace => "no space",
+            Self::Refused => "refused",
+        }
+    }
+
+    fn at(self, path: impl Into<Bytes>, detail: impl ToString) -> Problem {
+        Problem { path: path.into(), cause: self, detail: detail.to_string(), bytes: None }
+    }
+}
+
 /// What stands in the way of a replay under `root`, or in place without one. Changes nothing.
-pub fn check(_tree: &StartingTree, _root: Option<&Path>, _map: &PathMap) -> Vec<Problem> {
-    Vec::new()
+pub fn check(tree: &StartingTree, root: Option<&Path>, map: &PathMap) -> Vec<Problem> {
+    match root {
+        Some(root) => under_root(tree, root, map).into_iter().collect(),
+        None => in_place(tree, map),
+    }
+}
+
+/// A replay builds the root's files itself, so all that can stop it is what stops that.
+fn under_root(tree: &StartingTree, root: &Path, map: &PathMap) -> Option<Problem> {
+    let admit = |found| prepare::admit(tree, &Layout::new(tree, map), &found);
+    Some(match Root::examine(root).and_then(admit).err()? {
+        PrepareError::NoSpace { shortage, .. } => Cause::NoSpace.at(root, shortage),
+        PrepareError::Io { error, .. } => cause_of(&error).at(root, error),
+        error => Cause::Refused.at(root, error),
+    })
+}
+
+fn cause_of(error: &io::Error) -> Cause {
+    match error.kind() {
+        io::ErrorKind::NotFound => Cause::Missing,
+        io::ErrorKind::NotADirectory => Cause::WrongKind,
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => Cause::NoPermission,
+        _ => Cause::Refused,
+    }
+}
+
+/// The problems so far, and the paths whose problem explains all that is under them.
+#[derive(Default)]
+struct Findings {
+    problems: Vec<Problem>,
+    causes: HashSet<Bytes>,
+}
+
+impl Findings {
+    fn explains(&self, path: &[u8]) -> bool {
+        let mut ends = (1..=path.len()).filter(|&at| path.get(at).is_none_or(|&byte| byte == b'/'));
+        !self.causes.is_empty() && ends.any(|end| self.causes.contains(&path[..end]))
+    }
+
+    fn add_cause(&mut self, problem: Problem) {
+        if self.causes.insert(problem.path.clone()) {
+            self.problems.push(problem);
+        }
+    }
+}
+
+fn in_place(tree: &StartingTree, map: &PathMap) -> Vec<Problem> {
+    let mut findings = Findings::default();
+    findings.problems.extend(tree.beyond_limit.iter().map(|limit| Cause::Refused.at("/", limit)));
+    let real = |traced: &[u8]| map.apply(traced).map(|path| Bytes::from(&path[..]));
+    for item in &tree.items {
+        let Some(path) = real(&item.path).filter(|path| !findings.explains(path)) else { continue };
+        let found = match item.content {
+            Content::Link(_) => fs::symlink_metadata(path.as_path()),
+            _ => fs::metadata(path.as_path()),
+        };
+        match found {
+            Ok(found) => compare(item, &path, &found, &mut findings),
+            Err(error) => findings.add_cause(unreachable_item(item, &path, &error)),
+        }
+    }
+    for path in tree.absent.iter().filter_map(|traced| real(traced)) {
+        // A dangling link is as good as nothing to most calls.
+        if !findings.explains(&path) && fs::metadata(path.as_path()).is_ok() {
+            findings
+                .add_cause(Cause::MustNotExist.at(path, "the trace finds nothing there at first"));
+        }
+    }
+    // No trace shows the folder that the map sends a new file to.
+    let moved =
+        map.files.iter().chain(&map.folders).filter(|(old, _)| {
+            tree.altered.iter().any(|(path, _)| path::under(path, old).is_some())
+        });
+    for folder in moved.map(|(_, new)| Bytes::from(path::split(new).0)) {
+        if !findings.explains(&folder) && !folder.as_path().exists() {
+            findings.add_cause(Cause::Missing.at(folder, "a folder that the map leads to"));
+        }
+    }
+    findings.problems.extend(lack_of_space(tree, map));
+    findings.problems
+}
+
+/// Blames the highest folder on the way that is at fault, or else the item.
+fn unreachable_item(item: &Item, path: &Bytes, error: &io::Error) -> Problem {
+    let cause = cause_of(error);
+    let failing = path.as_path().ancestors().take_while(|above| fs::metadata(above).is_err());
+    let highest = failing.last().unwrap_or(path.as_path());
+    match (cause, &item.content) {
+        (Cause::Missing, _) if highest != path.as_path() => cause.at(highest, "a folder"),
+        (Cause::Missing, Content::File(data)) => {
+            let detail = format!("a file of {}", counted(data.size, "byte"));
+            Problem { bytes: Some(data.size), ..cause.at(highest, detail) }
+        }
+        (Cause::Missing, content) => cause.at(highest, noun(content)),
+        (Cause::Refused, _) => cause.at(highest, error),
+        _ => cause.at(highest.parent().unwrap_or(highest), error),
+    }
+}
+
+fn noun(content: &Content) -> &'static str {
+    match content {
+        Content::File(_) => "a file",
+        Content::Folder(_) => "a folder",
+        Content::Link(_) => "a link",
+        Content::Pipe => "a named pipe",
+        Content::Special => "a socket",
+    }
+}
+
+fn compare(item: &Item, path: &Bytes, found: &Metadata, findings: &mut Findings) {
+    let fits = match &item.content {
+        // Of an empty file, the trace may only have shown that something is there.
+        Content::File(data) => !found.is_dir() || data.size == 0 && item.needs & 2 == 0,
+        Content::Folder(_) => found.is_dir(),
+        Content::Link(_) => found.is_symlink(),
+        Content::Pipe | Content::Special => !found.is_dir(),
+    };
+    if !fits {
+        let detail = format!("the trace has {} there", noun(&item.content));
+        return findings.add_cause(Cause::WrongKind.at(path.clone(), detail));
+    }
+    if let (Content::File(data), true) = (&item.content, found.is_file()) {
+        let has = counted(found.len(), "byte");
+        if found.len() < data.needed {
+            let detail =
+                format!("it has {has}, and the trace reads {}", counted(data.needed, "byte"));
+            let problem = Cause::TooShort.at(path.clone(), detail);
+            findings.problems.push(Problem { bytes: Some(data.size), ..problem });
+        } else if data.read_to_end && found.len() > data.size {
+            let detail = format!(
+                "it has {has}, and the trace finds its end after {}",
+                counted(data.size, "byte")
+            );
+            findings.problems.push(Cause::TooLong.at(path.clone(), detail));
+        }
+    }
+    let verbs = [(Access::READ_OK, "read"), (Access::WRITE_OK, "write"), (Access::EXEC_OK, "run")];
+    let refused = verbs.into_iter().find_map(|(access, verb)| {
+        let needed = u32::from(item.needs) & access.bits() != 0 && !found.is_symlink();
+        let tried =
+            needed.then(|| rustix::fs::accessat(CWD, path.as_path(), access, AtFlags::EACCESS));
+        Some(format!("cannot {verb} it: {}", io::Error::from(tried?.err()?)))
+    });
+    findings.problems.extend(refused.map(|detail| Cause::NoPermission.at(path.clone(), detail)));
+}
+
+fn lack_of_space(tree: &StartingTree, map: &PathMap) -> Vec<Problem> {
+    let mut by_device: BTreeMap<u64, (Bytes, Free, u64)> = BTreeMap::new();
+    for (folder, bytes) in layout::growth(tree, map) {
+        let Ok(open) = root::nearest(folder.as_path()) else { continue };
+        if let (Ok(found), Ok(free)) = (rustix::fs::fstat(&open), Free::at(open.as_fd())) {
+            let needed = &mut by_device.entry(found.st_dev).or_insert((folder, free, 0)).2;
+            *needed = needed.saturating_add(bytes);
+        }
+    }
+    let short = by_device.into_values().filter(|(_, free, needed)| *needed > free.bytes);
+    let problem = |(folder, free, needed): (Bytes, Free, u64)| {
+        let detail = format!("the replay's writes need {}, but {}", Size(needed), free.describe());
+        Cause::NoSpace.at(folder, detail)
+    };
+    short.map(problem).collect()
 }
 
 /// The real, unmapped files that exist and that a replay in place could alter.
-pub fn endangered(tree: &StartingTree, _map: &PathMap) -> Vec<(Bytes, Alteration)> {
-    tree.altered.clone()
+pub fn endangered(tree: &StartingTree, map: &PathMap) -> Vec<(Bytes, Alteration)> {
+    let at_risk = |traced: &Bytes| {
+        let exists = match fs::symlink_metadata(traced.as_path()) {
+            Ok(_) => true,
+            // What cannot be looked up by its whole path may still be reached step by step.
+            Err(error) => error.kind() == io::ErrorKind::InvalidFilename && traced.len() >= 4096,
+        };
+        map.place(traced) == Placed::Same && exists
+    };
+    tree.altered.iter().filter(|(path, _)| at_risk(path)).cloned().collect()
 }

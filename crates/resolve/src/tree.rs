@@ -7,7 +7,7 @@ use std::ops::Range;
 /// What must be there, and what must not, for a trace's calls to end as they did.
 #[derive(Clone, Debug, Default)]
 pub struct StartingTree {
-    /// What was there, each folder before what is in it. No path goes through a link.
+    /// What was there, each folder before what is in it. Paths are as operations give them.
     pub items: Vec<Item>,
     /// Paths that were not there.
     pub absent: Vec<Bytes>,
@@ -29,6 +29,9 @@ pub struct StartingTree {
 pub struct Item {
     /// Its absolute path.
     pub path: Bytes,
+    /// If the path is a link whose target the trace never shows: a target to stand in for it. The
+    /// rest of the item is then about what the link leads to.
+    pub stand_in: Option<Bytes>,
     /// The file; hard links share it.
     pub file: FileId,
     /// What it is.
@@ -63,6 +66,8 @@ pub struct Data {
     pub size: u64,
     /// How far the trace read into what it started with.
     pub needed: u64,
+    /// Whether a read found its end there.
+    pub read_to_end: bool,
     /// The parts that hold data, in order: all of it, unless the trace shows that it was sparse.
     pub extents: Vec<Range<u64>>,
     /// How much of it was in the page cache.

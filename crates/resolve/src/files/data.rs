@@ -86,6 +86,8 @@ impl Files {
         let direct = open.has_flag(O_DIRECT);
         if at_end && known && (bytes > 0 || offset <= file.size.at_least()) {
             self.names.saw_size(node, end);
+            let file = &mut self.names.nodes[node];
+            file.size.read_to_end |= file.written.is_none() && end == file.size.start;
         }
         if bytes > 0 && self.names.ledger.is_some() {
             self.names.saw_data(node, offset, end);

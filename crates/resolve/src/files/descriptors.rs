@@ -250,7 +250,7 @@ impl Files {
 
     pub(super) fn list_as_altered(&mut self, key: OpenKey, how: Alteration) {
         let open = &self.opens[key];
-        if open.file.path.starts_with(b"/") {
+        if open.file.kind.is_storage() {
             for path in std::iter::once(&open.file.path).chain(&open.spelled) {
                 self.names.may_alter(path, how);
             }

@@ -8,7 +8,7 @@ use crate::Alteration;
 use crate::kinds::{self, KernelName};
 use crate::names::{self, NodeKey, Place, State, Trust};
 use iotape_model::constants::*;
-use iotape_model::{Action, Call, Errno, Field, FileKind, Text};
+use iotape_model::{Action, Call, Errno, Field, FileKind, Text, path};
 
 impl Files {
     /// Takes a call that names a path, or acts on a descriptor's file as such a call would.
@@ -40,8 +40,17 @@ impl Files {
             self.names.saw_facts(node, &call.fields);
         }
         let named = self.named(&located, node);
-        if let Some(how) = verdict::alteration(call) {
+        if let Some(how) =
+            verdict::alteration(call).filter(|_| verdict::may_reach(call, named.kind))
+        {
             self.names.may_alter(&named.path, how);
+        }
+        if let (Action::Symlink, Some(target)) = (call.action(), call.text(Text::Target))
+            && verdict != Verdict::Done
+        {
+            // In a replay the link may get made, and lead later calls to its target.
+            let target = path::absolute(path::split(&named.path).0, target);
+            self.names.may_alter(&target.into(), Alteration::Change);
         }
         acted.named = Some(named);
         match (call.action(), node) {

@@ -124,3 +124,11 @@ pub fn alteration(call: &Call) -> Option<Alteration> {
         _ => None,
     }
 }
+
+/// Whether a replay issues the call on a thing of this kind. It writes to neither `/dev/null` nor
+/// `/proc`, but it does remove and rename pipes and sockets.
+pub fn may_reach(call: &Call, kind: FileKind) -> bool {
+    kind.is_storage()
+        || matches!(kind, FileKind::Pipe | FileKind::Socket)
+        || call.action() != Action::Open
+}

@@ -22,6 +22,7 @@ pub use walk::{Place, Trust, Walk};
 use crate::arena::Arena;
 use crate::kinds::Realm;
 use crate::limits::Beyond;
+use iotape_model::constants::W_OK;
 use iotape_model::{Bytes, Change, ChangeKind, EntryUse, FileId, FileKind};
 use ledger::Ledger;
 use node::{Entry, Node};
@@ -246,6 +247,7 @@ impl Names {
         (entry.now, entry.may_be_link) = (state, false);
         let (id, folder) = (entry.id, entry.folder);
         let added = i64::from(state.node().is_some()) - i64::from(before.is_some());
+        self.nodes[folder].needs |= W_OK as u8;
         self.nodes[folder].as_folder().added.add(Listing::of(&entry.name), added);
         if self.ledger.is_some() {
             self.uses.push(EntryUse { id, folder: self.nodes[folder].id, changed: true });

@@ -14,6 +14,8 @@ pub struct Size {
     /// The span of the starting content that was read.
     pub read_from: u64,
     pub read_to: u64,
+    /// Whether a read found the end of the starting content.
+    pub read_to_end: bool,
 }
 
 impl Size {
@@ -25,6 +27,7 @@ impl Size {
         untouched: u64::MAX,
         read_from: u64::MAX,
         read_to: 0,
+        read_to_end: false,
     };
     pub const EMPTY: Size = Size { known: true, untouched: 0, ..Size::UNKNOWN };
 

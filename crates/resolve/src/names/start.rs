@@ -19,28 +19,20 @@ impl Names {
                 self.beyond = Some(Beyond::Path);
                 break;
             }
-            let Some(key) = self.at_start(entry) else {
-                let stored = self.guess(entry).0.kind().is_none();
-                if stored && self.entries[entry].start == State::Absent {
-                    tree.absent.push(path);
-                }
-                continue;
-            };
-            let node = &self.nodes[key];
-            let mut item = self.item(node, path);
-            if node.kind == FileKind::Folder {
-                if std::mem::replace(&mut seen[key.index()], true) {
-                    continue;
-                }
-                self.push_children(key, &item.path, &mut stack);
-            } else if let Some(&Target::Hidden(hidden)) = node.target() {
-                let (target, path) = self.place_hidden(node, entry, &item.path);
-                item.content = Content::Link(target);
-                if !std::mem::replace(&mut seen[key.index()], true) {
-                    stack.push((hidden, path));
-                }
+            let (behind, stand_in) = self.behind_link(entry);
+            let start = self.entries[behind].start;
+            if start == State::Absent && self.guess(entry).0.kind().is_none() {
+                tree.absent.push(path.clone());
             }
-            tree.items.push(item);
+            let Some(key) = start.node().map(|node| self.live(node)) else { continue };
+            if self.nodes[key].realm.kind().is_none()
+                && !std::mem::replace(&mut seen[key.index()], true)
+            {
+                self.push_children(key, &path, &mut stack);
+            }
+            if self.at_start(behind).is_some() {
+                tree.items.push(self.item(&self.nodes[key], path, stand_in));
+            }
         }
         tree.beyond_limit = self.beyond.map(|beyond| beyond.to_string());
         let ledger = self.ledger.unwrap_or_default();
@@ -74,19 +66,24 @@ impl Names {
         stack[first..].sort_by(|(_, one), (_, other)| other.cmp(one));
     }
 
-    /// The target and the path for what is behind a link whose real target the trace never shows.
-    /// It goes beside the link, unless that folder has to end up empty.
-    fn place_hidden(&self, link: &Node, entry: EntryKey, path: &[u8]) -> (Bytes, Bytes) {
-        let name = format!("{}{}", crate::STAND_IN_TARGET, link.id);
-        let folder = &self.nodes[self.entries[entry].folder].folder;
-        if folder.as_ref().is_some_and(|folder| folder.emptied) {
-            let path = Bytes::from(path::absolute(b"/", name.as_bytes()));
-            return (path.clone(), path);
+    /// Where `entry` was a link with an unknown target that led to something: the entry of that,
+    /// and a target for the link. It goes beside the link, unless that folder has to end up empty.
+    fn behind_link(&self, entry: EntryKey) -> (EntryKey, Option<Bytes>) {
+        let link = self.at_start(entry).map(|link| &self.nodes[link]);
+        let Some((link, &Target::Hidden(hidden))) =
+            link.and_then(|link| Some((link, link.target()?)))
+        else {
+            return (entry, None);
+        };
+        if self.at_start(hidden).is_none() {
+            return (entry, None);
         }
-        (name.as_str().into(), path::absolute(path::split(path).0, name.as_bytes()).into())
+        let folder = &self.nodes[self.entries[entry].folder].folder;
+        let place = if folder.as_ref().is_some_and(|folder| folder.emptied) { "/" } else { "" };
+        (hidden, Some(format!("{place}{}{}", crate::STAND_IN_TARGET, link.id).as_str().into()))
     }
 
-    fn item(&self, node: &Node, path: Bytes) -> Item {
+    fn item(&self, node: &Node, path: Bytes, stand_in: Option<Bytes>) -> Item {
         let usual = if node.kind == FileKind::Folder { 0o755 } else { 0o644 };
         let needs =
             if node.kind == FileKind::Folder { R_OK | W_OK | X_OK } else { node.needs.into() };
@@ -96,6 +93,7 @@ impl Names {
         attributes.sort();
         Item {
             path,
+            stand_in,
             file: node.id,
             content: self.content(node),
             // Whoever replays owns the file, and must be able to do what the program did.
@@ -150,6 +148,7 @@ fn data(node: &Node) -> Data {
     Data {
         size,
         needed: node.size.read_to.min(size),
+        read_to_end: node.size.read_to_end,
         extents: extents.into_iter().filter(|extent| !extent.is_empty()).collect(),
         cached: node.warmth.cached(size),
         device,

@@ -1,0 +1,216 @@
+//! Makes the files, folders and links of a layout.
+
+use super::layout::{Layout, Placed};
+use super::removal::FOLDER;
+use super::{PrepareError, Prepared};
+use foldhash::HashMap;
+use iotape_model::{Bytes, FileId, path};
+use iotape_resolve::{Content, Data, Padding};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, XattrFlags};
+use rustix::io::Errno;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+const NEW_FILE: OFlags =
+    OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
+const CHUNK: u64 = 1 << 20;
+/// The kernel's limit on an extended attribute.
+const LONGEST_ATTRIBUTE: u64 = 64 << 10;
+const MOST_WARNINGS: usize = 10;
+
+/// An open folder under the root, which moves as paths ask for others.
+pub struct Cursor<'a> {
+    root: BorrowedFd<'a>,
+    at: Option<(Vec<u8>, OwnedFd)>,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(root: BorrowedFd<'a>) -> Cursor<'a> {
+        Cursor { root, at: None }
+    }
+
+    /// The folder of the absolute `path`, made if need be, and its last name.
+    pub fn enter<'p>(&mut self, path: &'p [u8]) -> io::Result<(BorrowedFd<'_>, &'p [u8])> {
+        let (folder, name) = path::split(path);
+        let near = self.at.take().and_then(|(at, open)| Some((path::under(folder, &at)?, open)));
+        let (rest, mut open) = match near {
+            Some(near) => near,
+            None => (folder, self.root.try_clone_to_owned()?),
+        };
+        for step in path::components(rest) {
+            if step == b".." {
+                return Err(Errno::INVAL.into());
+            }
+            open = match fs::openat(&open, step, FOLDER, Mode::empty()) {
+                Err(Errno::NOENT) => make_folder(open.as_fd(), step, 0o755)?,
+                opened => opened?,
+            };
+        }
+        Ok((self.at.insert((folder.into(), open)).1.as_fd(), name))
+    }
+}
+
+struct Builder<'a> {
+    cursor: Cursor<'a>,
+    /// The first name of each file, for its other names to link to.
+    first_names: HashMap<FileId, &'a Bytes>,
+    written: u64,
+    total: u64,
+    progress: &'a mut dyn FnMut(u64, u64),
+    warnings: Vec<String>,
+}
+
+pub fn build(
+    layout: &Layout,
+    root: OwnedFd,
+    root_path: &Path,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Prepared, PrepareError> {
+    let mut builder = Builder {
+        cursor: Cursor::new(root.as_fd()),
+        first_names: HashMap::default(),
+        written: 0,
+        total: layout.bytes(),
+        progress,
+        warnings: Vec::new(),
+    };
+    let (mut files, mut folders) = (0, 0);
+    for placed in layout.items.iter().filter(|placed| placed.path.len() > 1) {
+        let is_folder = placed.link.is_none() && matches!(placed.item.content, Content::Folder(_));
+        match builder.place(placed) {
+            Ok(()) => *if is_folder { &mut folders } else { &mut files } += 1,
+            Err(error) if is_about_one_file(&error) => {
+                builder.warnings.push(format!("could not make {}: {error}", placed.path));
+            }
+            Err(error) => {
+                let real = root_path.join(Bytes::from(&placed.path[1..]).as_path());
+                return Err(PrepareError::io("make", &real)(error));
+            }
+        }
+    }
+    let Builder { written: bytes, mut warnings, .. } = builder;
+    if let Some(more) = warnings.len().checked_sub(MOST_WARNINGS).filter(|&more| more > 0) {
+        warnings.truncate(MOST_WARNINGS);
+        warnings.push(format!("and {more} more like these"));
+    }
+    Ok(Prepared { root, files, folders, bytes, warnings })
+}
+
+/// Whether the rest of the tree is still worth making: the map put one file in another's way, or
+/// this file system cannot hold a thing of this kind or name.
+fn is_about_one_file(error: &io::Error) -> bool {
+    use Errno as E;
+    let errno = Errno::from_io_error(error);
+    matches!(errno, Some(E::EXIST | E::NOTDIR | E::LOOP | E::NAMETOOLONG | E::INVAL | E::ILSEQ))
+        || matches!(errno, Some(E::NOTSUP | E::NOSYS | E::PERM | E::MLINK))
+}
+
+impl<'a> Builder<'a> {
+    fn place(&mut self, placed: &'a Placed) -> io::Result<()> {
+        let (item, root) = (placed.item, self.cursor.root);
+        let (folder, name) = self.cursor.enter(&placed.path)?;
+        if let Some(target) = &placed.link {
+            return Ok(fs::symlinkat(&target[..], folder, name)?);
+        }
+        if placed.data().is_some() {
+            let first = *self.first_names.entry(item.file).or_insert(&placed.path);
+            if *first != placed.path {
+                let mut other = Cursor::new(root);
+                let (first_folder, first_name) = other.enter(first)?;
+                return Ok(fs::linkat(first_folder, first_name, folder, name, AtFlags::empty())?);
+            }
+        }
+        let mut wrote = |bytes| {
+            self.written += bytes;
+            (self.progress)(self.written, self.total);
+        };
+        let Some(made) = create(folder, name, &item.content, &mut wrote)? else { return Ok(()) };
+        for (attribute, length) in &item.attributes {
+            let value = vec![b'x'; *length.min(&LONGEST_ATTRIBUTE) as usize];
+            if let Err(error) = fs::fsetxattr(&made, &attribute[..], &value, XattrFlags::empty()) {
+                self.warnings
+                    .push(format!("could not give {} its {attribute}: {error}", placed.path));
+            }
+        }
+        // A file system without permissions refuses this, and then they don't matter.
+        let _ = fs::fchmod(&made, Mode::from(item.mode & 0o777));
+        Ok(())
+    }
+}
+
+/// Makes `name`, which must not exist, in `folder`.
+pub fn make(folder: BorrowedFd, name: &[u8], content: &Content) -> io::Result<()> {
+    if name.contains(&b'/') {
+        return Err(Errno::INVAL.into());
+    }
+    super::space::require(folder, content)?;
+    create(folder, name, content, &mut |_| {}).map(drop)
+}
+
+/// Gives the new file or folder, open.
+fn create(
+    folder: BorrowedFd,
+    name: &[u8],
+    content: &Content,
+    wrote: &mut dyn FnMut(u64),
+) -> io::Result<Option<OwnedFd>> {
+    let mode = Mode::from(0o644);
+    match content {
+        Content::File(data) => {
+            let file = File::from(fs::openat(folder, name, NEW_FILE, mode)?);
+            fill(&file, data, wrote)?;
+            return Ok(Some(file.into()));
+        }
+        Content::Folder(padding) => {
+            let made = make_folder(folder, name, 0o755)?;
+            pad(made.as_fd(), padding)?;
+            return Ok(Some(made));
+        }
+        Content::Link(target) => fs::symlinkat(&target[..], folder, name)?,
+        Content::Pipe => fs::mknodat(folder, name, FileType::Fifo, mode, 0)?,
+        Content::Special => drop(fs::openat(folder, name, NEW_FILE, mode)?),
+    }
+    Ok(None)
+}
+
+fn make_folder(folder: BorrowedFd, name: &[u8], mode: u32) -> io::Result<OwnedFd> {
+    fs::mkdirat(folder, name, Mode::from(mode))?;
+    Ok(fs::openat(folder, name, FOLDER, Mode::empty())?)
+}
+
+/// Every block is different, so that storage can neither compress nor share them.
+fn fill(file: &File, data: &Data, wrote: &mut dyn FnMut(u64)) -> io::Result<()> {
+    let mut random = fastrand::Rng::new();
+    let mut buffer = vec![0; data.size.min(CHUNK) as usize];
+    for extent in &data.extents {
+        for offset in extent.clone().step_by(CHUNK as usize) {
+            let chunk = &mut buffer[..(extent.end - offset).min(CHUNK) as usize];
+            random.fill(chunk);
+            file.write_all_at(chunk, offset)?;
+            wrote(chunk.len() as u64);
+        }
+    }
+    if data.extents.last().map_or(0, |extent| extent.end) < data.size {
+        file.set_len(data.size)?;
+    }
+    Ok(())
+}
+
+/// Adds empty files whose entries take up the padding's bytes in a listing.
+fn pad(folder: BorrowedFd, padding: &Padding) -> io::Result<()> {
+    let mut bytes = padding.bytes;
+    for left in (1..=padding.entries).rev() {
+        // An entry is a head of 19 bytes, the name and a zero, rounded up to 8 bytes.
+        let length = (bytes / left / 8 * 8).clamp(24, 272);
+        bytes = bytes.saturating_sub(length);
+        let name = format!("{:~>width$x}", left, width = length as usize - 21);
+        match fs::openat(folder, format!("~{name}"), NEW_FILE, Mode::from(0o644)) {
+            Ok(_) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
