@@ -13,6 +13,8 @@ pub mod profile;
 pub mod record;
 pub mod replay;
 pub mod replay_onto;
+mod replay_ranks;
+pub mod replay_text;
 pub mod report;
 pub mod stats;
 pub mod stats_devices;

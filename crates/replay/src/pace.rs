@@ -7,6 +7,9 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+/// How long a request to stop can go unseen.
+pub(crate) const LONGEST_SLEEP: Nanos = Nanos(250_000_000);
+
 /// How a replay places its calls in time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,6 +45,11 @@ pub(crate) fn cpu_time() -> Nanos {
     read(ClockId::ThreadCPUTime)
 }
 
+/// The CPU time that this process has used.
+pub(crate) fn process_cpu_time() -> Nanos {
+    read(ClockId::ProcessCPUTime)
+}
+
 #[inline]
 fn read(clock: ClockId) -> Nanos {
     let time = clock_gettime(clock);
@@ -63,8 +71,6 @@ pub struct Pacer {
 impl Pacer {
     const LEAST_MARGIN: Nanos = Nanos(100_000);
     const MOST_MARGIN: Nanos = Nanos(2_000_000);
-    /// How long a request to stop can go unseen.
-    const LONGEST_SLEEP: Nanos = Nanos(100_000_000);
 
     /// A pacer for the calling thread, whose timer slack it removes.
     pub fn for_this_thread() -> Pacer {
@@ -80,7 +86,7 @@ impl Pacer {
         while time < deadline && !stop.load(Relaxed) {
             let left = deadline - time;
             if left > self.margin {
-                self.sleep((left - self.margin).min(Self::LONGEST_SLEEP), time);
+                self.sleep((left - self.margin).min(LONGEST_SLEEP), time);
             } else if left > Nanos(5_000) {
                 // A thread with a call to make must not wait behind one that only spins.
                 std::thread::yield_now();

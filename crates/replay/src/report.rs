@@ -33,12 +33,23 @@ pub struct Report {
     pub faults: u64,
     /// The time of each repetition.
     pub runs_s: Vec<f64>,
+    /// The shortest and the longest of them.
+    pub spread_s: Spread,
     /// The first few mismatches.
     pub first_mismatches: Vec<Mismatch>,
     /// The replayed calls by name, those that took longest in the recording first.
     pub by_call: Vec<CallTimes>,
     /// What the reader of these figures should know; safe to print.
     pub warnings: Vec<String>,
+}
+
+/// The range of some times.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Spread {
+    /// The least.
+    pub min: f64,
+    /// The greatest.
+    pub max: f64,
 }
 
 /// A call that ended otherwise than in the trace. Its texts are safe to print.

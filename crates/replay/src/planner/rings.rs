@@ -1,0 +1,356 @@
+//! Linux AIO and io_uring.
+//!
+//! Requests go to a ring of the same kind, in the same batches. Before a batch, the replay waits
+//! until as many requests have completed as had in the recording, so the depth is the same; which
+//! ones matters only for syncs and for writes that made a file longer. A ring's steps are made in
+//! their recorded order, whichever threads they belong to.
+
+use super::Planner;
+use super::data::{Side, is_queued};
+use super::order::take_turn;
+use crate::plan::{Mark, Op, Step, traits};
+use crate::report::Skip;
+use foldhash::HashMap;
+use iotape_model::constants::IORING_SETUP_SQPOLL;
+use iotape_model::{
+    Action, CallOp, Errno, Field, FileId, Interface, OpenFile, OpenId, Outcome, ProcessId, Sys,
+    request_flags,
+};
+
+type Key = (ProcessId, i64);
+
+/// The rings of all processes.
+#[derive(Default)]
+pub struct Rings(HashMap<Key, Ring>);
+
+impl Rings {
+    #[inline]
+    pub fn any(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    fn keys(&self, wanted: impl Fn(&Key, &Ring) -> bool) -> Vec<Key> {
+        let mut keys = Vec::from_iter(
+            self.0.iter().filter(|(key, ring)| wanted(key, ring)).map(|(&key, _)| key),
+        );
+        keys.sort_unstable();
+        keys
+    }
+}
+
+#[derive(Default)]
+struct Ring {
+    slot: u32,
+    last: Mark,
+    /// The lane that last used it.
+    lane: usize,
+    /// What has happened since its last step. A submission comes before the call that made it.
+    backlog: Vec<Happened>,
+    /// Whether completions are expected that no step has waited for.
+    owes: bool,
+    /// The completed writes and syncs that later steps may depend on, until they are waited for.
+    awaited: Vec<(FileId, Option<Side>)>,
+    /// The requests in flight, and whether each is one to wait for.
+    flying: HashMap<u64, bool>,
+}
+
+enum Happened {
+    Submitted { step: Step, file: OpenFile, side: Option<Side> },
+    Completed(Step),
+}
+
+fn key_of(op: &CallOp) -> Key {
+    (op.thread.process, op.call.get(Field::Ring).unwrap_or(-1))
+}
+
+fn side_of(op: &CallOp) -> Option<Side> {
+    let (transfer, writes) =
+        op.write.map(|write| (write, true)).or(op.read.map(|read| (read, false)))?;
+    let mut side = Side::new(op, &transfer, writes);
+    side.given = side.given.or(side.offset.map(|offset| offset as i64));
+    if writes {
+        side.moved = side.asked;
+    }
+    Some(side)
+}
+
+impl Planner<'_> {
+    pub(super) fn submit(&mut self, op: &CallOp) {
+        use request_flags::{HARD_LINK, LINK, SQPOLL};
+        let how = op.call.get(Field::RequestFlags).unwrap_or(0);
+        // No call submits a polled ring's requests, so each chain is a batch.
+        if self.queue(op).is_ok() && how & (SQPOLL | LINK | HARD_LINK) == SQPOLL {
+            self.reach(op.thread, op.start);
+            self.flush(key_of(op), Step::new(Op::Enter, Sys::Other));
+        }
+    }
+
+    fn queue(&mut self, op: &CallOp) -> Result<(), Skip> {
+        let file = op.write.or(op.read).map(|transfer| transfer.file).or(op.first.open);
+        let file = file.filter(|_| is_queued(op)).ok_or(Skip::Unknown)?;
+        if op.write.is_some() { self.admit_write(file) } else { self.admit_open(file) }?;
+        let (key, side) = (key_of(op), side_of(op));
+        if side.is_none() && op.call.action() != Action::Sync {
+            return Err(Skip::Unsupported);
+        }
+        let how = op.call.get(Field::RequestFlags).unwrap_or(0);
+        if !self.rings.0.contains_key(&key) {
+            let flags = if how & request_flags::SQPOLL != 0 { IORING_SETUP_SQPOLL } else { 0 };
+            let mode = (op.interface == Interface::Uring).into();
+            self.set_up(key, Step { flags, mode, ..Step::new(Op::SetUp, Sys::Other) });
+        }
+        let contents = self.contents.entry(file.file).or_default();
+        let awaited = side.is_none_or(|side| {
+            contents.reaches(side.size.unwrap_or(0));
+            side.writes && contents.would_grow(side.access().bytes.end)
+        });
+        let step = Step {
+            command: op.serial as i64,
+            flags: op.call.get(Field::Flags).unwrap_or(0),
+            mode: op.call.get(Field::Vectors).unwrap_or(0),
+            offset2: how,
+            ..Step::new(Op::Queue, op.call.sys)
+        };
+        let ring = self.rings.0.entry(key).or_default();
+        ring.backlog.push(Happened::Submitted { step, file: file.clone(), side });
+        ring.flying.insert(op.serial, awaited);
+        ring.lane = self.lanes.current;
+        self.needs.depth = self.needs.depth.max(ring.flying.len() as u32);
+        Ok(())
+    }
+
+    /// Plans the end of an async request.
+    pub(super) fn complete(&mut self, op: &CallOp) -> Result<(), Skip> {
+        let key = key_of(op);
+        if !self.rings.0.get(&key).is_some_and(|ring| ring.flying.contains_key(&op.serial)) {
+            // It is of another kind, or its file was opened by a request linked before it.
+            if op.call.outcome.errno() == Some(Errno::ECANCELED) {
+                return Err(Skip::Interrupted);
+            }
+            self.admit(op)?;
+            if !is_queued(op) {
+                return self.issue(op);
+            }
+            self.queue(op)?;
+        }
+        let ring = self.rings.0.entry(key).or_default();
+        let mut step = Step {
+            command: op.serial as i64,
+            traits: traits::COUNTED,
+            ..Step::new(Op::Expect, op.call.sys)
+        };
+        step.expect(op.call.outcome);
+        if op.call.action() != Action::Sync {
+            step.traits |= traits::EXACT;
+        }
+        if op.call.outcome == Outcome::Unknown
+            || op
+                .call
+                .outcome
+                .errno()
+                .is_some_and(|errno| errno == Errno::ECANCELED || errno.is_interruption())
+        {
+            step.traits |= traits::LENIENT;
+        }
+        if ring.flying.remove(&op.serial) == Some(true) {
+            step.traits |= traits::AWAITED;
+            let file = op.write.map(|write| write.file).or(op.first.open);
+            ring.awaited.extend(file.map(|file| (file.file, side_of(op))));
+        }
+        ring.backlog.push(Happened::Completed(step));
+        if ring.backlog.len() > 1 << 16 {
+            self.reap(key, 0);
+        }
+        Ok(())
+    }
+
+    /// Plans a call that makes, uses or ends a ring.
+    pub(super) fn ring_call(&mut self, op: &CallOp) -> Result<(), Skip> {
+        let call = op.call;
+        let (lane, mut key) = (self.lanes.current, key_of(op));
+        if call.get(Field::Ring).is_none() {
+            let last_used =
+                self.rings.keys(|&(process, _), ring| process == key.0 && ring.lane == lane);
+            key = last_used
+                .first()
+                .copied()
+                .filter(|_| call.sys == Sys::IoUringEnter)
+                .ok_or(Skip::Anonymous)?;
+        }
+        if call.outcome.errno().is_some_and(Errno::is_interruption)
+            || call.outcome == Outcome::Unknown
+        {
+            return Err(Skip::Interrupted);
+        }
+        let ring = self.rings.0.get(&key);
+        let idle =
+            ring.is_none_or(|ring| ring.backlog.is_empty() && ring.flying.is_empty() && !ring.owes);
+        match call.action() {
+            _ if call.outcome.failed() || call.sys == Sys::IoUringRegister => {
+                return Err(Skip::Unsupported);
+            }
+            Action::AsyncSetup => {
+                self.tear_down(key, Step::new(Op::TearDown, Sys::Other));
+                let step = Step {
+                    count: call.get(Field::Count).unwrap_or(0),
+                    flags: call.get(Field::Flags).unwrap_or(0) & IORING_SETUP_SQPOLL,
+                    mode: (call.sys == Sys::IoUringSetup).into(),
+                    ..self.begin_on_ring(op, Op::SetUp)
+                };
+                self.set_up(key, step);
+            }
+            Action::AsyncControl if ring.is_some() => {
+                let step = self.begin_on_ring(op, Op::TearDown);
+                self.tear_down(key, step);
+            }
+            // Its requests are on sockets or the like, or the trace cannot show them.
+            _ if idle => return Err(Skip::Anonymous),
+            _ => {
+                let waits = match call.sys {
+                    Sys::IoSubmit => false,
+                    Sys::IoUringEnter => call.get(Field::Value).is_some_and(|least| least > 0),
+                    _ => true,
+                };
+                let step = self.begin_on_ring(op, Op::Enter);
+                self.flush(key, Step { mode: waits.into(), ..step });
+            }
+        }
+        self.lanes.resume_at(op.finish);
+        Ok(())
+    }
+
+    fn begin_on_ring(&mut self, op: &CallOp, kind: Op) -> Step {
+        self.reach(op.thread, op.start);
+        Step { traits: traits::COUNTED | traits::TIMED, ..Step::new(kind, op.call.sys) }
+    }
+
+    fn set_up(&mut self, key: Key, step: Step) {
+        let slot = self.slots.take_descriptor(&mut self.lanes);
+        let ring =
+            Ring { slot, last: self.lanes.mark(), lane: self.lanes.current, ..Ring::default() };
+        self.rings.0.insert(key, ring);
+        self.lanes.emit(Step { slot, ..step });
+    }
+
+    fn tear_down(&mut self, key: Key, step: Step) {
+        self.reap(key, 0);
+        if let Some(mut ring) = self.rings.0.remove(&key) {
+            take_turn(&mut ring.last, &mut self.lanes);
+            self.slots.give_descriptor(ring.slot, &self.lanes);
+            self.lanes.emit(Step { slot: ring.slot, ..step });
+        }
+    }
+
+    /// Waits for the completions so far, and for all requests on the file in `slot`.
+    fn reap(&mut self, key: Key, slot: u32) {
+        if slot != 0
+            || self.rings.0.get(&key).is_some_and(|ring| ring.owes || !ring.backlog.is_empty())
+        {
+            self.flush(
+                key,
+                Step { slot, mode: 1, traits: traits::TIMED, ..Step::new(Op::Enter, Sys::Other) },
+            );
+        }
+    }
+
+    /// Gives the backlog its steps, and ends them with `enter`.
+    fn flush(&mut self, key: Key, enter: Step) {
+        let Some(mut ring) = self.rings.0.remove(&key) else { return };
+        let mut batch = false;
+        for happened in std::mem::take(&mut ring.backlog) {
+            let step = match happened {
+                Happened::Completed(step) => {
+                    ring.owes = true;
+                    step
+                }
+                Happened::Submitted { mut step, file, side } => {
+                    if ring.owes && !batch {
+                        let wait = Step::new(Op::Enter, Sys::Other);
+                        self.enter_ring(&mut ring, Step { mode: 1, traits: traits::TIMED, ..wait });
+                    }
+                    batch = true;
+                    self.order_request(&mut step, ring.slot, &file, side);
+                    step
+                }
+            };
+            take_turn(&mut ring.last, &mut self.lanes);
+            self.lanes.emit(Step { other: ring.slot.into(), ..step });
+        }
+        self.enter_ring(&mut ring, enter);
+        ring.lane = self.lanes.current;
+        self.rings.0.insert(key, ring);
+    }
+
+    fn order_request(&mut self, step: &mut Step, ring: u32, file: &OpenFile, side: Option<Side>) {
+        self.ensure_open(file);
+        match side {
+            Some(mut side) => {
+                side.moved = side.asked;
+                self.fill(step, &side);
+            }
+            None => step.slot = self.use_open(file.id),
+        }
+        if let Some(open) = self.opens.get_mut(&file.id)
+            && !open.rings.contains(&ring)
+        {
+            open.rings.push(ring);
+        }
+    }
+
+    fn enter_ring(&mut self, ring: &mut Ring, step: Step) {
+        take_turn(&mut ring.last, &mut self.lanes);
+        if step.mode == 1 {
+            ring.owes = false;
+            for (file, side) in ring.awaited.drain(..) {
+                let contents = self.contents.entry(file).or_default();
+                contents.whole.uses(&mut self.lanes);
+                if let Some(side) = side {
+                    contents.written(side.access(), self.lanes.mark());
+                }
+            }
+        }
+        self.lanes.emit(Step { other: ring.slot.into(), ..step });
+    }
+
+    /// Before a plain call, waits for the completions that its thread had seen or its file needs.
+    pub(super) fn settle_rings(&mut self, op: &CallOp) {
+        let (lane, file) = (self.lanes.current, op.first.open.map(|open| open.file));
+        let file = op.first.named.map_or(file, |named| named.file);
+        let needed = |_: &Key, ring: &Ring| {
+            (ring.owes || !ring.backlog.is_empty())
+                && (ring.lane == lane
+                    || ring.awaited.iter().any(|&(awaited, _)| Some(awaited) == file))
+        };
+        self.rings.keys(needed).into_iter().for_each(|key| self.reap(key, 0));
+    }
+
+    /// A descriptor must stay open until the kernel has taken its requests.
+    pub(super) fn await_requests(&mut self, id: OpenId) {
+        let queued = |ring: &Ring| {
+            ring.backlog
+                .iter()
+                .any(|item| matches!(item, Happened::Submitted { file, .. } if file.id == id))
+        };
+        for key in self.rings.keys(|_, ring| queued(ring)) {
+            self.reap(key, 0);
+        }
+        let Some(open) = self.opens.get_mut(&id) else { return };
+        let (slot, rings) = (open.slot, std::mem::take(&mut open.rings));
+        for key in self.rings.keys(|_, ring| rings.contains(&ring.slot)) {
+            self.reap(key, slot);
+        }
+    }
+
+    pub(super) fn drop_process_rings(&mut self, process: ProcessId) {
+        for key in self.rings.keys(|key, _| key.0 == process) {
+            self.tear_down(key, Step::new(Op::TearDown, Sys::Other));
+        }
+    }
+
+    pub(super) fn drain_rings(&mut self) {
+        for key in self.rings.keys(|_, _| true) {
+            self.lanes.current = self.rings.0[&key].lane;
+            self.reap(key, 0);
+        }
+    }
+}

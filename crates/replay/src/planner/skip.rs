@@ -1,0 +1,186 @@
+//! Which calls are not issued, and why.
+
+use super::Planner;
+use crate::plan::LONGEST_TEXT;
+use crate::report::Skip;
+use iotape_model::constants::*;
+use iotape_model::{
+    Action, CallOp, Errno, Field, FileKind, Named, OpenFile, Placed, Subject, Sys, Text,
+};
+
+fn by_kind(kind: FileKind) -> Result<(), Skip> {
+    Err(match kind {
+        FileKind::Regular | FileKind::Folder | FileKind::Symlink | FileKind::BlockDevice => {
+            return Ok(());
+        }
+        FileKind::CharDevice => Skip::CharDevice,
+        FileKind::Terminal => Skip::Terminal,
+        FileKind::Pipe => Skip::Pipe,
+        FileKind::Socket => Skip::Socket,
+        FileKind::Proc => Skip::Proc,
+        FileKind::Sys => Skip::Sys,
+        FileKind::Anonymous => Skip::Anonymous,
+        FileKind::Unknown => Skip::Unknown,
+    })
+}
+
+impl Planner<'_> {
+    /// Whether a call that is no async request or ring call is issued.
+    #[inline]
+    pub(super) fn admit(&mut self, op: &CallOp) -> Result<(), Skip> {
+        self.admit_subjects(op)?;
+        match op.call.outcome.errno() {
+            None if op.call.outcome == iotape_model::Outcome::Unknown => Err(Skip::Interrupted),
+            Some(errno) if errno.is_interruption() => Err(Skip::Interrupted),
+            // A lock that is held elsewhere can be refused with either error.
+            Some(Errno::EACCES) if op.call.action() == Action::Fcntl => admit_arguments(op),
+            Some(Errno::EACCES | Errno::EPERM) => Err(Skip::User),
+            Some(Errno::EFAULT | Errno::ENOSYS) => Err(Skip::Unsupported),
+            _ => admit_arguments(op),
+        }
+    }
+
+    #[inline]
+    fn admit_subjects(&mut self, op: &CallOp) -> Result<(), Skip> {
+        match (op.read, op.write) {
+            (Some(read), None) => return self.admit_open(read.file),
+            (None, Some(write)) => return self.admit_write(write.file),
+            (Some(read), Some(write)) => {
+                return self.admit_write(write.file).or_else(|_| self.admit_open(read.file));
+            }
+            (None, None) => {}
+        }
+        match op.call.action() {
+            Action::Pipe => Err(Skip::Pipe),
+            Action::Socket | Action::Socketcall | Action::Connect => Err(Skip::Socket),
+            Action::Bind if op.first.named.is_none() => Err(Skip::Socket),
+            Action::Handle => Err(Skip::Anonymous),
+            Action::Sync if op.call.sys == Sys::Sync => Ok(()),
+            Action::CloseRange
+            | Action::Getcwd
+            | Action::Umask
+            | Action::Clone
+            | Action::Unshare
+            | Action::Exec
+            | Action::Exit
+            | Action::Wait
+            | Action::Sleep
+            | Action::Other => Err(Skip::NoFile),
+            Action::Map if op.call.has_flag(MAP_ANONYMOUS) => Err(Skip::NoFile),
+            Action::Open => {
+                if let Some(file) = op.opened {
+                    self.admit_open(file)?;
+                }
+                op.first.named.map_or(Ok(()), |named| by_kind(named.kind))?;
+                self.admit_subject(op, op.first)
+            }
+            Action::Link | Action::Rename => {
+                self.admit_subject(op, op.first)?;
+                let new = op.second.named.ok_or(Skip::Unsupported)?;
+                self.admit_name(new)
+            }
+            Action::Truncate | Action::Allocate if op.first.named.is_none() => {
+                self.admit_write(op.first.open.ok_or(Skip::Unknown)?)
+            }
+            _ => self.admit_subject(op, op.first),
+        }
+    }
+
+    fn admit_subject(&mut self, op: &CallOp, subject: Subject) -> Result<(), Skip> {
+        match (subject.named, subject.open) {
+            (Some(named), _) => self.admit_name(named),
+            (None, Some(_)) if op.call.outcome.errno() == Some(Errno::ENOENT) => Err(Skip::NoFile),
+            (None, Some(open)) => self.admit_open(open),
+            (None, None) if op.call.get(Field::Fd).is_some_and(|fd| fd != AT_FDCWD) => {
+                Err(Skip::Unknown)
+            }
+            (None, None) => Err(Skip::NoFile),
+        }
+    }
+
+    /// A named pipe or socket is not opened, but its name is in the file system like any other.
+    fn admit_name(&self, named: &Named) -> Result<(), Skip> {
+        if !matches!(named.kind, FileKind::Pipe | FileKind::Socket) || named.via.is_some() {
+            by_kind(named.kind)?;
+        }
+        self.admit_path(&named.path)
+    }
+
+    pub(super) fn admit_path(&self, path: &[u8]) -> Result<(), Skip> {
+        if !path.starts_with(b"/") {
+            return Err(Skip::Unknown);
+        }
+        // The kernel would take a path that is cut short for another.
+        if path.contains(&0) || path.len() > LONGEST_TEXT / 2 {
+            return Err(Skip::Unsupported);
+        }
+        match self.options.map.place(path) {
+            Placed::Ignored => Err(Skip::Ignored),
+            Placed::Outside => Err(Skip::Outside),
+            Placed::Same | Placed::Moved(_) => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn admit_open(&mut self, file: &OpenFile) -> Result<(), Skip> {
+        by_kind(file.kind)?;
+        if self.opens.contains_key(&file.id) {
+            return Ok(());
+        }
+        if let Some(&reason) = self.left_out.get(&file.id) {
+            return Err(reason);
+        }
+        self.admit_path(&file.path).inspect_err(|&reason| _ = self.left_out.insert(file.id, reason))
+    }
+
+    #[inline]
+    pub(super) fn admit_write(&mut self, file: &OpenFile) -> Result<(), Skip> {
+        self.admit_open(file)?;
+        if self.is_real_device(file.kind) { Err(Skip::Device) } else { Ok(()) }
+    }
+}
+
+#[inline]
+fn admit_arguments(op: &CallOp) -> Result<(), Skip> {
+    let (call, command) = (op.call, op.call.get(Field::Command));
+    let supported = match call.action() {
+        Action::Read | Action::Write => {
+            op.read.or(op.write).is_some() && call.outcome.errno() != Some(Errno::ENOTSOCK)
+        }
+        Action::Copy => op.read.or(op.write).is_some(),
+        Action::Chown | Action::Chroot => return Err(Skip::User),
+        Action::GetAttribute | Action::SetAttribute | Action::RemoveAttribute => {
+            let name = call.text(Text::Attribute).ok_or(Skip::Unsupported)?;
+            let absent = call.action() == Action::GetAttribute
+                && call.outcome.errno() == Some(Errno::ENODATA);
+            if !name.starts_with(b"user.") && !absent {
+                return Err(Skip::User);
+            }
+            true
+        }
+        Action::Mknod if call.get(Field::Mode).is_some_and(|mode| mode & S_IFMT == S_IFCHR) => {
+            return Err(Skip::CharDevice);
+        }
+        Action::Symlink => call.text(Text::Target).is_some(),
+        Action::Truncate | Action::Allocate => call.get(Field::Count).is_some(),
+        Action::Rename => !call.has_flag(RENAME_WHITEOUT),
+        Action::Bind => !call.outcome.failed(),
+        Action::Dup | Action::Close | Action::Remap => !call.outcome.failed(),
+        Action::Ioctl => {
+            matches!(command, Some(TCGETS | TIOCGWINSZ | TIOCGPGRP | FIOCLEX | FIONCLEX))
+        }
+        Action::Fcntl => match command {
+            Some(F_GETFD | F_SETFD | F_GETFL | F_SETFL) => true,
+            Some(F_DUPFD | F_DUPFD_CLOEXEC) => !call.outcome.failed(),
+            Some(command) => super::locks::is_lock(command) && call.get(Field::Value).is_some(),
+            None => false,
+        },
+        Action::AdviseMap => command.is_some_and(|advice| {
+            (MADV_NORMAL..=MADV_DONTNEED).contains(&advice)
+                || (MADV_COLD..=MADV_POPULATE_READ).contains(&advice)
+        }),
+        Action::Vmsplice | Action::AsyncSetup | Action::AsyncControl | Action::AsyncEnter => false,
+        _ => true,
+    };
+    if supported { Ok(()) } else { Err(Skip::Unsupported) }
+}

@@ -1,0 +1,331 @@
+//! Threads: which lane plays each, and what it did between its calls.
+//!
+//! A gap is parted into work, sleeps, and waits for another thread. A wait becomes a signal in the
+//! waker's lane and a step that waits for it, so it ends when its cause does in the replay. Time
+//! spent waiting for a CPU is left out: the replay's threads compete for CPUs in their turn.
+
+use super::lanes::{Lanes, signed};
+use crate::Timing;
+use crate::plan::{Mark, Op, Step, traits};
+use foldhash::HashMap;
+use iotape_model::{
+    Action, CallOp, FileId, FileKind, Nanos, ProcessId, Sys, Thread, ThreadId, Wait,
+};
+use std::collections::VecDeque;
+
+/// A lane is left idle until this many are, so that its next thread seldom waits for its last.
+const IDLE_LANES: usize = 32;
+/// The waits that are held until it is known whether they lay within a replayed call.
+const HELD_WAITS: usize = 4096;
+/// In a trace without wake-ups, a thread that goes on this soon after another's exit joined it.
+const JOIN: Nanos = Nanos::MILLISECOND;
+
+/// The traced threads.
+#[derive(Default)]
+pub struct Threads {
+    /// For a run of timeouts, the wake-up that ends it.
+    pub cuts: HashMap<i64, Mark>,
+    /// Whether the trace has the threads' waits.
+    pub has_waits: bool,
+    /// By lane. A thread stays until its lane is needed, since it wakes its parent after its exit.
+    played: Vec<Played>,
+    lane_of: HashMap<ThreadId, usize>,
+    last: Option<(ThreadId, usize)>,
+    idle: VecDeque<usize>,
+    /// The last exit of each process id, and the last of a thread whose process lives on.
+    exits: HashMap<u32, Cause>,
+    sibling_exit: Option<(ProcessId, Cause)>,
+    /// The last write to each pipe.
+    pipes: HashMap<FileId, Cause>,
+    runs: i64,
+}
+
+#[derive(Clone, Copy)]
+struct Cause {
+    thread: ThreadId,
+    time: Nanos,
+}
+
+#[derive(Default)]
+struct Played {
+    id: ThreadId,
+    pid: u32,
+    held: VecDeque<Held>,
+    /// When its last call ended.
+    returned: Nanos,
+    /// The number and longest sleep of the timeouts since it was last woken.
+    run: Option<(i64, Nanos)>,
+}
+
+/// A time off the CPU.
+#[derive(Clone, Copy)]
+struct Held {
+    from: Nanos,
+    to: Nanos,
+    cause: Off,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Off {
+    Preempted,
+    Storage,
+    Timeout,
+    Until(Mark),
+}
+
+impl Threads {
+    /// How many threads are alive.
+    pub fn alive(&self) -> usize {
+        self.lane_of.len() - self.idle.len()
+    }
+
+    /// Makes the thread's lane the current one; fails if there are too many threads.
+    #[inline]
+    pub fn enter(&mut self, thread: &Thread, lanes: &mut Lanes) -> Option<()> {
+        lanes.current = match self.last {
+            Some((id, lane)) if id == thread.id => lane,
+            _ => match self.lane_of.get(&thread.id) {
+                Some(&lane) => lane,
+                None => self.assign(thread, lanes)?,
+            },
+        };
+        self.last = Some((thread.id, lanes.current));
+        Some(())
+    }
+
+    fn assign(&mut self, thread: &Thread, lanes: &mut Lanes) -> Option<usize> {
+        let fresh = if self.idle.len() < IDLE_LANES { lanes.add(thread.tid) } else { None };
+        let lane = fresh.or_else(|| self.idle.pop_front())?;
+        self.played.resize_with(lanes.all.len(), Played::default);
+        let played = Played { id: thread.id, pid: thread.pid.0, ..Played::default() };
+        let former = std::mem::replace(&mut self.played[lane], played);
+        if fresh.is_none() {
+            self.lane_of.remove(&former.id);
+            if self.exits.get(&former.pid).is_some_and(|exit| exit.thread == former.id) {
+                self.exits.remove(&former.pid);
+            }
+        } else {
+            lanes.all[lane].cursor = lanes.begin;
+        }
+        self.lane_of.insert(thread.id, lane);
+        Some(lane)
+    }
+
+    /// Starts the current lane's thread.
+    pub fn spawn(&mut self, parent: Option<&Thread>, time: Nanos, lanes: &mut Lanes) {
+        self.played[lanes.current].returned = time;
+        let from = lanes.lane().cursor;
+        let cause = parent.and_then(|parent| self.signal(Cause { thread: parent.id, time }, lanes));
+        self.settle_one(
+            Held { from, to: time, cause: cause.map_or(Off::Storage, Off::Until) },
+            lanes,
+        );
+    }
+
+    /// Ends the current lane's thread.
+    pub fn exit(&mut self, thread: &Thread, last: bool, time: Nanos, lanes: &mut Lanes) {
+        self.settle(Nanos(u64::MAX), lanes);
+        let cause = Cause { thread: thread.id, time };
+        if last {
+            self.infer_join(thread, time, lanes);
+            self.exits.insert(thread.pid.0, cause);
+        } else {
+            self.sibling_exit = Some((thread.process, cause));
+        }
+        // Without waits, the last gap of a thread that its process outlives is most often idle.
+        if last || self.has_waits {
+            lanes.work_until(time);
+        }
+        let traits = if last { traits::AWAITED } else { 0 };
+        lanes.emit(Step { traits, ..Step::new(Op::Wait, Sys::Other) });
+        lanes.resume_at(time);
+        if !self.idle.contains(&lanes.current) {
+            self.idle.push_back(lanes.current);
+        }
+    }
+
+    /// Notes that the current lane's thread was off the CPU until `time`.
+    pub fn wait(&mut self, waker: Option<ThreadId>, time: Nanos, wait: &Wait, lanes: &mut Lanes) {
+        let woken = waker.filter(|_| !wait.uninterruptible && wait.runnable < wait.duration);
+        let cause = woken.map(|thread| Cause { thread, time: time - wait.runnable });
+        let cause = match cause.and_then(|cause| self.signal(cause, lanes)) {
+            Some(mark) => Off::Until(mark),
+            None if lanes.timing != Timing::Diff => return,
+            None if wait.runnable >= wait.duration => Off::Preempted,
+            None if wait.uninterruptible => Off::Storage,
+            None => Off::Timeout,
+        };
+        let held = &mut self.played[lanes.current].held;
+        held.push_back(Held { from: time - wait.duration, to: time, cause });
+        if held.len() > HELD_WAITS
+            && let Some(oldest) = held.pop_front()
+        {
+            self.settle_one(oldest, lanes);
+        }
+    }
+
+    /// Brings the current lane up to the start of a call that is replayed. The waits within the
+    /// call were the storage's, and are dropped.
+    #[inline]
+    pub fn begin_call(&mut self, thread: &Thread, start: Nanos, lanes: &mut Lanes) {
+        if !self.played[lanes.current].held.is_empty() {
+            self.settle(start, lanes);
+            self.played[lanes.current].held.clear();
+        }
+        if self.sibling_exit.is_some() {
+            self.infer_join(thread, start, lanes);
+        }
+        lanes.work_until(start);
+    }
+
+    /// Notes the end of any call, and gives the gap before it.
+    #[inline]
+    pub fn returned(&mut self, op: &CallOp, lane: usize) -> Nanos {
+        op.start - std::mem::replace(&mut self.played[lane].returned, op.finish)
+    }
+
+    /// Keeps the time of a call that is not replayed, but for what it waited for.
+    pub fn skip_call(&mut self, op: &CallOp, lanes: &mut Lanes) {
+        lanes.lane().skipped += 1;
+        let sleeps = op.call.action() == Action::Sleep;
+        self.infer_join(op.thread, if sleeps { op.finish } else { op.start }, lanes);
+        if let Some(cause) = self.cause_of(op) {
+            self.await_cause(cause, op, lanes);
+        }
+        self.settle(op.finish, lanes);
+    }
+
+    /// Notes a call's write to a pipe.
+    #[inline]
+    pub fn note_pipe(&mut self, op: &CallOp) {
+        if let Some(write) = op.write.filter(|write| write.file.kind == FileKind::Pipe) {
+            self.pipes.insert(write.file.file, Cause { thread: op.thread.id, time: op.start });
+        }
+    }
+
+    /// Notes that a thread let go of one end of a pipe, which its reader may be waiting for.
+    pub fn close_pipe(&mut self, pipe: FileId, thread: &Thread, time: Nanos) {
+        self.pipes.insert(pipe, Cause { thread: thread.id, time });
+    }
+
+    pub fn forget(&mut self, file: FileId) {
+        self.pipes.remove(&file);
+    }
+
+    /// What a call could not have returned without, whether or not it had to wait for it.
+    fn cause_of(&self, op: &CallOp) -> Option<Cause> {
+        let value = op.call.outcome.value()?;
+        let cause = match op.read {
+            Some(read) if read.file.kind == FileKind::Pipe => self.pipes.get(&read.file.file),
+            _ if op.call.action() == Action::Wait => self.exits.get(&u32::try_from(value).ok()?),
+            _ => None,
+        };
+        cause.copied().filter(|cause| cause.thread != op.thread.id)
+    }
+
+    fn await_cause(&mut self, mut cause: Cause, op: &CallOp, lanes: &mut Lanes) {
+        let lane = lanes.current;
+        let within = |held: &Held| held.from >= op.start && held.cause != Off::Preempted;
+        let blocked = self.played[lane].held.iter().rposition(within);
+        let blocked = blocked.map(|at| (at, self.played[lane].held[at]));
+        match blocked {
+            Some((_, Held { cause: Off::Until(_), .. })) => {}
+            Some((at, held)) => {
+                cause.time = cause.time.max(held.from).min(held.to);
+                if let Some(mark) = self.signal(cause, lanes) {
+                    self.played[lane].held[at].cause = Off::Until(mark);
+                }
+            }
+            None => {
+                if let Some(mark) = self.signal(cause, lanes) {
+                    self.settle(op.start, lanes);
+                    let to = if self.has_waits { op.start } else { cause.time.min(op.finish) };
+                    self.wait_for(mark, op.start, to, lanes);
+                }
+            }
+        }
+    }
+
+    fn infer_join(&mut self, thread: &Thread, time: Nanos, lanes: &mut Lanes) {
+        let Some((process, exit)) = self.sibling_exit else { return };
+        if self.has_waits || time - exit.time > JOIN {
+            self.sibling_exit = None;
+            return;
+        }
+        let from = self.played[lanes.current].returned;
+        if process == thread.process
+            && (from..=time).contains(&exit.time)
+            && let Some(mark) = self.signal(exit, lanes)
+        {
+            self.wait_for(mark, from, exit.time, lanes);
+        }
+    }
+
+    /// Plans the signal of a cause, if its thread still has a lane and is another than this one.
+    fn signal(&mut self, cause: Cause, lanes: &mut Lanes) -> Option<Mark> {
+        let waiter = lanes.current;
+        lanes.current = *self.lane_of.get(&cause.thread).filter(|&&lane| lane != waiter)?;
+        self.settle(cause.time, lanes);
+        let waker = std::mem::replace(&mut lanes.current, waiter);
+        Some(lanes.signal(waker, cause.time))
+    }
+
+    /// Turns the current lane's waits that began before `time` into steps.
+    fn settle(&mut self, time: Nanos, lanes: &mut Lanes) {
+        while let Some(held) = self.played[lanes.current].held.pop_front_if(|held| held.from < time)
+        {
+            self.settle_one(held, lanes);
+        }
+    }
+
+    fn settle_one(&mut self, Held { from, to, cause }: Held, lanes: &mut Lanes) {
+        lanes.work_until(from);
+        let length = to - lanes.lane().cursor;
+        let run = &mut self.played[lanes.current].run;
+        let number = match cause {
+            Off::Preempted => return lanes.lane().cursor = lanes.lane().cursor.max(to),
+            Off::Until(mark) => {
+                // A thread that sleeps with a timeout until it is told to go on would have timed
+                // out less often had it been told sooner.
+                if let Some((number, longest)) = run.take()
+                    && longest >= length.max(Nanos::MILLISECOND)
+                {
+                    self.cuts.insert(number, mark);
+                }
+                return self.wait_for(mark, from, to, lanes);
+            }
+            Off::Storage => 0,
+            Off::Timeout => {
+                self.runs += i64::from(run.is_none());
+                let (number, longest) = run.get_or_insert((self.runs, length));
+                *longest = length.max(*longest);
+                *number
+            }
+        };
+        if lanes.timing == Timing::Diff && length > Nanos::ZERO {
+            let sleep = Step::new(Op::Sleep, Sys::Other);
+            lanes.emit(Step { count: signed(length), other: number, ..sleep });
+        }
+        lanes.resume_at(to);
+    }
+
+    fn wait_for(&mut self, mark: Mark, from: Nanos, to: Nanos, lanes: &mut Lanes) {
+        lanes.work_until(from);
+        lanes.after(mark);
+        lanes.emit(Step::new(Op::Wait, Sys::Other));
+        lanes.resume_at(to);
+    }
+
+    /// Plays out the calls that the threads still alive made after their last step.
+    pub fn finish(&mut self, end: Nanos, lanes: &mut Lanes) {
+        for lane in
+            (1..self.played.len()).filter(|lane| !self.idle.contains(lane)).collect::<Vec<_>>()
+        {
+            lanes.current = lane;
+            let returned = self.played[lane].returned.min(end);
+            self.settle(returned, lanes);
+            lanes.work_until(returned);
+            lanes.emit(Step { traits: traits::AWAITED, ..Step::new(Op::Wait, Sys::Other) });
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Where lanes post their progress, and wait for each other's.
+
+use crate::pace;
+use crate::plan::{LanePlan, Mark};
+use iotape_model::Nanos;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, PoisonError};
+use std::thread::{self, Thread};
+
+/// Each lane's steps done and highest signal, by [`Mark::track`].
+pub struct Board(Vec<Track>);
+
+/// Aligned so that lanes which post at once share no cache line.
+#[repr(align(128))]
+struct Track {
+    reached: AtomicU64,
+    /// The least value that a sleeper waits for.
+    wanted: AtomicU64,
+    sleepers: Mutex<Vec<(u64, Thread)>>,
+}
+
+impl Board {
+    pub fn new(lanes: usize) -> Board {
+        let track =
+            || Track { reached: 0.into(), wanted: u64::MAX.into(), sleepers: Mutex::default() };
+        Board(std::iter::repeat_with(track).take(2 * lanes).collect())
+    }
+
+    #[inline]
+    fn track(&self, mark: Mark) -> &Track {
+        &self.0[usize::from(mark.track())]
+    }
+
+    #[inline]
+    pub fn has(&self, mark: Mark) -> bool {
+        self.track(mark).reached.load(Acquire) >= mark.value()
+    }
+
+    /// Posts a mark; if this says so, the caller must [`Board::wake`] its sleepers.
+    ///
+    /// A poster writes `reached` and then reads `wanted`, and a sleeper does the reverse, so at
+    /// least one of them sees the other.
+    #[inline]
+    #[must_use]
+    pub fn post(&self, mark: Mark) -> bool {
+        let track = self.track(mark);
+        track.reached.store(mark.value(), SeqCst);
+        track.wanted.load(SeqCst) <= mark.value()
+    }
+
+    pub fn wake(&self, mark: Mark) {
+        let track = self.track(mark);
+        loop {
+            let mut sleepers = track.sleepers.lock().unwrap_or_else(PoisonError::into_inner);
+            let due = sleepers.iter().position(|&(value, _)| value <= mark.value());
+            let woken = due.map(|at| sleepers.swap_remove(at).1);
+            let least = sleepers.iter().map(|&(value, _)| value).min().unwrap_or(u64::MAX);
+            track.wanted.store(least, SeqCst);
+            // The woken thread may take this CPU at once, and must not find the lock held.
+            drop(sleepers);
+            woken.iter().for_each(Thread::unpark);
+            if least > mark.value() {
+                return;
+            }
+        }
+    }
+
+    /// The steps that all lanes have done.
+    pub fn steps(&self, lanes: &[LanePlan]) -> u64 {
+        let done = self.0.iter().step_by(2).map(|track| track.reached.load(Relaxed));
+        done.zip(lanes).map(|(done, lane)| done.min(lane.needed)).sum()
+    }
+
+    /// Posts that a lane will do nothing more, so that no one waits for it.
+    pub fn retire(&self, lane: usize) {
+        for mark in [Mark::step(lane, Mark::END), Mark::signal(lane, Mark::END)] {
+            if self.post(mark) {
+                self.wake(mark);
+            }
+        }
+    }
+
+    /// Sleeps until `mark` is posted or `deadline` has passed. A lane that stops retires, and no
+    /// lane waits in a circle, so only a sleeper with a deadline needs to look at `stop`.
+    pub fn wait(&self, mark: Mark, deadline: Option<Nanos>, stop: &AtomicBool) {
+        let (track, me) = (self.track(mark), thread::current());
+        {
+            let mut sleepers = track.sleepers.lock().unwrap_or_else(PoisonError::into_inner);
+            sleepers.retain(|(_, thread)| thread.id() != me.id());
+            sleepers.push((mark.value(), me));
+            track.wanted.fetch_min(mark.value(), SeqCst);
+        }
+        while track.reached.load(SeqCst) < mark.value() {
+            match deadline.map(|deadline| deadline - pace::now()) {
+                None => thread::park(),
+                Some(left) if left == Nanos::ZERO || stop.load(Relaxed) => return,
+                Some(left) => thread::park_timeout(left.min(pace::LONGEST_SLEEP).into()),
+            }
+        }
+    }
+}

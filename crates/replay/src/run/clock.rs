@@ -1,0 +1,204 @@
+//! One lane's time.
+//!
+//! In `diff` timing the lane keeps one absolute deadline, `due`. Own time moves it on by what was
+//! recorded, and a call or a wait by what it took in the replay. Nothing else moves it, so the
+//! replayer's own work, and any lateness, come out of the gaps that follow.
+
+use super::board::Board;
+use crate::pace::{self, Lateness, Pacer, Timing, now};
+use crate::plan::{Mark, Plan, Step, traits};
+use iotape_model::{Nanos, RecorderCost};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Work shorter than this is not worth asking the kernel whether it was interrupted.
+const SHORT_WORK: Nanos = Nanos(10_000);
+/// The most of the recorder's cost that is carried over from gaps that were shorter than it.
+const MOST_CREDIT: Nanos = Nanos::MILLISECOND;
+
+pub struct Clock<'a> {
+    pub timing: Timing,
+    pub lateness: Lateness,
+    /// The time that the lane lost to the replayer itself.
+    pub behind: Nanos,
+    pub start: Nanos,
+    scale: f64,
+    cost: RecorderCost,
+    works: bool,
+    stop: &'a AtomicBool,
+    pacer: Pacer,
+    due: Nanos,
+    credit: Nanos,
+    /// The clock's last reading.
+    seen: Nanos,
+}
+
+impl<'a> Clock<'a> {
+    pub fn new(plan: &Plan, timing: Timing, scale: f64, stop: &'a AtomicBool) -> Clock<'a> {
+        Clock {
+            timing,
+            lateness: Lateness::default(),
+            behind: Nanos::ZERO,
+            start: Nanos::ZERO,
+            scale,
+            cost: plan.cost,
+            works: plan.works,
+            stop,
+            pacer: Pacer::for_this_thread(),
+            due: Nanos::ZERO,
+            credit: Nanos::ZERO,
+            seen: Nanos::ZERO,
+        }
+    }
+
+    /// Sets the replay's time 0; the first step waits for it.
+    pub fn set(&mut self, start: Nanos) {
+        (self.start, self.due) = (start, start);
+    }
+
+    pub fn await_start(&mut self) {
+        self.seen = self.pacer.wait_until(self.start, self.stop);
+    }
+
+    /// Waits until `step` may be made.
+    #[inline]
+    pub fn reach(&mut self, step: &Step, after: &[u64], board: &Board) {
+        if self.timing == Timing::Diff {
+            self.spend(step);
+        }
+        for &mark in after {
+            if !board.has(Mark(mark)) {
+                self.block(Mark(mark), board);
+            }
+        }
+        if self.timing == Timing::Exact && step.time > 0 {
+            self.due = self.start + pace::scaled(Nanos(step.time as u64 - 1), self.scale);
+            let ready = self.seen.max(self.due);
+            self.seen = self.pacer.wait_until(self.due, self.stop);
+            self.behind += self.seen - ready;
+            self.note_lateness(step);
+        }
+    }
+
+    #[inline]
+    fn note_lateness(&mut self, step: &Step) {
+        if step.has(traits::COUNTED) {
+            self.lateness.add(self.seen - self.due);
+        }
+    }
+
+    /// Spends the own time before `step`, less what the recorder added to it.
+    #[inline]
+    fn spend(&mut self, step: &Step) {
+        let RecorderCost { inside, outside } = self.cost;
+        let skipped = Nanos((inside + outside).0.saturating_mul(step.skipped as u64));
+        let cost =
+            self.credit + skipped + if step.has(traits::COUNTED) { outside } else { Nanos::ZERO };
+        let recorded = Nanos(step.time as u64);
+        self.credit = (cost - recorded).min(MOST_CREDIT);
+        self.due += pace::scaled(recorded - cost, self.scale);
+        if self.works {
+            self.work();
+        } else {
+            self.seen = self.pacer.wait_until(self.due, self.stop);
+        }
+        self.note_lateness(step);
+    }
+
+    /// Keeps the CPU busy until `due`, which moves on by any time that another thread had the CPU.
+    #[inline]
+    fn work(&mut self) {
+        self.seen = now();
+        while self.seen < self.due && !self.stop.load(Relaxed) {
+            if self.due - self.seen < SHORT_WORK {
+                self.seen = now();
+                continue;
+            }
+            let (from, used) = (self.seen, pace::cpu_time());
+            let mut interrupted = false;
+            while !interrupted && self.seen < self.due && !self.stop.load(Relaxed) {
+                let before = std::mem::replace(&mut self.seen, now());
+                interrupted = self.seen - before > Nanos(4_000);
+            }
+            if interrupted {
+                self.discount(from, used);
+            }
+        }
+    }
+
+    /// Moves `due` on by the time since `from` that was not spent on a CPU.
+    fn discount(&mut self, from: Nanos, used: Nanos) {
+        let used = pace::cpu_time() - used;
+        self.seen = now();
+        self.due += self.seen - from - used;
+    }
+
+    fn block(&mut self, mark: Mark, board: &Board) {
+        if self.timing != Timing::Diff {
+            // Most waits are for a single short call, and a sleep costs many of those.
+            let until = now() + Nanos(3_000);
+            while !board.has(mark) && now() < until {}
+            board.wait(mark, None, self.stop);
+            self.seen = now();
+            return;
+        }
+        // Having been on time would have gained nothing here.
+        self.behind += self.seen - self.due;
+        self.due = self.seen;
+        let (from, used) = (self.seen, pace::cpu_time());
+        board.wait(mark, None, self.stop);
+        self.discount(from, used);
+    }
+
+    /// Posts a mark, and wakes those who wait for it.
+    #[inline]
+    pub fn post(&mut self, mark: Mark, board: &Board) {
+        if board.post(mark) {
+            let before = (self.timing == Timing::Diff).then(|| (now(), pace::cpu_time()));
+            board.wake(mark);
+            if let Some((from, used)) = before {
+                self.discount(from, used);
+            }
+        }
+    }
+
+    /// Sleeps for `length`, or until `cut` is posted.
+    pub fn sleep(&mut self, length: Nanos, cut: Option<Mark>, board: &Board) {
+        self.due += pace::scaled(length, self.scale);
+        match cut {
+            Some(mark) => {
+                board.wait(mark, Some(self.due), self.stop);
+                self.seen = now();
+                self.due = self.due.min(self.seen);
+            }
+            None => self.seen = self.pacer.wait_until(self.due, self.stop),
+        }
+    }
+
+    /// The time at which the call that was just reached starts.
+    #[inline]
+    pub fn call_starts(&mut self, step: &Step) -> Nanos {
+        if self.timing == Timing::Asap || self.timing == Timing::Exact && step.time == 0 {
+            self.seen = now();
+        }
+        self.seen
+    }
+
+    /// Notes the end of that call, and gives its duration.
+    #[inline]
+    pub fn call_ended(&mut self, step: &Step) -> Nanos {
+        let started = std::mem::replace(&mut self.seen, now());
+        if step.has(traits::TIMED) {
+            self.due += self.seen - started;
+        }
+        self.seen - started
+    }
+
+    /// Gives the time at which the lane ends.
+    pub fn finish(&mut self) -> Nanos {
+        let end = now();
+        if self.timing == Timing::Diff {
+            self.behind += end - self.due;
+        }
+        end
+    }
+}

@@ -1,0 +1,228 @@
+//! Runs a plan once.
+//!
+//! Each copy has a thread that confines itself and then starts the lanes, which inherit its
+//! confinement. All threads exist before the clock starts, and none ends before it stops.
+
+mod board;
+mod clock;
+mod confine;
+mod kernel;
+mod lane;
+mod tally;
+
+pub use tally::Tally;
+
+use crate::log::Log;
+use crate::plan::Plan;
+use crate::{Confinement, Options, ReplayError, pace};
+use board::Board;
+use iotape_model::Nanos;
+use iotape_resolve::{Content, StartingTree};
+use kernel::{Memory, Slots, Way};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread::{self, Scope, ScopedJoinHandle, Thread};
+use std::time::{Duration, SystemTime};
+
+const STACK: usize = 256 << 10;
+
+/// What all copies share.
+struct Run<'a> {
+    plan: &'a Plan,
+    tree: &'a StartingTree,
+    options: &'a Options,
+    log: Option<&'a Log>,
+    memory: Memory,
+    descriptors: Option<OwnedFd>,
+    caller: Thread,
+    /// Set if a thread could not do its part, so that the others give up.
+    failed: AtomicBool,
+    ready: Gate,
+    done: Gate,
+    /// One for each copy.
+    boards: Vec<Board>,
+}
+
+/// What the lanes of one copy share.
+struct Copy<'a> {
+    run: &'a Run<'a>,
+    number: usize,
+    way: Way<'a>,
+    slots: Slots,
+    board: &'a Board,
+}
+
+/// Where lanes gather, until the caller has seen them all and opens it at some time.
+#[derive(Default)]
+struct Gate {
+    arrived: AtomicUsize,
+    opened: OnceLock<Nanos>,
+}
+
+/// One run's figures.
+pub struct Outcome {
+    pub tally: Tally,
+    pub elapsed: Nanos,
+    /// The CPU time that the process used meanwhile.
+    pub cpu: Nanos,
+    /// How long after the time asked for it started.
+    pub delay: Duration,
+}
+
+/// Runs one copy in each of `roots`, where none is in place. `progress` gets the steps done.
+pub fn run(
+    (plan, tree, options): (&Plan, &StartingTree, &Options),
+    roots: &[Option<BorrowedFd>],
+    start_at: Option<SystemTime>,
+    log: Option<&Log>,
+    progress: &mut dyn FnMut(u64),
+) -> Result<Outcome, ReplayError> {
+    if plan.needs.faults {
+        kernel::survive_bus_errors();
+    }
+    let threads = roots.len() * plan.lanes.len();
+    let run = Run {
+        plan,
+        tree,
+        options,
+        log,
+        memory: Memory::new(&plan.needs, threads).map_err(ReplayError::Resources)?,
+        descriptors: std::fs::File::open("/proc/self/fd").ok().map(Into::into),
+        caller: thread::current(),
+        failed: false.into(),
+        ready: Gate::default(),
+        done: Gate::default(),
+        boards: roots.iter().map(|_| Board::new(plan.lanes.len())).collect(),
+    };
+    thread::scope(|scope| {
+        let run = &run;
+        let copies = roots
+            .iter()
+            .enumerate()
+            .map(|(number, &root)| run.spawn(scope, move || run.copy(number, root)));
+        let copies: Vec<_> = copies.collect();
+        run.gather(&run.ready, threads, &mut |_| {});
+        let delay = start_at.map_or(Duration::ZERO, |time| time.elapsed().unwrap_or_default());
+        let start = run.start_time(start_at, threads);
+        let cpu = pace::process_cpu_time();
+        run.ready.opened.get_or_init(|| start);
+        run.gather(&run.done, threads, progress);
+        let cpu = pace::process_cpu_time() - cpu;
+        run.done.opened.get_or_init(pace::now);
+        let tally = join(copies)?;
+        if options.stop.load(Relaxed) {
+            return Err(ReplayError::Stopped);
+        }
+        Ok(Outcome { elapsed: tally.end - start, tally, cpu, delay })
+    })
+}
+
+type Started<'scope> = Result<ScopedJoinHandle<'scope, Result<Tally, ReplayError>>, ReplayError>;
+
+fn join(threads: Vec<Started>) -> Result<Tally, ReplayError> {
+    let mut all = Tally::default();
+    for thread in threads {
+        all.merge(thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+    }
+    Ok(all)
+}
+
+impl Run<'_> {
+    fn spawn<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_>,
+        body: impl FnOnce() -> Result<Tally, ReplayError> + Send + 'scope,
+    ) -> Started<'scope> {
+        let builder = thread::Builder::new().name("replay".into()).stack_size(STACK);
+        let started = builder.spawn_scoped(scope, move || self.unless_failed(body));
+        started.inspect_err(|_| self.fail()).map_err(ReplayError::Resources)
+    }
+
+    /// Runs `body`; if it fails or panics, all give up.
+    fn unless_failed<T>(
+        &self,
+        body: impl FnOnce() -> Result<T, ReplayError>,
+    ) -> Result<T, ReplayError> {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+        if !matches!(outcome, Ok(Ok(_))) {
+            self.fail();
+        }
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    fn fail(&self) {
+        self.failed.store(true, SeqCst);
+        self.caller.unpark();
+    }
+
+    fn pass(&self, gate: &Gate) -> Nanos {
+        if gate.arrived.fetch_add(1, SeqCst) + 1 == self.boards.len() * self.plan.lanes.len() {
+            self.caller.unpark();
+        }
+        *gate.opened.wait()
+    }
+
+    fn gather(&self, gate: &Gate, threads: usize, progress: &mut dyn FnMut(u64)) {
+        while gate.arrived.load(SeqCst) < threads && !self.failed.load(SeqCst) {
+            thread::park_timeout(pace::LONGEST_SLEEP.into());
+            progress(self.boards.iter().map(|board| board.steps(&self.plan.lanes)).sum());
+        }
+    }
+
+    /// The time asked for, or one by which every thread will have woken.
+    fn start_time(&self, asked: Option<SystemTime>, threads: usize) -> Nanos {
+        let wait = asked.and_then(|time| time.duration_since(SystemTime::now()).ok());
+        pace::now()
+            + Nanos::from(wait.unwrap_or_default()).max(Nanos(300_000 + 30_000 * threads as u64))
+    }
+
+    fn copy(&self, number: usize, root: Option<BorrowedFd>) -> Result<Tally, ReplayError> {
+        let way = root.map(|root| confine::confine(root, self.options.confinement)).transpose()?;
+        let contents =
+            self.tree.items.iter().map(|item| &item.content).chain(self.tree.arrivals.values());
+        let has_pipes =
+            self.plan.needs.pipes || { contents }.any(|content| *content == Content::Pipe);
+        let copy = Copy {
+            run: self,
+            number,
+            way: Way {
+                root,
+                by_descriptor: way == Some(Confinement::Descriptors),
+                wary: root.is_none() || has_pipes,
+                descriptors: self.descriptors.as_ref(),
+            },
+            slots: Slots::new(self.plan.needs.slots),
+            board: &self.boards[number],
+        };
+        thread::scope(|scope| {
+            let copy = &copy;
+            let lane = |index| {
+                let started = self.spawn(scope, move || copy.lane(index));
+                started.inspect_err(|_| copy.board.retire(index))
+            };
+            join((0..self.plan.lanes.len()).map(lane).collect())
+        })
+    }
+}
+
+impl Copy<'_> {
+    fn lane(&self, index: usize) -> Result<Tally, ReplayError> {
+        struct Retire<'a>(&'a Board, usize);
+        impl Drop for Retire<'_> {
+            fn drop(&mut self) {
+                self.0.retire(self.1);
+            }
+        }
+        let retire = Retire(self.board, index);
+        let run = self.run;
+        let tally = run.unless_failed(|| {
+            lane::Lane::new(self, index).play(|| run.pass(&run.ready)).map_err(ReplayError::Spool)
+        })?;
+        drop(retire);
+        // A thread's exit would cancel the async requests that it made.
+        run.pass(&run.done);
+        Ok(tally)
+    }
+}
