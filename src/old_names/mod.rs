@@ -15,3 +15,4 @@ pub mod ioprofiler;
 pub mod ioprofiler_trace;
 pub mod ioreplay;
 pub mod iowatcher;
+mod lookups;

@@ -1,5 +1,8 @@
-//! Not built yet.
+//! The dentry cache: `dcsnoop`, `dcstat` and `record --with dcache`.
+
+mod live;
+mod saved;
 
 fn main() -> std::process::ExitCode {
-    iotape_testkit::main([])
+    iotape_testkit::main(live::cases().into_iter().chain(saved::cases()))
 }

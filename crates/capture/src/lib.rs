@@ -13,6 +13,7 @@ pub mod bpf;
 pub mod dcache;
 pub mod doctor;
 pub mod launch;
+pub mod local_time;
 pub mod merge;
 pub mod probe;
 pub mod ptrace;

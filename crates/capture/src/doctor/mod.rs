@@ -1,0 +1,248 @@
+//! What this kernel offers this user, and what each missing thing costs.
+//!
+//! The kernel is asked by trying, never by its version. Nothing is traced but iotape's own children.
+
+mod confinement;
+
+use crate::{bpf, dcache, probe, ptrace};
+use aya::Btf;
+use aya_obj::btf::BtfKind;
+use serde::Serialize;
+use std::fs;
+
+/// One thing that iotape can use.
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    /// Its name.
+    pub id: &'static str,
+    /// Whether iotape can use it; `None` if that cannot be told.
+    pub ok: Option<bool>,
+    /// What was found.
+    pub detail: String,
+    /// What does not work without it; only if it is missing.
+    pub cost: Option<&'static str>,
+    /// How to get it; only if it is missing.
+    pub cure: Option<&'static str>,
+}
+
+/// What was found: `Ok` if it is of use, `Err` if not, `None` if it cannot be told.
+type Finding = Option<Result<String, String>>;
+
+fn check(id: &'static str, finding: Finding, cost: &'static str, cure: &'static str) -> Check {
+    let ok = finding.as_ref().map(Result::is_ok);
+    let detail = finding.map_or("cannot be told".into(), |found| found.unwrap_or_else(|why| why));
+    let if_missing = |text| (ok == Some(false)).then_some(text);
+    Check { id, ok, detail, cost: if_missing(cost), cure: if_missing(cure) }
+}
+
+fn either(ok: bool, yes: &str, no: &str) -> Finding {
+    Some(if ok { Ok(yes.into()) } else { Err(no.into()) })
+}
+
+/// The answers.
+#[derive(Clone, Debug, Serialize)]
+pub struct Diagnosis {
+    /// The kernel's release.
+    pub kernel: String,
+    /// The machine, as `uname -m` names it.
+    pub architecture: String,
+    /// The recorder that `--backend auto` picks, if either works.
+    pub backend: Option<&'static str>,
+    /// Each thing that was checked.
+    pub checks: Vec<Check>,
+}
+
+/// Runs every check.
+pub fn examine() -> Diagnosis {
+    let mut checks = bpf_checks();
+    checks.extend(ptrace_checks());
+    checks.extend(replay_checks());
+    let works = |id: &&str| checks.iter().any(|check| check.id == *id && check.ok == Some(true));
+    let system = rustix::system::uname();
+    Diagnosis {
+        kernel: system.release().to_string_lossy().into(),
+        architecture: system.machine().to_string_lossy().into(),
+        backend: ["bpf", "ptrace"].into_iter().find(works),
+        checks,
+    }
+}
+
+/// Tracepoints that one feature needs.
+struct Hooks {
+    id: &'static str,
+    tracepoints: &'static [&'static str],
+    cost: &'static str,
+    cure: &'static str,
+}
+
+const HOOKS: &[Hooks] = &[
+    Hooks {
+        id: "hooks-calls",
+        tracepoints: &["sys_enter", "sys_exit"],
+        cost: "no BPF recorder",
+        cure: "use a kernel built with CONFIG_FTRACE_SYSCALLS",
+    },
+    Hooks {
+        id: "hooks-processes",
+        tracepoints: &["task_newtask", "task_rename", "sched_process_exec", "sched_process_exit"],
+        cost: "no BPF recorder",
+        cure: "use a kernel built with CONFIG_BPF_EVENTS",
+    },
+    Hooks {
+        id: "hooks-scheduler",
+        tracepoints: &["sched_waking", "sched_switch"],
+        cost: "a tape cannot say who woke whom, which replay needs to predict a run time",
+        cure: "use a kernel built with CONFIG_BPF_EVENTS",
+    },
+    Hooks {
+        id: "hooks-io_uring",
+        tracepoints: &["io_uring_complete", "io_uring_cqe_overflow"],
+        cost: "io_uring requests are not recorded",
+        cure: "use a kernel built with CONFIG_IO_URING",
+    },
+    Hooks {
+        id: "hooks-faults",
+        tracepoints: &["page_fault_user", "page_fault_kernel"],
+        cost: "no --with mmap",
+        cure: "use an x86-64 kernel built with CONFIG_BPF_EVENTS",
+    },
+    Hooks {
+        id: "hooks-block",
+        tracepoints: &["block_bio_queue", "block_rq_issue", "block_rq_complete"],
+        cost: "no --device, --with block or blktrace",
+        cure: "use a kernel built with CONFIG_BLOCK and CONFIG_BPF_EVENTS",
+    },
+];
+
+fn bpf_checks() -> Vec<Check> {
+    const NO_BPF: &str = "recording falls back to ptrace, which is slow and cannot see io_uring, \
+        mapped files, block requests, cgroups or the whole system";
+    let privileged = probe::is_privileged();
+    let btf = Btf::from_sys_fs().ok();
+    let rights =
+        either(privileged, "may trace with BPF", "neither root nor CAP_BPF and CAP_PERFMON");
+    let types = either(btf.is_some(), "/sys/kernel/btf/vmlinux", "no /sys/kernel/btf/vmlinux");
+    let recorder = bpf::check().map(|()| "the recorder loads".into()).map_err(reason);
+    let mut checks = vec![
+        check("privileges", rights, NO_BPF, "run iotape with sudo"),
+        check("btf", types, NO_BPF, "use a kernel built with CONFIG_DEBUG_INFO_BTF"),
+        lockdown(),
+        check(
+            "bpf",
+            Some(recorder),
+            NO_BPF,
+            "run as root, outside a container or in a privileged one",
+        ),
+    ];
+    checks.extend(HOOKS.iter().map(|hooks| {
+        let found = btf.as_ref().map(|btf| find_tracepoints(btf, hooks.tracepoints));
+        check(hooks.id, found, hooks.cost, hooks.cure)
+    }));
+    checks.push(function_hooks());
+    checks
+}
+
+/// An error's cause, without the advice that follows it.
+fn reason(error: impl ToString) -> String {
+    let message = error.to_string();
+    message.rsplit_once("; ").map_or(&*message, |(cause, _)| cause).to_owned()
+}
+
+fn find_tracepoints(btf: &Btf, names: &[&str]) -> Result<String, String> {
+    let lacks = |name: &&str| {
+        btf.id_by_type_name_kind(&format!("btf_trace_{name}"), BtfKind::Typedef).is_err()
+    };
+    let missing: Vec<_> = names.iter().copied().filter(lacks).collect();
+    if missing.is_empty() {
+        Ok(names.join(", "))
+    } else {
+        Err(format!("no {}", missing.join(", ")))
+    }
+}
+
+fn lockdown() -> Check {
+    let modes = fs::read_to_string("/sys/kernel/security/lockdown").ok();
+    let mode = modes.as_deref().and_then(|modes| Some(modes.split_once('[')?.1.split_once(']')?.0));
+    let found = mode.and_then(|mode| either(mode != "confidentiality", mode, mode));
+    let cost = "BPF may not read the kernel's memory, so only ptrace can record";
+    let mut check = check("lockdown", found, cost, "boot with lockdown=integrity");
+    if mode.is_none() {
+        check.detail = "/sys/kernel/security/lockdown is not there to read".into();
+    }
+    check
+}
+
+fn function_hooks() -> Check {
+    let found = match dcache::check() {
+        Ok(mechanism) => Some(Ok(mechanism.name().into())),
+        Err(dcache::Error::NoFunctionHooks { trampolines, kprobes }) => {
+            Some(Err(format!("fentry: {trampolines}; kprobes: {kprobes}")))
+        }
+        Err(dcache::Error::Probe(_)) => None,
+    };
+    let is_known = found.is_some();
+    let cost = "no dcsnoop, dcstat or --with dcache";
+    let check = check("hooks-functions", found, cost, "use a kernel that allows fentry or kprobes");
+    if is_known { check } else { Check { detail: "cannot be tried without BPF".into(), ..check } }
+}
+
+fn ptrace_checks() -> [Check; 3] {
+    let support = ptrace::probe();
+    let filter = support.as_ref().ok().and_then(|support| {
+        either(support.filter, "only recorded calls stop", "the kernel refuses a filter")
+    });
+    let works = support.map(|_| "can trace a command".into()).map_err(|error| error.to_string());
+    let is_root = rustix::process::geteuid().is_root();
+    let scope = match ptrace::attach::scope() {
+        None => Some(Ok("no Yama, so any process of yours".into())),
+        Some(scope) => either(
+            scope == 0 || (is_root && scope < 3),
+            &format!("kernel.yama.ptrace_scope is {scope}"),
+            &format!("kernel.yama.ptrace_scope is {scope}"),
+        ),
+    };
+    [
+        check(
+            "ptrace",
+            Some(works),
+            "nothing can be recorded without BPF",
+            "record as root with BPF",
+        ),
+        check(
+            "ptrace-scope",
+            scope,
+            "-p cannot attach with ptrace",
+            "use sudo, or `sysctl kernel.yama.ptrace_scope=0` (3 lasts until a reboot)",
+        ),
+        check(
+            "seccomp",
+            filter,
+            "under ptrace every system call stops, not only the recorded ones",
+            "use a kernel built with CONFIG_SECCOMP_FILTER",
+        ),
+    ]
+}
+
+fn replay_checks() -> [Check; 3] {
+    let found = |result: std::io::Result<String>| Some(result.map_err(|error| error.to_string()));
+    [
+        check(
+            "user-namespaces",
+            found(confinement::try_user_namespace().map(|()| "can make a private root".into())),
+            "without root, replay has no private root and confines each path by itself",
+            "replay as root, or allow unprivileged user namespaces",
+        ),
+        check(
+            "landlock",
+            found(confinement::landlock_version().map(|version| format!("version {version}"))),
+            "replay has one fence around its folder, not two",
+            "use Linux 5.13 or later, with landlock in the boot option lsm=",
+        ),
+        check(
+            "io_uring",
+            found(confinement::try_io_uring().map(|()| "allowed".into())),
+            "io_uring requests cannot be replayed through io_uring",
+            "`sysctl kernel.io_uring_disabled=0`, or a container profile that allows it",
+        ),
+    ]
+}
