@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use iotape_capture::launch::{Child, Held, Launch, User};
 use iotape_capture::merge::Merged;
 use iotape_capture::probe::{ProbeError, Session, Target};
-use iotape_capture::{bpf, ptrace, snapshot};
+use iotape_capture::{block, bpf, ptrace, snapshot};
 use iotape_model::units::Size;
 use iotape_model::{
     Damage, Event, EventKind, Header, Layers, Nanos, Pid, Source, SourceError, Tid,
@@ -156,7 +156,12 @@ impl TargetArgs {
                 "--with mmap and --with dcache trace processes; add `-- CMD`, `-p PID`, `--cgroup DIR` or `--all`"
             );
         }
-        ensure!(!layers.block && !layers.lookups, "not built yet");
+        ensure!(!layers.lookups, "not built yet");
+        if !self.devices.is_empty() {
+            sources.push(Box::new(block::Recorder::start(&self.devices, &aim.session)?));
+        } else if layers.block {
+            sources.push(Box::new(block::Recorder::following(&aim.target, &aim.session)?));
+        }
         let first = sources.remove(0);
         let source = if sources.is_empty() {
             first

@@ -12,10 +12,6 @@
 
 SETTING struct plan plans[ROWS] = {};
 
-struct mm_struct___arguments {
-	unsigned long env_end;
-} KERNEL;
-
 // The call's row in `plans`, ROWS if it has none, or FOREIGN.
 INLINE long row_of(struct task_struct *task, u64 number)
 {
@@ -31,7 +27,7 @@ INLINE void read_registers(u64 *to, void *saved, bool narrow)
 	struct pt_regs___x86 *x86 = saved;
 	struct pt_regs___arm64 *arm = saved;
 	if (!ON_X86) {
-		to[0] = arm->regs[0], to[1] = arm->regs[1], to[2] = arm->regs[2];
+		to[0] = arm->orig_x0, to[1] = arm->regs[1], to[2] = arm->regs[2];
 		to[3] = arm->regs[3], to[4] = arm->regs[4], to[5] = arm->regs[5];
 	} else if (narrow) {
 		to[0] = (u32)x86->bx, to[1] = (u32)x86->cx, to[2] = (u32)x86->dx;
@@ -91,12 +87,6 @@ static __noinline void send_second_facts(struct thread *thread, u32 fd)
 	send_piece(thread, &piece.head, PIECE_FACTS2, sizeof piece.facts);
 }
 
-INLINE void introduce(struct thread *thread)
-{
-	struct head head = head_now(thread, RECORD_STRANGER);
-	thread->state.introduced = thread->chosen || try_send(&head, sizeof head);
-}
-
 SEC("tp_btf/sys_enter")
 int enter_call(u64 *arguments)
 {
@@ -105,16 +95,18 @@ int enter_call(u64 *arguments)
 		return 0;
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct state *state = &thread->state;
-	state->in_kernel = true;
+	state->in_kernel = state->in_step = true;
 	u64 row = row_of(task, arguments[1]);
 	if (row == FOREIGN && !state->told_foreign) {
 		state->told_foreign = true;
-		send_note(thread, RECORD_BLIND, BLIND_FOREIGN_CALLS, 0);
+		send_note(thread, RECORD_FOREIGN, 0);
 	}
 	OPAQUE(row);
 	if (row >= ROWS || plans[row].kind == PLAN_NONE || (thread->held && plans[row].kind != PLAN_EXEC))
 		return 0;
 	thread->held = false;
+	state->narrow = row >= ROW_I386;
+	state->executing = plans[row].kind == PLAN_EXEC;
 	if (!state->introduced)
 		introduce(thread);
 
@@ -173,6 +165,22 @@ static __noinline void finish_special(struct thread *thread, const volatile stru
 		finish_uring_call(thread, call->result, kind);
 }
 
+// Makes `call` the one that an adopted thread was in when the recording began, as if it had begun
+// then. False if there is none to record.
+static __noinline bool join_call(struct call *call, struct thread *thread, struct task_struct *task)
+{
+	void *saved = (void *)bpf_task_pt_regs(task);
+	u64 row = row_of(task, ON_X86 ? ((struct pt_regs___x86 *)saved)->orig_ax : ((struct pt_regs___arm64 *)saved)->syscallno);
+	OPAQUE(row);
+	if (thread->held || task->flags & PF_IO_WORKER || row >= ROWS || plans[row].kind == PLAN_NONE || plans[row].kind == PLAN_EXEC)
+		return false;
+	read_registers(call->registers, saved, row >= ROW_I386);
+	call->start = following_since();
+	call->head = head_at(call->start, thread, RECORD_CALL);
+	call->head.small = row;
+	return call->start != 0;
+}
+
 SEC("tp_btf/sys_exit")
 int exit_call(u64 *arguments)
 {
@@ -182,8 +190,17 @@ int exit_call(u64 *arguments)
 		return 0;
 	struct state *state = &thread->state;
 	struct call *call = &state->call;
+	if (!state->in_step && thread->adopted && join_call(call, thread, task)) {
+		introduce(thread);
+		state->active = true;
+		state->unread = -1;
+	} else if (state->active && bpf_core_field_exists(task->ioac.read_bytes)) {
+		call->head.number = (task->ioac.read_bytes - state->fetched_before) >> 9;
+		call->head.detail |= CALL_HAS_FETCHED;
+	}
 	u64 row = call->head.small;
-	state->in_kernel = false;
+	state->in_kernel = state->executing = false;
+	state->in_step = true;
 	OPAQUE(row);
 	if (!state->active || row >= ROWS)
 		return 0;
@@ -191,10 +208,6 @@ int exit_call(u64 *arguments)
 	const volatile struct plan *plan = &plans[row];
 	call->head.time = bpf_ktime_get_ns();
 	call->result = arguments[1];
-	if (bpf_core_field_exists(task->ioac.read_bytes)) {
-		call->head.number = (task->ioac.read_bytes - state->fetched_before) >> 9;
-		call->head.detail |= CALL_HAS_FETCHED;
-	}
 	// The call itself has brought in the pages that were absent at entry.
 	for (int i = 0; i < COPIES && plan->copies[i].how; i++)
 		if (plan->copies[i].how >= COPY_BYTES_OUT ? call->result >= 0 : state->unread & 1 << i)
@@ -202,6 +215,8 @@ int exit_call(u64 *arguments)
 	if (plan->kind != PLAN_PLAIN)
 		finish_special(thread, plan);
 	send_call(thread, plan->registers);
+	if (traces_faults && plan->kind == PLAN_EXEC && call->result == 0)
+		send_mappings(thread);
 	return 0;
 }
 
@@ -213,19 +228,23 @@ int report_pending(struct bpf_iter__task *context)
 {
 	struct task_struct *task = context->task;
 	struct thread *thread = task ? thread_of(task) : 0;
-	if (!thread || !thread->state.active || thread->state.incomplete)
+	if (!thread)
 		return 0;
 	volatile struct state *state = &thread->state;
-	u64 start = state->call.start, now = bpf_ktime_get_ns();
-	void *ring = now - start >= PENDING_NS ? this_ring() : 0;
+	bool joins = !state->in_step && thread->adopted && task->__state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE);
+	u64 start = joins ? following_since() : state->call.start, now = bpf_ktime_get_ns();
+	if (!(joins || (state->active && !state->incomplete)) || now - start < PENDING_NS)
+		return 0;
+	void *ring = this_ring();
 	struct call *call = ring ? bpf_ringbuf_reserve(ring, sizeof *call, 0) : 0;
 	if (!call)
 		return 0;
 	*call = thread->state.call;
+	bool has_call = !joins || join_call(call, thread, task);
 	call->head.time = now;
 	call->head.kind = RECORD_PENDING;
 	// If the call is still the same now, its own record will come after this one.
-	if (state->active && state->call.start == start)
+	if (has_call && (joins ? !state->in_step : state->active && state->call.start == start))
 		bpf_ringbuf_submit(call, BPF_RB_NO_WAKEUP);
 	else
 		bpf_ringbuf_discard(call, BPF_RB_NO_WAKEUP);
@@ -262,12 +281,12 @@ INLINE void on_exec(struct thread *thread, struct task_struct *task, u32 former)
 	if (!state->introduced)
 		return;
 	if (former != thread->tid)
-		send_note(thread, RECORD_SUPERSEDED, 0, former);
+		send_note(thread, RECORD_SUPERSEDED, former);
 	state->call.head.tid = thread->tid;
 	// The old memory is gone, but the kernel puts the path on the new stack too.
 	struct buffer *buffer = buffer_for(FOR_EXEC);
 	if (state->active && state->unread && buffer) {
-		void *path = (void *)((struct mm_struct___arguments *)task->mm)->env_end;
+		void *path = (void *)task->mm->env_end;
 		u64 size = bpf_probe_read_user_str(buffer->bytes, LONGEST_TEXT, path) - 1;
 		OPAQUE(size);
 		state->call.head.time = bpf_ktime_get_ns();
@@ -286,6 +305,6 @@ INLINE void on_exit(struct thread *thread, struct task_struct *task)
 		state->call.head.detail |= CALL_NEVER_RETURNED;
 		send_call(thread, 6);
 	}
-	if (state->introduced || thread->chosen)
-		send_note(thread, RECORD_EXIT, 0, task->exit_code);
+	if (state->introduced || thread->adopted)
+		send_note(thread, RECORD_EXIT, task->exit_code);
 }

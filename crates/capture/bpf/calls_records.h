@@ -79,8 +79,8 @@ enum {
 	RECORD_WAIT = 8,
 	// A head: the first sight of a thread whose making was not seen
 	RECORD_STRANGER = 9,
-	// A head; BLIND_*
-	RECORD_BLIND = 10,
+	// A head: the thread made a call in a convention that has no rows
+	RECORD_FOREIGN = 10,
 	// struct file_record; FILE_*
 	RECORD_FILE = 11,
 	// struct uring_submit; CALL_* bits
@@ -100,9 +100,7 @@ enum {
 	CALL_HAS_PIECES = 2,
 	CALL_NEVER_RETURNED = 4,
 	CALL_HAS_FETCHED = 8,
-	// It was under way when the recording began, so what it pointed to may be missing.
-	CALL_JOINED_LATE = 16,
-	CALL_POLLED = 32,
+	CALL_POLLED = 16,
 };
 
 // Below COPIES, a piece is the copy with that index.
@@ -116,16 +114,24 @@ enum {
 	PIECES = 6,
 };
 
+// What an io_uring operation needs beyond its entry. A path is a piece: the first from `address`,
+// the second from `offset` or `address3`.
 enum {
-	BLIND_FOREIGN_CALLS = 0,
-	BLIND_URING = 1,
+	URING_FILE = 1,
+	URING_VECTOR = 2,
+	URING_PATH = 4,
+	URING_PATH2 = 8,
+	URING_PATH3 = 16,
+	// A struct open_how at `offset`, as the second piece
+	URING_OPEN_HOW = 32,
+	OPEN_HOW_BYTES = 24,
 };
 
 enum {
-	// `place` is the descriptor.
+	// `place` is the descriptor. In the head, `number` has the flags of the recvmsg that brought it.
 	FILE_DESCRIPTOR = 0,
 	// `place` is a slot of the io_uring `owner`. In the head, `number` is the descriptor that it
-	// was registered from, or -1.
+	// was registered from.
 	FILE_REGISTERED = 1,
 	// It is mapped from the address `place` up to `owner`. In the head, `small` has the low bits
 	// of vm_flags, and `number` the first page.
@@ -135,7 +141,6 @@ enum {
 enum {
 	FAULT_WRITE = 1,
 	FAULT_MAJOR = 2,
-	FAULT_TIMED = 4,
 };
 
 struct head {

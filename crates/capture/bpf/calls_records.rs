@@ -50,7 +50,7 @@ pub const RECORD_EXIT: u32 = 6;
 pub const RECORD_NAME: u32 = 7;
 pub const RECORD_WAIT: u32 = 8;
 pub const RECORD_STRANGER: u32 = 9;
-pub const RECORD_BLIND: u32 = 10;
+pub const RECORD_FOREIGN: u32 = 10;
 pub const RECORD_FILE: u32 = 11;
 pub const RECORD_URING_SUBMIT: u32 = 12;
 pub const RECORD_URING_COMPLETE: u32 = 13;
@@ -61,20 +61,23 @@ pub const CALL_HAS_FACTS: u32 = 1;
 pub const CALL_HAS_PIECES: u32 = 2;
 pub const CALL_NEVER_RETURNED: u32 = 4;
 pub const CALL_HAS_FETCHED: u32 = 8;
-pub const CALL_JOINED_LATE: u32 = 16;
-pub const CALL_POLLED: u32 = 32;
+pub const CALL_POLLED: u32 = 16;
 pub const PIECE_FACTS2: u32 = 3;
 pub const PIECE_OPENED: u32 = 4;
 pub const PIECE_RING: u32 = 5;
 pub const PIECES: u32 = 6;
-pub const BLIND_FOREIGN_CALLS: u32 = 0;
-pub const BLIND_URING: u32 = 1;
+pub const URING_FILE: u32 = 1;
+pub const URING_VECTOR: u32 = 2;
+pub const URING_PATH: u32 = 4;
+pub const URING_PATH2: u32 = 8;
+pub const URING_PATH3: u32 = 16;
+pub const URING_OPEN_HOW: u32 = 32;
+pub const OPEN_HOW_BYTES: u32 = 24;
 pub const FILE_DESCRIPTOR: u32 = 0;
 pub const FILE_REGISTERED: u32 = 1;
 pub const FILE_MAPPED: u32 = 2;
 pub const FAULT_WRITE: u32 = 1;
 pub const FAULT_MAJOR: u32 = 2;
-pub const FAULT_TIMED: u32 = 4;
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 pub struct Head {

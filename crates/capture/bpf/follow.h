@@ -13,6 +13,8 @@ struct thread {
 	// The launched command, until it calls execve: what it does is still the recorder's doing.
 	// Clear it earlier than the end of that call if you can tell.
 	bool held;
+	// Whether it was running when it was first followed, and whether that was for its id.
+	bool adopted;
 	bool chosen;
 	bool exited;
 	struct state state;
@@ -88,6 +90,13 @@ INLINE struct thread *follow(struct task_struct *task, u32 tid, u32 pid)
 	return thread;
 }
 
+INLINE u64 following_since(void)
+{
+	u32 counter = COUNTER_BEGUN;
+	u64 *time = bpf_map_lookup_elem(&counters, &counter);
+	return time ? *time : 0;
+}
+
 // The running thread, if it is part of the target.
 INLINE struct thread *current_thread(void)
 {
@@ -99,9 +108,7 @@ INLINE struct thread *current_thread(void)
 		return 0;
 	if (thread || task->flags & (PF_KTHREAD | PF_EXITING))
 		return thread;
-	u32 begun = COUNTER_BEGUN;
-	u64 *has_begun = bpf_map_lookup_elem(&counters, &begun);
-	u32 pid = has_begun && *has_begun ? visible_id(task->group_leader) : 0;
+	u32 pid = following_since() ? visible_id(task->group_leader) : 0;
 	return pid && pid != own_pid ? follow(task, visible_id(task), pid) : 0;
 }
 
@@ -117,7 +124,8 @@ int adopt_chosen(struct bpf_iter__task *context)
 		return 0;
 	struct thread *thread = follow(task, tid, pid);
 	if (thread) {
-		thread->chosen = true;
+		thread->adopted = true;
+		thread->chosen = *how != CHOSEN_MEMBER;
 		thread->held = *how == CHOSEN_HELD;
 		count(COUNTER_ADOPTED, 1);
 	}

@@ -24,6 +24,7 @@ struct address_space {
 
 struct inode {
 	u16 i_mode;
+	unsigned int i_flags;
 	struct super_block *i_sb;
 	unsigned long i_ino;
 	unsigned int i_nlink;
@@ -110,6 +111,7 @@ struct thread_info {
 
 struct task_struct {
 	struct thread_info thread_info;
+	unsigned int __state;
 	void *stack;
 	unsigned int flags;
 	struct mm_struct *mm;
@@ -131,12 +133,14 @@ struct bpf_iter__task {
 };
 
 struct pt_regs___x86 {
-	unsigned long di, si, dx, r10, r8, r9, bx, cx, bp, ip;
+	unsigned long di, si, dx, r10, r8, r9, bx, cx, bp, ip, orig_ax;
 } KERNEL;
 
 struct pt_regs___arm64 {
 	u64 regs[31];
 	u64 pc;
+	u64 orig_x0;
+	s32 syscallno;
 } KERNEL;
 
 #define ON_X86 bpf_core_field_exists(((struct pt_regs___x86 *)0)->di)

@@ -10,7 +10,7 @@ enum {
 	// Followed threads that have not exited.
 	COUNTER_LIVING = 1,
 	COUNTER_ADOPTED = 2,
-	// Set by the loader once the threads of a cgroup, or of the machine, are to be followed.
+	// The time at which the loader began to follow the target; 0 until then.
 	COUNTER_BEGUN = 3,
 	COUNTERS = 4,
 };
@@ -25,4 +25,6 @@ enum {
 enum {
 	CHOSEN_RUNNING = 1,
 	CHOSEN_HELD = 2,
+	// Followed only while it is in the scope.
+	CHOSEN_MEMBER = 3,
 };

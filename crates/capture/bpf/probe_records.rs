@@ -10,3 +10,4 @@ pub const SCOPE_CGROUP: u32 = 1;
 pub const SCOPE_ALL: u32 = 2;
 pub const CHOSEN_RUNNING: u32 = 1;
 pub const CHOSEN_HELD: u32 = 2;
+pub const CHOSEN_MEMBER: u32 = 3;

@@ -10,6 +10,7 @@
 
 pub mod block;
 pub mod bpf;
+mod convention;
 pub mod dcache;
 pub mod doctor;
 pub mod launch;

@@ -3,6 +3,18 @@
 #include "../base.h"
 #include "../calls_records.h"
 
+// A fault that has begun.
+struct faulting {
+	struct fault fault;
+	// The addresses between which the kernel may map more than the page that was touched.
+	u64 lowest, highest;
+	// The file's struct address_space
+	u64 pages;
+	u64 file_bytes;
+	bool looks_around;
+	bool maps_folios;
+};
+
 struct state {
 	// Whether `call` has been entered and has not returned.
 	bool active;
@@ -15,6 +27,11 @@ struct state {
 	// A bit for each copy whose page was not resident at entry.
 	u8 unread;
 	bool told_foreign;
+	// Whether a call's entry or exit has been seen. Until then, an adopted thread may be in one.
+	bool in_step;
+	// Whether its last call was a 32-bit one.
+	bool narrow;
+	bool executing;
 	u16 requests_sent;
 	u64 fetched_before;
 	struct call call;
@@ -26,7 +43,7 @@ struct state {
 	bool sleeping;
 	bool uninterruptible;
 
-	struct fault fault;
+	struct faulting faulting;
 };
 
 #include "../follow.h"
@@ -67,12 +84,17 @@ INLINE struct head head_now(struct thread *thread, u8 kind)
 	return head_at(bpf_ktime_get_ns(), thread, kind);
 }
 
-INLINE void send_note(struct thread *thread, u8 kind, u8 detail, u32 number)
+INLINE void send_note(struct thread *thread, u8 kind, u32 number)
 {
 	struct head head = head_now(thread, kind);
-	head.detail = detail;
 	head.number = number;
 	send(&head, sizeof head);
+}
+
+INLINE void introduce(struct thread *thread)
+{
+	struct head head = head_now(thread, RECORD_STRANGER);
+	thread->state.introduced = thread->chosen || try_send(&head, sizeof head);
 }
 
 // Sends the `size` bytes after `head` as a piece of the call that the thread is in.

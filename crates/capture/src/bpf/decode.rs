@@ -1,7 +1,9 @@
 //! Records to events.
 
 use super::aio::Aio;
-use super::arguments::{self, until_zero};
+use super::uring::Urings;
+use super::{arguments, faults};
+use crate::convention::{number, until_zero};
 use super::files::Described;
 use super::pieces::Stash;
 use super::plan::Row;
@@ -52,6 +54,9 @@ pub struct Decoder {
     rows: Vec<Option<Row>>,
     stash: Stash,
     aio: Aio,
+    urings: Urings,
+    /// Whether io_uring requests go unseen, and the trace does not say so yet.
+    pub owes_blind_spot: bool,
     /// A child's id, by its parent's process and the id that the parent knows, where they differ.
     outer_ids: HashMap<(u32, i64), u32>,
     pub running: Running,
@@ -63,12 +68,14 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(rows: Vec<Option<Row>>, zero: Nanos) -> Decoder {
+    pub fn new(rows: Vec<Option<Row>>, zero: Nanos, sees_rings: bool) -> Decoder {
         let kind = EventKind::Call(Call::new(Sys::Other));
         Decoder {
             rows,
             stash: Stash::default(),
             aio: Aio::default(),
+            urings: Urings::default(),
+            owes_blind_spot: !sees_rings,
             outer_ids: HashMap::default(),
             running: Running::default(),
             queue: Queue { zero, events: VecDeque::new() },
@@ -116,6 +123,12 @@ impl Decoder {
     fn after_async_call(&mut self, record: &records::Call) {
         let (head, queue) = (&record.head, &mut self.queue);
         let EventKind::Call(call) = &mut self.call.kind else { return };
+        if let Some(address) = self.stash.of(head, record.start).get(PIECE_RING) {
+            call.set(Field::Ring, self.urings.id(number(address, 0, 8), call.sys == Sys::IoUringSetup));
+            if std::mem::take(&mut self.owes_blind_spot) {
+                queue.push(head, EventKind::Blind(BlindSpot::Uring));
+            }
+        }
         match call.sys {
             Sys::IoSubmit => {
                 self.aio.accept(head.tid, record.result, &mut |head, kind| queue.push(head, kind))
@@ -153,10 +166,16 @@ impl Decoder {
                 self.queue.events.extend(self.running.meet(Tid(head.tid), Pid(head.pid), time));
                 None
             }
-            RECORD_BLIND if u32::from(head.detail) == BLIND_URING => {
-                Some(EventKind::Blind(BlindSpot::Uring))
+            RECORD_FOREIGN => Some(EventKind::Blind(BlindSpot::ForeignCalls)),
+            RECORD_FAULT => Some(EventKind::Fault(faults::fault(&read(bytes)))),
+            RECORD_URING_SUBMIT => {
+                self.urings.submit(&read(bytes), self.stash.of(head, head.time), &mut self.queue);
+                None
             }
-            RECORD_BLIND => Some(EventKind::Blind(BlindSpot::ForeignCalls)),
+            RECORD_URING_COMPLETE => {
+                let is_known = self.urings.complete(&read(bytes), &mut self.queue);
+                (!is_known && self.has_lost).then_some(EventKind::Lost(1))
+            }
             RECORD_FILE => {
                 Described::read(&bytes[size_of::<Head>()..]).and_then(|file| self.file(head, &file))
             }
@@ -204,18 +223,21 @@ impl Decoder {
     }
 
     fn file(&mut self, head: &Head, described: &Described) -> Option<EventKind> {
-        let mut facts = Fields::default();
-        described.put_facts(&mut facts);
-        let own_flag = if head.number & MSG_CMSG_CLOEXEC != 0 { O_CLOEXEC } else { 0 };
-        facts.set(Field::OpenFlags, facts.get(Field::OpenFlags)? & !O_CLOEXEC | own_flag);
-        let fd = Fd(described.file.place as i32);
-        Some(EventKind::Descriptor(Descriptor {
-            fd,
-            ring: None,
-            path: described.path(),
-            same_as: None,
-            facts,
-        }))
+        let (fd, path) = (Fd(described.file.place as i32), described.path());
+        let mut open = Descriptor { fd, ring: None, path, same_as: None, facts: Fields::default() };
+        described.put_facts(&mut open.facts);
+        let mut flags = open.facts.get(Field::OpenFlags)? & !O_CLOEXEC;
+        match u32::from(head.detail) {
+            FILE_MAPPED => return faults::mapping(head, described).map(EventKind::Mapping),
+            FILE_REGISTERED => {
+                open.ring = Some(self.urings.id(described.file.owner, false));
+                open.same_as = Some((Tid(head.tid), Fd(head.number as i32)));
+            }
+            _ if head.number & MSG_CMSG_CLOEXEC != 0 => flags |= O_CLOEXEC,
+            _ => {}
+        }
+        open.facts.set(Field::OpenFlags, flags);
+        Some(EventKind::Descriptor(open))
     }
 }
 

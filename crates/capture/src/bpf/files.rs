@@ -1,7 +1,7 @@
 //! What the kernel side says about an open file, as facts and a path.
 
 use super::records::{Facts, OpenFile};
-use super::stat::drop_meaningless_special;
+use crate::convention::keep_special_of_devices;
 use iotape_model::constants::{S_IFBLK, S_IFDIR, S_IFMT, S_IFREG};
 use iotape_model::{Arch, Bytes, Field, Fields};
 
@@ -61,7 +61,7 @@ impl<'a> Described<'a> {
         fields.set(Field::FileSystem, file.file_system.into());
         fields.set(Field::OpenFlags, Arch::HOST.canonical_open_flags(file.flags.into()));
         fields.set(Field::Special, file.special.into());
-        drop_meaningless_special(fields);
+        keep_special_of_devices(fields);
         if file.facts.is_storage() && file.file_system != OVERLAY_MAGIC {
             let cached = file.cached_pages.saturating_mul(rustix::param::page_size() as u64);
             fields.set(Field::Cached, (cached as i64).min(file.facts.size));

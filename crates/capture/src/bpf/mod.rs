@@ -7,11 +7,12 @@ mod aio;
 mod arguments;
 mod calibrate;
 mod decode;
+mod faults;
 mod files;
 mod pieces;
 mod plan;
 mod running;
-mod stat;
+mod uring;
 
 #[allow(dead_code, reason = "generated, and shared with C")]
 mod records {
@@ -22,8 +23,9 @@ use crate::probe::{Item, Object, ProbeError, Session, Stream, Target, now};
 use crate::snapshot;
 use decode::Decoder;
 use iotape_model::{
-    Arch, Event, EventKind, Header, Layers, Nanos, Origin, Source, SourceError, Tid,
+    Arch, Damage, Event, EventKind, Header, Layers, Nanos, Origin, Source, SourceError, Tid,
 };
+use running::Running;
 use std::ffi::OsString;
 
 static OBJECT: &[u8] = include_bytes!("../../bpf/calls.bpf.o");
@@ -50,6 +52,8 @@ pub struct Recorder {
     stream: Stream,
     decoder: Decoder,
     lent: Event,
+    /// Why io_uring requests cannot be traced.
+    uring_error: Option<ProbeError>,
 }
 
 impl Recorder {
@@ -65,10 +69,15 @@ impl Recorder {
     ) -> Result<Recorder, ProbeError> {
         let rows = plan::rows(Arch::HOST);
         let plans = plan::plans(&rows);
-        let settings = [("plans", bytemuck::cast_slice(&plans))];
+        let settings: [(_, &[u8]); 3] = [
+            ("plans", bytemuck::cast_slice(&plans)),
+            ("uring_needs", &uring::needs()),
+            ("traces_faults", &[options.faults.into()]),
+        ];
         let mut object = Object::load(OBJECT, &settings, Some(target), session)?;
         let untraced = options.timing.then(calibrate::time_a_call).flatten();
         attach(&mut object, options)?;
+        let uring_error = attach_uring(&mut object).err();
         let cost = untraced.map_or(Ok(None), |time| calibrate::measure(&mut object, time))?;
 
         let Session { zero, wall_clock, .. } = Session::starting_now();
@@ -86,13 +95,10 @@ impl Recorder {
             _ => {}
         }
 
-        // Following first leaves no moment in which a new descriptor is neither seen nor listed.
-        let began = now() - zero;
-        object.follow_target()?;
-        let mut decoder = Decoder::new(rows, zero);
-        decoder.queue.events = decoder.running.describe(target, began).into();
+        let mut decoder = Decoder::new(rows, zero, uring_error.is_none());
+        decoder.queue.events = follow(&mut object, target, &mut decoder.running, now() - zero)?.into();
         let stream = object.into_stream().visiting("report_pending");
-        Ok(Recorder { header, stream, decoder, lent: threadless(Nanos::ZERO, EventKind::Tick) })
+        Ok(Recorder { header, stream, decoder, uring_error, lent: threadless(Nanos::ZERO, EventKind::Tick) })
     }
 }
 
@@ -105,8 +111,33 @@ fn attach(object: &mut Object, options: Options) -> Result<(), ProbeError> {
         object.attach("note_waking", "sched_waking")?;
         object.attach("note_switch", "sched_switch")?;
     }
+    if options.faults {
+        faults::attach(object)?;
+    }
     // A refusal must show now, and not as silence about a call that hangs.
     object.visit_tasks("report_pending")
+}
+
+/// Each tracepoint has had two forms, and the kernel refuses the program for the one that it lacks.
+fn attach_uring(object: &mut Object) -> Result<(), ProbeError> {
+    object
+        .attach("complete_fields", "io_uring_complete")
+        .or_else(|_| object.attach("complete_entry", "io_uring_complete"))?;
+    object.attach("complete_overflowing", "io_uring_cqe_overflow")?;
+    let is_renamed = object.has_tracepoint("io_uring_submit_req");
+    object.attach("submit_request", if is_renamed { "io_uring_submit_req" } else { "io_uring_submit_sqe" })
+}
+
+/// Follows the target, and then describes it: in that order, no new descriptor escapes both.
+fn follow(object: &mut Object, target: &Target, running: &mut Running, time: Nanos) -> Result<Vec<Event>, ProbeError> {
+    object.follow_target()?;
+    let pids = running::processes(target);
+    match target {
+        Target::Held(pid) => return Ok(running.describe_held(*pid, time)),
+        Target::Processes(_) => {}
+        Target::Cgroup(_) | Target::All => object.follow_members(&pids)?,
+    }
+    Ok(pids.into_iter().flat_map(|pid| running.meet(Tid(pid.0), pid, time)).collect())
 }
 
 fn threadless(time: Nanos, kind: EventKind) -> Event {
@@ -138,5 +169,11 @@ impl Source for Recorder {
             }
         };
         Ok(Some(&self.lent))
+    }
+
+    fn damage(&self) -> Damage {
+        let error = self.uring_error.as_ref().filter(|_| !self.decoder.owes_blind_spot);
+        let warning = error.map(|error| format!("io_uring requests were not recorded: {error}"));
+        Damage { warnings: warning.into_iter().collect(), ..Damage::default() }
     }
 }

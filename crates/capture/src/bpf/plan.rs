@@ -1,6 +1,7 @@
 //! The table of system calls, as instructions for the kernel side and for the decoder.
 
 use super::records::*;
+use crate::convention;
 use bytemuck::Zeroable;
 use iotape_model::{Action, Arch, Arg, Field, Sys};
 
@@ -116,22 +117,15 @@ fn kind(sys: Sys, arch: Arch) -> u32 {
 
 /// How to copy what the argument points to, and how many bytes of it.
 fn copy(sys: Sys, arch: Arch, arg: Arg) -> Option<(u32, u16)> {
-    let word = if arch == Arch::I386 { 4 } else { 8 };
-    Some(match arg {
+    let (how, bytes) = match arg {
         Arg::TextIn(_) => (COPY_TEXT_IN, 0),
         Arg::TextOut(_) => (COPY_RESULT_OUT, 0),
-        Arg::LongPointer(_) => (COPY_BYTES_IN, word),
-        Arg::WidePointer(_) | Arg::CloneArguments => (COPY_BYTES_IN, 8),
-        Arg::OpenHow => (COPY_BYTES_IN, 24),
-        Arg::RingParameters => (COPY_BYTES_IN, 12),
         Arg::FcntlArgument => (COPY_LOCK_IN, 0),
-        Arg::SocketAddress => (COPY_SIZED_IN, 110),
-        Arg::PositionOut | Arg::FdPairOut => (COPY_BYTES_OUT, 8),
-        Arg::RingOut => (COPY_BYTES_OUT, word),
-        Arg::StatOut => (COPY_BYTES_OUT, super::stat::Layout::of(sys, arch).bytes()),
-        Arg::StatxOut => (COPY_BYTES_OUT, super::stat::STATX_BYTES),
-        _ => return None,
-    })
+        Arg::SocketAddress => (COPY_SIZED_IN, convention::SOCKET_ADDRESS_BYTES),
+        _ if convention::is_output(arg) => (COPY_BYTES_OUT, convention::struct_bytes(arg, arch, sys)?),
+        _ => (COPY_BYTES_IN, convention::struct_bytes(arg, arch, sys)?),
+    };
+    Some((how, bytes as u16))
 }
 
 #[cfg(test)]

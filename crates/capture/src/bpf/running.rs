@@ -16,19 +16,10 @@ pub struct Running {
 }
 
 impl Running {
-    /// The events for the processes that are part of the target now.
-    pub fn describe(&mut self, target: &Target, time: Nanos) -> Vec<Event> {
-        let mut pids = match target {
-            Target::Held(pid) => {
-                let events = self.snapshot.held(*pid).unwrap_or_default();
-                return events.into_iter().map(|event| Event { time, ..event }).collect();
-            }
-            Target::Processes(pids) => pids.clone(),
-            Target::Cgroup(folder) => members(folder),
-            Target::All => everyone(),
-        };
-        pids.retain(|pid| pid.0 != std::process::id());
-        pids.into_iter().flat_map(|pid| self.meet(Tid(pid.0), pid, time)).collect()
+    /// The events for a command that is held.
+    pub fn describe_held(&mut self, pid: Pid, time: Nanos) -> Vec<Event> {
+        let events = self.snapshot.held(pid).unwrap_or_default();
+        events.into_iter().map(|event| Event { time, ..event }).collect()
     }
 
     /// The events for the thread's process, unless the thread is known. One that is gone by now
@@ -50,6 +41,19 @@ impl Running {
     pub fn exited(&mut self, tid: Tid) {
         self.described.remove(&tid);
     }
+}
+
+/// The running processes that are part of the target now.
+pub fn processes(target: &Target) -> Vec<Pid> {
+    let mut pids = match target {
+        Target::Held(_) => Vec::new(),
+        Target::Processes(pids) => pids.clone(),
+        Target::Cgroup(folder) => members(folder),
+        Target::All => everyone(),
+    };
+    // A cgroup lists the members that this PID namespace cannot see as 0.
+    pids.retain(|pid| pid.0 != std::process::id() && pid.0 != 0);
+    pids
 }
 
 fn members(cgroup: &Path) -> Vec<Pid> {

@@ -60,7 +60,7 @@ impl Object {
 
     /// The second half of [`Object::follow`].
     pub(crate) fn follow_target(&mut self) -> Result<(), ProbeError> {
-        self.set_counter(COUNTER_BEGUN, 1);
+        self.set_counter(COUNTER_BEGUN, super::now().0);
         match self.target.clone() {
             Some(Target::Held(pid)) => self.adopt(&[pid.0], CHOSEN_HELD),
             Some(Target::Processes(pids)) => {
@@ -69,6 +69,11 @@ impl Object {
             Some(Target::Cgroup(folder)) => self.set_cgroup(&folder),
             Some(Target::All) | None => Ok(()),
         }
+    }
+
+    /// Follows members of a cgroup, or of the machine, without waiting for their next call.
+    pub(crate) fn follow_members(&mut self, pids: &[Pid]) -> Result<(), ProbeError> {
+        self.adopt(&pids.iter().map(|pid| pid.0).collect::<Vec<_>>(), CHOSEN_MEMBER)
     }
 
     /// Follows one thread of the recorder itself.

@@ -1,9 +1,9 @@
 //! Reads a call's arguments as the table directs: inputs at its entry, outputs at its exit.
 
-use super::memory::{Memory, number, signed};
+use super::memory::Memory;
 use super::{aio, layouts};
-use iotape_model::constants::*;
-use iotape_model::{Action, Arch, Arg, Call, Field, Nanos, Outcome, Symbols, Sys, Tid};
+use crate::convention;
+use iotape_model::{Arch, Arg, Call, Field, Nanos, Sys, Tid};
 
 /// A call that a thread has entered.
 pub(super) struct Entered {
@@ -28,72 +28,28 @@ pub(super) fn entry(tid: Tid, arch: Arch, sys: Sys, mut registers: [u64; 6]) -> 
     };
     for (index, arg) in sys.registers(arch) {
         let (first, second) = (registers[index], registers.get(index + 1).copied().unwrap_or(0));
-        match from_registers(&entered.memory, sys, arg, first, second) {
+        match convention::from_registers(arch, sys, arg, first, second) {
             Some((field, value)) => entered.call.set(field, value),
             None => drop(read_input(&mut entered, arg, first, second)),
         }
     }
-    let creates = |flags| flags & (O_CREAT | O_TMPFILE & !O_DIRECTORY) != 0;
-    if matches!(sys, Sys::Open | Sys::Openat)
-        && !entered.call.get(Field::Flags).is_some_and(creates)
-    {
-        // The register holds whatever was left in it.
-        entered.call.fields.remove(Field::Mode);
-    }
+    convention::drop_unused_mode(&mut entered.call);
     entered
-}
-
-/// The value of an argument that is no pointer.
-fn from_registers(
-    memory: &Memory,
-    sys: Sys,
-    arg: Arg,
-    first: u64,
-    second: u64,
-) -> Option<(Field, i64)> {
-    let (narrow, low) = (memory.arch == Arch::I386, i64::from(first as u32));
-    Some(match arg {
-        Arg::Descriptor(field) | Arg::Int(field) => (field, signed(first, 4)),
-        Arg::Long(field) => (field, signed(first, memory.word())),
-        Arg::Wide(field) | Arg::LowHigh(field) if narrow => (field, (second << 32 | first) as i64),
-        Arg::Size(field) | Arg::Address(field) | Arg::Wide(field) | Arg::LowHigh(field) => {
-            (field, first as i64)
-        }
-        Arg::HighLow(field) => (field, (first << 32 | second) as i64),
-        Arg::Pages(field) => (field, (first << 12) as i64),
-        Arg::Octal => (Field::Mode, low & 0xffff),
-        Arg::Named(field, Symbols::Open) => (field, memory.arch.canonical_open_flags(low)),
-        Arg::Named(field, _) if sys == Sys::Clone => (field, first as i64),
-        Arg::Named(field, _) | Arg::Unsigned(field) => (field, low),
-        _ => return None,
-    })
 }
 
 /// Follows a pointer to something that the call reads. `next` is the register after it.
 fn read_input(entered: &mut Entered, arg: Arg, pointer: u64, next: u64) -> Option<()> {
     let Entered { call, memory, .. } = entered;
-    let word = memory.word();
     match arg {
         Arg::TextIn(key) => call.set_text(key, memory.text(pointer)?),
-        Arg::LongPointer(field) => call.set(field, signed(memory.number(pointer, word)?, word)),
-        Arg::WidePointer(field) => call.set(field, memory.number(pointer, 8)? as i64),
         Arg::Iovec => call.set(Field::Count, memory.vector_length(pointer, next & 0xffff_ffff)?),
-        Arg::OpenHow => {
-            let how = memory.array::<24>(pointer)?;
-            call.set(Field::Flags, memory.arch.canonical_open_flags(number(&how, 0, 8) as i64));
-            call.set(Field::Mode, number(&how, 8, 8) as i64);
-            call.set(Field::Value, number(&how, 16, 8) as i64);
-        }
-        Arg::CloneArguments => call.set(Field::Flags, memory.number(pointer, 8)? as i64),
-        Arg::RingParameters => {
-            call.set(Field::Flags, memory.number(pointer.checked_add(8)?, 4)? as i64);
-        }
         Arg::FcntlArgument => layouts::fcntl_argument(memory, pointer, call)?,
         Arg::SocketAddress => layouts::socket_path(memory, pointer, next as u32, call)?,
         Arg::Iocbs => {
             let (ring, count) = (call.get(Field::Ring)?, call.unsigned(Field::Count)?);
             entered.requests = aio::Requests::read(memory, ring, pointer, count);
         }
+        _ if !convention::is_output(arg) => layouts::fixed(memory, arg, pointer, call)?,
         _ => {}
     }
     Some(())
@@ -102,15 +58,8 @@ fn read_input(entered: &mut Entered, arg: Arg, pointer: u64, next: u64) -> Optio
 pub(super) fn exit(entered: &mut Entered, result: i64) {
     let Entered { call, memory, registers, .. } = entered;
     let arch = memory.arch;
-    // A 32-bit result is an error if it looks like one, and otherwise has no sign.
-    call.outcome = match Outcome::from_kernel(signed(result as u64, memory.word())) {
-        Outcome::Returned(value) if arch == Arch::I386 => Outcome::Returned(value & 0xffff_ffff),
-        outcome => outcome,
-    };
+    call.outcome = convention::outcome(arch, call, result);
     let Some(value) = call.outcome.value() else { return };
-    if call.action() == Action::Fcntl && call.get(Field::Command) == Some(F_GETFL) {
-        call.outcome = Outcome::Returned(arch.canonical_open_flags(value));
-    }
     for (index, arg) in call.sys.registers(arch) {
         read_output(memory, call, arg, registers[index], value as usize);
     }
@@ -129,18 +78,10 @@ fn read_output(
             let text = memory.bytes(pointer, result.min(1 << 16))?;
             call.set_text(key, text.strip_suffix(b"\0").unwrap_or(&text).into());
         }
-        Arg::PositionOut => call.set(Field::Value, memory.number(pointer, 8)? as i64),
-        Arg::RingOut => call.set(Field::Ring, memory.number(pointer, memory.word())? as i64),
-        Arg::FdPairOut => {
-            let pair = memory.number(pointer, 8)?;
-            call.set(Field::NewFd, signed(pair, 4));
-            call.set(Field::NewFd2, signed(pair >> 32, 4));
-        }
-        Arg::StatOut => layouts::stat(memory, pointer, call)?,
-        Arg::StatxOut => layouts::statx(memory, pointer, call)?,
         Arg::Listing => {
             call.set(Field::Value, layouts::count_entries(memory, call.sys, pointer, result)?);
         }
+        _ if convention::is_output(arg) => layouts::fixed(memory, arg, pointer, call)?,
         _ => {}
     }
     Some(())
@@ -149,7 +90,8 @@ fn read_output(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use iotape_model::Text;
+    use iotape_model::constants::*;
+    use iotape_model::{Outcome, Text};
 
     /// Decodes a call whose pointers are into this process.
     fn decoded(arch: Arch, sys: Sys, given: &[u64], result: i64) -> Call {

@@ -1,6 +1,8 @@
 //! Reads a stopped tracee's memory. Its pointers are untrusted: a bad one gives `None`.
 
 use super::kernel;
+use crate::convention;
+pub(super) use crate::convention::{number, signed};
 use iotape_model::{Arch, Bytes, Tid};
 use std::cell::Cell;
 use std::fs::File;
@@ -10,19 +12,6 @@ use std::os::unix::fs::FileExt;
 const PATH_MAX: usize = 4096;
 /// The most buffers that the kernel takes in one call.
 const IOV_MAX: u64 = 1024;
-
-/// The little-endian number of `width` bytes at `offset`.
-pub(super) fn number(bytes: &[u8], offset: usize, width: usize) -> u64 {
-    let mut word = [0; 8];
-    word[..width].copy_from_slice(&bytes[offset..offset + width]);
-    u64::from_le_bytes(word)
-}
-
-/// Takes the low `width` bytes as a signed number.
-pub(super) fn signed(value: u64, width: usize) -> i64 {
-    let unused = 64 - 8 * width;
-    (value << unused) as i64 >> unused
-}
 
 /// A thread's memory, during one call.
 pub(super) struct Memory {
@@ -38,7 +27,7 @@ impl Memory {
 
     /// The width of a pointer.
     pub(super) fn word(&self) -> usize {
-        if self.arch == Arch::I386 { 4 } else { 8 }
+        convention::word(self.arch)
     }
 
     /// Whether a read failed for want of permission, so that the call is not fully known.
