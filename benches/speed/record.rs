@@ -10,12 +10,26 @@ use std::process::Stdio;
 
 const EMPTY_PROGRAMS: &[u8] = include_bytes!("../../crates/capture/bpf/empty.bpf.o");
 
+/// What `latency` shows of reads and writes, by descriptor in place of file.
+const HISTOGRAM: &str = "
+    tracepoint:syscalls:sys_enter_read, tracepoint:syscalls:sys_enter_write /pid == cpid/ {
+        @start[tid] = nsecs; @fd[tid] = args->fd;
+    }
+    tracepoint:syscalls:sys_exit_read, tracepoint:syscalls:sys_exit_write /@start[tid]/ {
+        @time[probe, @fd[tid]] = hist(nsecs - @start[tid]); delete(@start[tid]);
+    }";
+/// bpftrace needs tracefs, and this mount ends with its namespace.
+const WITH_BPFTRACE: &str = r#"mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing
+    exec bpftrace -e "$0" -c "/usr/bin/env $*""#;
+
 pub fn rows(scale: u64) -> Vec<Row> {
     let scratch = Scratch::new();
     let mut rows = call_rows(&scratch, scale);
-    rows.extend([("sqlite3", sqlite as Program), ("db_bench", db_bench), ("pgbench", pgbench)].map(
-        |(name, program)| program_row(name, program, scale),
-    ));
+    rows.extend(
+        [("sqlite3", sqlite as Program), ("db_bench", db_bench), ("pgbench", pgbench)]
+            .map(|(name, program)| program_row(name, program, scale)),
+    );
+    rows.push(latency_row(&scratch, scale));
     rows.push(memory_row(&scratch, scale));
     rows
 }
@@ -27,6 +41,8 @@ enum Tracer {
     Iotape,
     Strace,
     Perf,
+    Latency,
+    Bpftrace,
 }
 
 impl Tracer {
@@ -37,7 +53,19 @@ impl Tracer {
             Tracer::Iotape => scratch.iotape(["record", "--backend", "bpf", "-o", "t.iot", "--"]),
             Tracer::Strace => scratch.run("strace").args(["-f", "-ttt", "-T", "-o", "t.strace"]),
             // perf mounts tracefs where it is missing; that must not outlast the run.
-            Tracer::Perf => scratch.run("unshare").args(["-m", "perf", "record", "-q", "-e", "raw_syscalls:*", "--"]),
+            Tracer::Perf => scratch.run("unshare").args([
+                "-m",
+                "perf",
+                "record",
+                "-q",
+                "-e",
+                "raw_syscalls:*",
+                "--",
+            ]),
+            Tracer::Latency => scratch.iotape(["latency", "--backend", "bpf", "--"]),
+            Tracer::Bpftrace => {
+                scratch.run("unshare").args(["-m", "sh", "-c", WITH_BPFTRACE, HISTOGRAM])
+            }
         };
         let finished = run.args(command).env("LC_ALL", "C").ok();
         assert!(!finished.stderr.contains("iotape: warning"), "{}", finished.stderr);
@@ -54,7 +82,8 @@ fn number_before(text: &str, mark: &str) -> f64 {
 /// The nanoseconds that `dd` takes for a call.
 fn dd(tracer: Tracer, scratch: &Scratch, calls: u64) -> f64 {
     let count = format!("count={}", calls / 2);
-    let said = tracer.run(scratch, &["dd", "if=/dev/zero", "of=/dev/null", "bs=512", &count]).stderr;
+    let said =
+        tracer.run(scratch, &["dd", "if=/dev/zero", "of=/dev/null", "bs=512", &count]).stderr;
     number_before(&said, " s,") * 1e9 / calls as f64
 }
 
@@ -67,8 +96,12 @@ fn under_empty_programs(measure: impl Fn() -> f64) -> f64 {
 }
 
 fn beside_a_recording(scratch: &Scratch, measure: impl Fn() -> f64) -> f64 {
-    let mut command = Run::new(iotape_path()).args(["record", "-o", "idle.iot", "--", "cat"]).current_dir(scratch.path()).into_command();
-    let mut recorder = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("iotape");
+    let mut command = Run::new(iotape_path())
+        .args(["record", "-o", "idle.iot", "--", "cat"])
+        .current_dir(scratch.path())
+        .into_command();
+    let mut recorder =
+        command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("iotape");
     let mut said = BufReader::new(recorder.stderr.take().expect("a pipe")).lines();
     assert!(said.next().is_some_and(|line| line.is_ok_and(|line| line.ends_with("with BPF"))));
     let measured = measure();
@@ -90,7 +123,8 @@ fn call_rows(scratch: &Scratch, scale: u64) -> Vec<Row> {
             &|| beside_a_recording(scratch, plain),
         ],
     );
-    let [ours, strace, perf, empty, bystander] = [ours, strace, perf, empty, bystander].map(|time| time - bare);
+    let [ours, strace, perf, empty, bystander] =
+        [ours, strace, perf, empty, bystander].map(|time| time - bare);
     vec![
         Row {
             job: format!("cost added to a recorded call (`dd bs=512`, {calls} calls, none lost)"),
@@ -103,11 +137,28 @@ fn call_rows(scratch: &Scratch, scale: u64) -> Vec<Row> {
         },
         Row {
             job: "cost added to a call of a process that is not traced".into(),
-            measured: format!("{bystander:.0} ns, {:.2} times the empty programs' {empty:.0} ns", bystander / empty),
+            measured: format!(
+                "{bystander:.0} ns, {:.2} times the empty programs' {empty:.0} ns",
+                bystander / empty
+            ),
             target: "at most 1.3 times the empty programs'",
             holds: bystander <= 1.3 * empty,
         },
     ]
+}
+
+fn latency_row(scratch: &Scratch, scale: u64) -> Row {
+    let time = |tracer| dd(tracer, scratch, 500_000 * scale);
+    let [bare, ours, peer] = interleaved(
+        3,
+        [&|| time(Tracer::None), &|| time(Tracer::Latency), &|| time(Tracer::Bpftrace)],
+    );
+    Row {
+        job: "cost added to a call by `latency`".into(),
+        measured: format!("{:.0} ns; a bpftrace script {:.0} ns", ours - bare, peer - bare),
+        target: "no more than bpftrace's",
+        holds: ours <= peer,
+    }
 }
 
 /// Does fixed work of this size in a fresh folder on disk, and gives the seconds that it took.
@@ -134,7 +185,14 @@ fn sqlite(tracer: Tracer, scratch: &Scratch, scale: u64) -> f64 {
 
 fn db_bench(tracer: Tracer, scratch: &Scratch, scale: u64) -> f64 {
     let keys = format!("--num={}", 40_000 * scale);
-    let command = ["db_bench", "--db=db", "--benchmarks=fillrandom,readrandom", "--write_buffer_size=1048576", "--seed=1", &keys];
+    let command = [
+        "db_bench",
+        "--db=db",
+        "--benchmarks=fillrandom,readrandom",
+        "--write_buffer_size=1048576",
+        "--seed=1",
+        &keys,
+    ];
     let report = tracer.run(scratch, &command).stdout;
     let phases = report.lines().filter(|line| line.contains("micros/op"));
     phases.map(|line| number_before(line, " micros/op") * 0.04 * scale as f64).sum()
@@ -148,9 +206,23 @@ fn pgbench(tracer: Tracer, scratch: &Scratch, scale: u64) -> f64 {
     std::os::unix::fs::chown(shared.path(), Some(65534), Some(65534)).expect("the folder's owner");
     let as_nobody = |tracer: Tracer, script: String| {
         let script = format!("cd {}; {PRELUDE}; {script}", shared.path().display());
-        tracer.run(scratch, &["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "bash", "-ec", &script])
+        tracer.run(
+            scratch,
+            &[
+                "setpriv",
+                "--reuid=65534",
+                "--regid=65534",
+                "--clear-groups",
+                "bash",
+                "-ec",
+                &script,
+            ],
+        )
     };
-    as_nobody(Tracer::None, "initdb -N -A trust > /dev/null; start; pgbench -iq; psql -qc checkpoint".into());
+    as_nobody(
+        Tracer::None,
+        "initdb -N -A trust > /dev/null; start; pgbench -iq; psql -qc checkpoint".into(),
+    );
     let transactions = 1000 * scale;
     let report = as_nobody(tracer, format!("start; pgbench -t {transactions}")).stdout;
     transactions as f64 / number_before(&report, " (without initial")
@@ -159,7 +231,20 @@ fn pgbench(tracer: Tracer, scratch: &Scratch, scale: u64) -> f64 {
 fn memory_row(scratch: &Scratch, scale: u64) -> Row {
     let [small, large] = [2, 20].map(|millions| {
         let count = format!("count={}", millions * 500_000 * scale);
-        peak_mib(scratch, &["record", "--backend", "bpf", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=512", &count])
+        peak_mib(
+            scratch,
+            &[
+                "record",
+                "--backend",
+                "bpf",
+                "--",
+                "dd",
+                "if=/dev/zero",
+                "of=/dev/null",
+                "bs=512",
+                &count,
+            ],
+        )
     });
     Row {
         job: format!("peak memory of `record` at {} and {} million calls", 2 * scale, 20 * scale),

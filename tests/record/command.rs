@@ -23,7 +23,10 @@ pub fn cases() -> Vec<Case> {
 
 fn the_command_s_status_is_passed_on() {
     let scratch = Scratch::new();
-    assert_eq!(scratch.iotape(RECORD).args(["--", "sh", "-c", "echo out; exit 7"]).exits(7).stdout, "out\n");
+    assert_eq!(
+        scratch.iotape(RECORD).args(["--", "sh", "-c", "echo out; exit 7"]).exits(7).stdout,
+        "out\n"
+    );
     scratch.iotape(RECORD).args(["--", "sh", "-c", "kill -TERM $$"]).exits(143);
 }
 
@@ -35,9 +38,14 @@ fn what_the_command_leaves_running_is_followed_to_its_end() {
 
 fn the_duration_ends_the_tape_and_not_the_command() {
     let scratch = Scratch::new();
-    let mut recorder = Background::recorder(&scratch, &["--duration", "50ms", "--", "sh", "-c", "read x; echo > f; exit 3"]);
+    let mut recorder = Background::recorder(
+        &scratch,
+        &["--duration", "50ms", "--", "sh", "-c", "read x; echo > f; exit 3"],
+    );
     let tape = scratch.join("t.iot");
-    eventually(|| tape.metadata().is_ok_and(|tape| tape.len() > 100) && !Trace::read(&tape).truncated);
+    eventually(|| {
+        tape.metadata().is_ok_and(|tape| tape.len() > 100) && !Trace::read(&tape).truncated
+    });
     drop(recorder.0.stdin.take());
     assert_eq!(recorder.status(), Some(3));
     assert!(scratch.join("f").exists() && Trace::read(&tape).calls_of(Sys::Write).is_empty());
@@ -45,7 +53,8 @@ fn the_duration_ends_the_tape_and_not_the_command() {
 
 fn a_signal_goes_to_the_command_and_the_tape_is_complete() {
     let scratch = Scratch::new();
-    let mut recorder = Background::recorder(&scratch, &["--", "sh", "-c", "echo > f; exec sleep 600"]);
+    let mut recorder =
+        Background::recorder(&scratch, &["--", "sh", "-c", "echo > f; exec sleep 600"]);
     eventually(|| scratch.join("f").metadata().is_ok_and(|file| file.len() == 1));
     recorder.signal(Signal::TERM);
     assert_eq!(recorder.status(), Some(143));
@@ -65,7 +74,17 @@ fn an_ordinary_user_gets_ptrace_and_is_told_why() {
     let scratch = Scratch::new();
     fs::set_permissions(scratch.path(), fs::Permissions::from_mode(0o777)).unwrap();
     scratch.run("install").arg(iotape_path()).arg("iotape").ok();
-    let record = || scratch.run("setpriv").args(["--reuid=65534", "--regid=65534", "--clear-groups", "./iotape", "record", "-o", "t.iot"]);
+    let record = || {
+        scratch.run("setpriv").args([
+            "--reuid=65534",
+            "--regid=65534",
+            "--clear-groups",
+            "./iotape",
+            "record",
+            "-o",
+            "t.iot",
+        ])
+    };
     let said = record().args(["--", "true"]).ok().stderr;
     assert!(said.contains("tracing with ptrace") && said.contains("needs root"), "{said}");
     assert_eq!(Trace::read(&scratch.join("t.iot")).header.origin, Origin::Ptrace);

@@ -66,7 +66,8 @@ impl Trace {
     }
 
     pub fn naming(&self, sys: Sys, path: &str) -> &Call {
-        let found = self.calls_of(sys).into_iter().find(|call| call.text(Text::Path) == Some(&path.into()));
+        let found =
+            self.calls_of(sys).into_iter().find(|call| call.text(Text::Path) == Some(&path.into()));
         found.unwrap_or_else(|| panic!("no {sys:?} of {path}"))
     }
 }
@@ -76,7 +77,11 @@ pub fn file_totals(scratch: &Scratch, name: &str) -> [u64; 4] {
     let stats = scratch.iotape(["stats", "t.iot", "--json"]).ok().json();
     assert_eq!(stats["lost"], 0);
     let path = scratch.join(name);
-    let file = stats["files"].as_array().unwrap().iter().find(|file| file["path"] == path.to_str().unwrap());
+    let file = stats["files"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|file| file["path"] == path.to_str().unwrap());
     let file = file.unwrap_or_else(|| panic!("no {name} in {}", stats["files"]));
     ["reads", "writes", "bytes_read", "bytes_written"].map(|key| file[key].as_u64().unwrap())
 }
@@ -87,12 +92,20 @@ pub struct Background(pub Child);
 impl Background {
     pub fn start(run: Run) -> Background {
         let mut command = run.into_command();
-        Background(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+        Background(
+            command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// Starts a recorder, and returns once it says that it is tracing.
     pub fn recorder(scratch: &Scratch, target: &[&str]) -> Background {
-        let mut recorder = Background::start(scratch.iotape(["record", "-o", "t.iot"]).args(target));
+        let mut recorder =
+            Background::start(scratch.iotape(["record", "-o", "t.iot"]).args(target));
         let mut line = String::new();
         BufReader::new(recorder.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
         assert_eq!(line, "iotape: tracing with BPF\n");

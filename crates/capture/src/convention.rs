@@ -33,13 +33,21 @@ pub(crate) fn until_zero(bytes: &[u8]) -> &[u8] {
 
 /// The value of an argument that is no pointer, from its register and the next.
 #[inline]
-pub(crate) fn from_registers(arch: Arch, sys: Sys, arg: Arg, first: u64, second: u64) -> Option<(Field, i64)> {
+pub(crate) fn from_registers(
+    arch: Arch,
+    sys: Sys,
+    arg: Arg,
+    first: u64,
+    second: u64,
+) -> Option<(Field, i64)> {
     let (narrow, low) = (arch == Arch::I386, i64::from(first as u32));
     Some(match arg {
         Arg::Descriptor(field) | Arg::Int(field) => (field, signed(first, 4)),
         Arg::Long(field) => (field, signed(first, word(arch))),
         Arg::Wide(field) | Arg::LowHigh(field) if narrow => (field, (second << 32 | first) as i64),
-        Arg::Size(field) | Arg::Address(field) | Arg::Wide(field) | Arg::LowHigh(field) => (field, first as i64),
+        Arg::Size(field) | Arg::Address(field) | Arg::Wide(field) | Arg::LowHigh(field) => {
+            (field, first as i64)
+        }
         Arg::HighLow(field) => (field, (first << 32 | second) as i64),
         Arg::Pages(field) => (field, (first << 12) as i64),
         Arg::Octal => (Field::Mode, low & 0xffff),
@@ -57,7 +65,9 @@ pub(crate) fn outcome(arch: Arch, call: &Call, result: i64) -> Outcome {
         // A 32-bit result is an error if it looks like one, and otherwise has no sign.
         Outcome::Returned(value) if arch == Arch::I386 => Outcome::Returned(value & 0xffff_ffff),
         Outcome::Returned(flags)
-            if arch == Arch::Aarch64 && call.action() == Action::Fcntl && call.get(Field::Command) == Some(F_GETFL) =>
+            if arch == Arch::Aarch64
+                && call.action() == Action::Fcntl
+                && call.get(Field::Command) == Some(F_GETFL) =>
         {
             Outcome::Returned(arch.canonical_open_flags(flags))
         }
@@ -81,7 +91,9 @@ pub(crate) fn struct_bytes(arg: Arg, arch: Arch, sys: Sys) -> Option<usize> {
         Arg::WidePointer(_) | Arg::CloneArguments | Arg::PositionOut | Arg::FdPairOut => 8,
         Arg::OpenHow => 24,
         Arg::RingParameters => 12,
-        Arg::StatOut => stat_members(arch, sys).iter().map(|(offset, width)| offset + width).max()?,
+        Arg::StatOut => {
+            stat_members(arch, sys).iter().map(|(offset, width)| offset + width).max()?
+        }
         Arg::StatxOut => 144,
         _ => return None,
     })
@@ -90,7 +102,10 @@ pub(crate) fn struct_bytes(arg: Arg, arch: Arch, sys: Sys) -> Option<usize> {
 /// Whether the call fills in what the argument points to.
 pub(crate) fn is_output(arg: Arg) -> bool {
     use Arg::*;
-    matches!(arg, TextOut(_) | PositionOut | StatOut | StatxOut | Listing | FdPairOut | RingOut | IoEventsOut)
+    matches!(
+        arg,
+        TextOut(_) | PositionOut | StatOut | StatxOut | Listing | FdPairOut | RingOut | IoEventsOut
+    )
 }
 
 /// Reads the [`struct_bytes`] that an argument points to.
@@ -173,7 +188,9 @@ pub(crate) fn keep_special_of_devices(facts: &mut Fields) {
 pub(crate) fn lock_bytes(arch: Arch, command: i64) -> Option<usize> {
     match command {
         F_GETLK | F_SETLK | F_SETLKW => Some(3 * word(arch)),
-        F_GETLK64 | F_SETLK64 | F_SETLKW64 | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW => Some(word(arch) + 16),
+        F_GETLK64 | F_SETLK64 | F_SETLKW64 | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW => {
+            Some(word(arch) + 16)
+        }
         _ => None,
     }
 }

@@ -16,7 +16,12 @@ pub fn cases() -> Vec<Case> {
         case!(with_a_tiny_ring_recorded_and_lost_add_up, Bpf, Program("cc")),
     ];
     if cfg!(target_arch = "x86_64") {
-        cases.push(case!(a_32_bit_program_is_as_strace_sees_it, Bpf, Program("strace"), File("/usr/lib32/crt1.o")));
+        cases.push(case!(
+            a_32_bit_program_is_as_strace_sees_it,
+            Bpf,
+            Program("strace"),
+            File("/usr/lib32/crt1.o")
+        ));
         cases.push(case!(a_call_in_a_foreign_convention_is_a_blind_spot, Bpf, Program("cc")));
     }
     cases
@@ -64,7 +69,8 @@ fn calls_carry_the_kernel_s_facts_and_real_paths() {
     let scratch = Scratch::new();
     let trace = Trace::of_workload(&scratch, "every_call");
     let inode = |name| Some(scratch.join(name).metadata().unwrap().ino() as i64);
-    let facts = |call: &Call| [Field::Inode, Field::Size, Field::Position].map(|field| call.get(field));
+    let facts =
+        |call: &Call| [Field::Inode, Field::Size, Field::Position].map(|field| call.get(field));
 
     let created = trace.naming(Sys::Openat, "a");
     assert_eq!(facts(created), [inode("a"), Some(0), Some(0)]);
@@ -89,14 +95,16 @@ fn paths_in_pages_that_are_not_resident_are_recorded() {
 
 fn a_path_of_the_greatest_length_is_whole() {
     let path = "n/".repeat(2047) + "n";
-    let trace = Trace::record(&Scratch::new(), &["--", "sh", "-c", "! cat \"$0\" 2> /dev/null", &path]);
+    let trace =
+        Trace::record(&Scratch::new(), &["--", "sh", "-c", "! cat \"$0\" 2> /dev/null", &path]);
     assert!(trace.naming(Sys::Openat, &path).outcome.failed());
 }
 
 fn a_descriptor_that_comes_through_a_socket_is_described() {
     let scratch = Scratch::new();
     let trace = Trace::of_workload(&scratch, "pass_descriptor");
-    let described = trace.pick(|kind| if let EventKind::Descriptor(open) = kind { Some(open) } else { None });
+    let described =
+        trace.pick(|kind| if let EventKind::Descriptor(open) = kind { Some(open) } else { None });
     let passed = described.last().unwrap();
     assert_eq!(passed.path, Some(scratch.join("passed").as_path().into()));
     let flags = O_WRONLY | O_APPEND | O_CLOEXEC;
@@ -107,23 +115,40 @@ fn with_a_tiny_ring_recorded_and_lost_add_up() {
     let scratch = Scratch::new();
     add_workload(&scratch, 64);
     let lost = |trace: &Trace| -> u64 {
-        trace.pick(|kind| if let EventKind::Lost(count) = kind { Some(*count) } else { None }).iter().sum()
+        trace
+            .pick(|kind| if let EventKind::Lost(count) = kind { Some(*count) } else { None })
+            .iter()
+            .sum()
     };
     // How often a thread is off its CPU differs from run to run.
     let others = |trace: &Trace| {
-        trace.pick(|kind| (!matches!(kind, EventKind::Wait(_) | EventKind::Lost(_) | EventKind::Pending(_))).then_some(())).len() as u64
+        trace
+            .pick(|kind| {
+                (!matches!(kind, EventKind::Wait(_) | EventKind::Lost(_) | EventKind::Pending(_)))
+                    .then_some(())
+            })
+            .len() as u64
     };
     let whole = Trace::record(&scratch, &["--", "./workload", "flood", "20000"]);
     assert_eq!((whole.calls_of(Sys::Pwrite64).len(), lost(&whole)), (40_000, 0));
 
-    let said = scratch.iotape(RECORD).args(["--buffer", "4KiB", "--", "./workload", "flood", "20000"]).ok().stderr;
+    let said = scratch
+        .iotape(RECORD)
+        .args(["--buffer", "4KiB", "--", "./workload", "flood", "20000"])
+        .ok()
+        .stderr;
     let partial = Trace::read(&scratch.join("t.iot"));
     assert!(lost(&partial) > 0 && said.contains("--buffer"), "{said}");
     assert_eq!(others(&partial) + lost(&partial), others(&whole));
-    assert_eq!(scratch.iotape(["stats", "t.iot", "--json"]).finish().json()["lost"], lost(&partial));
+    assert_eq!(
+        scratch.iotape(["stats", "t.iot", "--json"]).finish().json()["lost"],
+        lost(&partial)
+    );
 }
 
 fn a_call_in_a_foreign_convention_is_a_blind_spot() {
     let trace = Trace::of_workload(&Scratch::new(), "foreign_call");
-    assert!(trace.events.iter().any(|event| event.kind == EventKind::Blind(BlindSpot::ForeignCalls)));
+    assert!(
+        trace.events.iter().any(|event| event.kind == EventKind::Blind(BlindSpot::ForeignCalls))
+    );
 }

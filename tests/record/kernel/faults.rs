@@ -30,19 +30,35 @@ fn faults_have_their_file_s_offsets_and_only_shared_ones_write() {
     let scratch = Scratch::new();
     let program = add_workload(&scratch, 64);
     let trace = Trace::record(&scratch, &["--with", "mmap", "--", "./workload", "touch_pages"]);
-    let seen: Vec<_> = faults_on(&trace, &scratch, "mapped").iter().map(|fault| (fault.offset, fault.write)).collect();
+    let seen: Vec<_> = faults_on(&trace, &scratch, "mapped")
+        .iter()
+        .map(|fault| (fault.offset, fault.write))
+        .collect();
     assert_eq!(seen, [(16 << 20, true), (32 << 20, false), (PAGE, false)]);
-    let writes = trace.pick(|kind| matches!(kind, EventKind::Fault(Fault { write: true, .. })).then_some(()));
+    let writes = trace
+        .pick(|kind| matches!(kind, EventKind::Fault(Fault { write: true, .. })).then_some(()));
     assert_eq!(writes.len(), 1, "shared anonymous memory is no file");
 
-    let mapped = trace.pick(|kind| if let EventKind::Mapping(mapping) = kind { Some(&mapping.path) } else { None });
+    let mapped =
+        trace.pick(
+            |kind| if let EventKind::Mapping(mapping) = kind { Some(&mapping.path) } else { None },
+        );
     assert!(mapped.contains(&&program.as_path().into()), "{mapped:?}");
     assert!(!faults_on(&trace, &scratch, "workload").is_empty());
 }
 
 fn faults_cover_the_pages_that_fio_touched_and_start_nowhere_else() {
     let scratch = Scratch::new();
-    let mut args = vec!["--with", "mmap", "--", "fio", "--thread", "--ioengine=mmap", "--size=8m", "--io_size=800k"];
+    let mut args = vec![
+        "--with",
+        "mmap",
+        "--",
+        "fio",
+        "--thread",
+        "--ioengine=mmap",
+        "--size=8m",
+        "--io_size=800k",
+    ];
     let jobs = [("randread", "randread.log"), ("randwrite", "randwrite.log")];
     for (name, log) in jobs {
         scratch.write(name, vec![1; 8 << 20]);
@@ -51,12 +67,17 @@ fn faults_cover_the_pages_that_fio_touched_and_start_nowhere_else() {
     let trace = Trace::record(&scratch, &args);
     for (name, log) in jobs {
         let log = std::fs::read_to_string(scratch.join(log)).unwrap();
-        let transfers = log.lines().filter_map(|line| line.strip_suffix(" 4096")?.rsplit(' ').next()?.parse().ok());
+        let transfers = log
+            .lines()
+            .filter_map(|line| line.strip_suffix(" 4096")?.rsplit(' ').next()?.parse().ok());
         let touched: BTreeSet<u64> = transfers.collect();
         assert_eq!(touched.len(), 200);
         let mut covered = BTreeSet::new();
         for fault in faults_on(&trace, &scratch, name) {
-            assert!(touched.contains(&fault.offset) && fault.write == (name == "randwrite"), "{fault:?}");
+            assert!(
+                touched.contains(&fault.offset) && fault.write == (name == "randwrite"),
+                "{fault:?}"
+            );
             let (start, length) = fault.around.unwrap_or((fault.offset, fault.bytes));
             covered.extend((start..start + length).step_by(PAGE as usize));
         }

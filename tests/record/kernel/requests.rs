@@ -33,14 +33,22 @@ fn compare_with_fio(way: &[&str]) {
     for (name, (engine, options)) in names.iter().zip(ENGINES) {
         // A file that is there already is not laid out by writes that fio leaves uncounted.
         scratch.write(name, vec![1; 256 << 10]);
-        args.extend(["--name", name, "--filename", name, "--ioengine", engine].iter().chain(options));
+        args.extend(
+            ["--name", name, "--filename", name, "--ioengine", engine].iter().chain(options),
+        );
     }
     Trace::record(&scratch, &args);
     let report = std::fs::read_to_string(scratch.join("fio.json")).unwrap();
-    let report: serde_json::Value = serde_json::from_str(&report[report.find('{').unwrap()..]).unwrap();
+    let report: serde_json::Value =
+        serde_json::from_str(&report[report.find('{').unwrap()..]).unwrap();
     for (index, name) in names.iter().enumerate() {
-        let counted = [("read", "total_ios"), ("write", "total_ios"), ("read", "io_bytes"), ("write", "io_bytes")]
-            .map(|(side, key)| report["jobs"][index][side][key].as_u64().unwrap());
+        let counted = [
+            ("read", "total_ios"),
+            ("write", "total_ios"),
+            ("read", "io_bytes"),
+            ("write", "io_bytes"),
+        ]
+        .map(|(side, key)| report["jobs"][index][side][key].as_u64().unwrap());
         assert!(counted.iter().all(|&count| count > 0));
         assert_eq!(file_totals(&scratch, name), counted, "{:?}", ENGINES[index]);
     }
@@ -56,11 +64,15 @@ fn each_fio_engine_moves_what_fio_says_in_processes() {
 
 /// Each request, with the outcome of its completion.
 fn requests(trace: &Trace) -> Vec<(&Call, Outcome)> {
-    let completions = trace.pick(|kind| if let EventKind::Complete(done) = kind { Some(done) } else { None });
+    let completions =
+        trace.pick(|kind| if let EventKind::Complete(done) = kind { Some(done) } else { None });
     trace.pick(|kind| {
         let EventKind::Submit(call) = kind else { return None };
         let id = (call.get(Field::Ring)?, call.get(Field::Request)?);
-        Some((call, completions.iter().find(|done| (done.ring, done.request) == id).unwrap().outcome))
+        Some((
+            call,
+            completions.iter().find(|done| (done.ring, done.request) == id).unwrap().outcome,
+        ))
     })
 }
 
@@ -69,7 +81,9 @@ fn only_the_requests_that_io_submit_accepts_are_recorded() {
     add_workload(&scratch, 64);
     let trace = Trace::record(&scratch, &["--", "./workload", "partial_batch"]);
     let seen = requests(&trace).into_iter();
-    let seen: Vec<_> = seen.map(|(call, outcome)| (call.sys, call.get(Field::Offset), call.get(Field::Count), outcome)).collect();
+    let seen: Vec<_> = seen
+        .map(|(call, outcome)| (call.sys, call.get(Field::Offset), call.get(Field::Count), outcome))
+        .collect();
     assert_eq!(seen, [(Sys::Pwritev, Some(512), Some(123), Outcome::Returned(123)); 2]);
 }
 
@@ -77,7 +91,9 @@ fn a_linked_chain_opens_writes_and_closes_through_the_ring() {
     let scratch = Scratch::new();
     let trace = Trace::of_workload(&scratch, "linked_requests");
     let requests = requests(&trace);
-    let brief = |(call, outcome): &(&Call, Outcome)| (call.sys, call.get(Field::RequestFlags).unwrap() & !URING, outcome.value());
+    let brief = |(call, outcome): &(&Call, Outcome)| {
+        (call.sys, call.get(Field::RequestFlags).unwrap() & !URING, outcome.value())
+    };
     assert_eq!(
         requests.iter().map(brief).collect::<Vec<_>>(),
         [
@@ -89,6 +105,9 @@ fn a_linked_chain_opens_writes_and_closes_through_the_ring() {
         ]
     );
     assert_eq!(requests[4].0.text(Text::Path2), Some(&"final".into()));
-    assert_eq!(trace.calls_of(Sys::IoUringEnter)[0].get(Field::Ring), requests[0].0.get(Field::Ring));
+    assert_eq!(
+        trace.calls_of(Sys::IoUringEnter)[0].get(Field::Ring),
+        requests[0].0.get(Field::Ring)
+    );
     assert_eq!(file_totals(&scratch, "draft"), [0, 1, 0, 123]);
 }

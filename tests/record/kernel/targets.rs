@@ -21,7 +21,8 @@ struct Server(Background);
 
 impl Server {
     fn start(scratch: &Scratch) -> Server {
-        let mut server = Server(Background::start(scratch.run(add_workload(scratch, 64)).arg("serve")));
+        let mut server =
+            Server(Background::start(scratch.run(add_workload(scratch, 64)).arg("serve")));
         server.ask(1);
         server
     }
@@ -49,7 +50,8 @@ fn a_running_process_is_described_followed_and_left_unharmed() {
     let mut server = Server::start(&scratch);
     let recorder = Background::recorder(&scratch, &["-p", &server.id()]);
     // Its read began before the recording did.
-    let hangs = |kind: &EventKind| matches!(kind, EventKind::Pending(call) if call.sys == Sys::Read);
+    let hangs =
+        |kind: &EventKind| matches!(kind, EventKind::Pending(call) if call.sys == Sys::Read);
     eventually(|| {
         scratch.join("t.iot").metadata().is_ok_and(|tape| tape.len() > 100)
             && Trace::read(&scratch.join("t.iot")).events.iter().any(|event| hangs(&event.kind))
@@ -61,7 +63,10 @@ fn a_running_process_is_described_followed_and_left_unharmed() {
     assert_eq!(file_totals(&scratch, "served"), [0, 3, 0, 300]);
     assert_eq!(trace.calls_of(Sys::Read).len(), 3);
     assert_eq!(trace.calls_of(Sys::Write)[0].get(Field::Position), Some(1100));
-    let replayed = scratch.iotape(["replay", "t.iot", "--root", "root", "--timing", "asap", "--json"]).ok().json();
+    let replayed = scratch
+        .iotape(["replay", "t.iot", "--root", "root", "--timing", "asap", "--json"])
+        .ok()
+        .json();
     assert_eq!((&replayed["mismatches"], &replayed["bytes_written"]), (&0.into(), &300.into()));
 }
 
@@ -71,7 +76,10 @@ fn a_killed_recorder_leaves_its_target_and_a_readable_tape() {
     let mut recorder = Background::recorder(&scratch, &["-p", &server.id()]);
     server.ask(2);
     let tape = scratch.join("t.iot");
-    eventually(|| tape.metadata().is_ok_and(|tape| tape.len() > 100) && Trace::read(&tape).calls_of(Sys::Write).len() == 4);
+    eventually(|| {
+        tape.metadata().is_ok_and(|tape| tape.len() > 100)
+            && Trace::read(&tape).calls_of(Sys::Write).len() == 4
+    });
     recorder.signal(Signal::KILL);
     assert_eq!(recorder.status(), None);
     server.ask(1);

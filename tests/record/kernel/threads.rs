@@ -20,7 +20,11 @@ fn children(trace: &Trace) -> Vec<Tid> {
 fn a_thread_that_runs_execve_takes_over_its_leader_s_id() {
     let trace = Trace::of_workload(&Scratch::new(), "exec_in_thread");
     let (leader, former) = (trace.events[0].tid, children(&trace)[0]);
-    let taken = trace.events.iter().position(|event| event.kind == EventKind::Superseded { former }).unwrap();
+    let taken = trace
+        .events
+        .iter()
+        .position(|event| event.kind == EventKind::Superseded { former })
+        .unwrap();
     assert!(trace.events[taken..].iter().all(|event| event.tid == leader));
     assert_eq!(trace.naming(Sys::Execve, "/bin/true").outcome, Outcome::Returned(0));
     assert_eq!(trace.events.last().unwrap().kind, EventKind::Exit { status: Some(0) });
@@ -34,7 +38,12 @@ fn a_wait_names_its_waker_and_a_long_call_is_reported_meanwhile() {
             EventKind::Wait(wait) if event.tid == tid && !wait.uninterruptible => Some(wait),
             _ => None,
         };
-        trace.events.iter().filter_map(wait).max_by_key(|wait: &Wait| wait.duration - wait.runnable).unwrap()
+        trace
+            .events
+            .iter()
+            .filter_map(wait)
+            .max_by_key(|wait: &Wait| wait.duration - wait.runnable)
+            .unwrap()
     };
     assert_eq!(longest_sleep(parent).waker, Some(child));
     assert_eq!(longest_sleep(child).waker, None);
@@ -42,7 +51,9 @@ fn a_wait_names_its_waker_and_a_long_call_is_reported_meanwhile() {
     assert!(trace.header.layers.waits && trace.header.cost.is_some());
 
     let reads = trace.pick(|kind| match kind {
-        EventKind::Pending(call) | EventKind::Call(call) if call.get(Field::Count) == Some(77) => Some(call.outcome),
+        EventKind::Pending(call) | EventKind::Call(call) if call.get(Field::Count) == Some(77) => {
+            Some(call.outcome)
+        }
         _ => None,
     });
     let (last, meanwhile) = reads.split_last().unwrap();
@@ -52,7 +63,8 @@ fn a_wait_names_its_waker_and_a_long_call_is_reported_meanwhile() {
 
 /// Each child is named by the call that made it.
 fn assert_ids_agree(trace: &Trace) {
-    let made = trace.calls().into_iter().filter(|call| call.action() == iotape_model::Action::Clone);
+    let made =
+        trace.calls().into_iter().filter(|call| call.action() == iotape_model::Action::Clone);
     let mut made: Vec<Tid> = made.map(|call| Tid(call.outcome.value().unwrap() as u32)).collect();
     let mut children = children(trace);
     made.sort();
@@ -63,7 +75,10 @@ fn assert_ids_agree(trace: &Trace) {
 
 fn children_in_a_pid_namespace_have_the_recorder_s_ids() {
     let scratch = Scratch::new();
-    let trace = Trace::record(&scratch, &["--", "unshare", "-pf", "sh", "-c", "(echo one > f); (echo two >> f); :"]);
+    let trace = Trace::record(
+        &scratch,
+        &["--", "unshare", "-pf", "sh", "-c", "(echo one > f); (echo two >> f); :"],
+    );
     assert_ids_agree(&trace);
     assert_eq!(file_totals(&scratch, "f"), [0, 2, 0, 8]);
 }

@@ -17,7 +17,8 @@ pub fn decode(row: &Row, record: &records::Call, pieces: &Pieces, call: &mut Cal
     let has_returned = u32::from(head.kind) == RECORD_CALL && !head.has(CALL_NEVER_RETURNED);
     for step in &row.steps {
         let index = usize::from(step.register);
-        let (value, next) = (record.registers[index], record.registers.get(index + 1).copied().unwrap_or(0));
+        let (value, next) =
+            (record.registers[index], record.registers.get(index + 1).copied().unwrap_or(0));
         match convention::from_registers(row.arch, row.sys, step.arg, value, next) {
             Some((field, value)) => call.set(field, value),
             None => follow_pointer(row, step, value, has_returned, pieces, call),
@@ -30,15 +31,26 @@ pub fn decode(row: &Row, record: &records::Call, pieces: &Pieces, call: &mut Cal
     add_facts(record, has_returned, pieces, call);
 }
 
-fn follow_pointer(row: &Row, step: &Step, register: u64, has_returned: bool, pieces: &Pieces, call: &mut Call) {
+fn follow_pointer(
+    row: &Row,
+    step: &Step,
+    register: u64,
+    has_returned: bool,
+    pieces: &Pieces,
+    call: &mut Call,
+) {
     // As the call returns, the kernel side puts a sum in place of these pointers.
     let sum = i64::try_from(register).ok().filter(|_| has_returned);
     match (step.arg, pieces.get(step.piece.into())) {
         (Arg::Iovec, _) => sum.into_iter().for_each(|bytes| call.set(Field::Count, bytes)),
         (Arg::Listing, _) => sum.into_iter().for_each(|entries| call.set(Field::Value, entries)),
-        (Arg::FcntlArgument, lock) => convention::read_fcntl_argument(row.arch, register, lock, call),
+        (Arg::FcntlArgument, lock) => {
+            convention::read_fcntl_argument(row.arch, register, lock, call)
+        }
         (_, None) => {}
-        (Arg::TextIn(key) | Arg::TextOut(key), Some(text)) => call.set_text(key, convention::until_zero(text).into()),
+        (Arg::TextIn(key) | Arg::TextOut(key), Some(text)) => {
+            call.set_text(key, convention::until_zero(text).into())
+        }
         (Arg::SocketAddress, Some(address)) => convention::read_socket_address(address, call),
         (arg, Some(bytes)) => convention::read_struct(arg, row.arch, bytes, call),
     }

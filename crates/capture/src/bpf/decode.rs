@@ -1,14 +1,14 @@
 //! Records to events.
 
 use super::aio::Aio;
-use super::uring::Urings;
-use super::{arguments, faults};
-use crate::convention::{number, until_zero};
 use super::files::Described;
 use super::pieces::Stash;
 use super::plan::Row;
 use super::records::{self, *};
 use super::running::Running;
+use super::uring::Urings;
+use super::{arguments, faults};
+use crate::convention::{number, until_zero};
 use bytemuck::Pod;
 use foldhash::HashMap;
 use iotape_model::constants::O_CLOEXEC;
@@ -124,7 +124,10 @@ impl Decoder {
         let (head, queue) = (&record.head, &mut self.queue);
         let EventKind::Call(call) = &mut self.call.kind else { return };
         if let Some(address) = self.stash.of(head, record.start).get(PIECE_RING) {
-            call.set(Field::Ring, self.urings.id(number(address, 0, 8), call.sys == Sys::IoUringSetup));
+            call.set(
+                Field::Ring,
+                self.urings.id(number(address, 0, 8), call.sys == Sys::IoUringSetup),
+            );
             if std::mem::take(&mut self.owes_blind_spot) {
                 queue.push(head, EventKind::Blind(BlindSpot::Uring));
             }

@@ -18,14 +18,20 @@ pub fn attach(object: &mut Object) -> Result<(), ProbeError> {
     object.attach("begin_user_fault", "page_fault_user")?;
     object.attach("begin_kernel_fault", "page_fault_kernel")?;
     let cpus = aya::util::online_cpus().map_err(|(_, error)| ProbeError::refused(DOING)(error))?;
-    for (name, event) in
-        [("end_minor_fault", SoftwareEvent::PageFaultsMin), ("end_major_fault", SoftwareEvent::PageFaultsMaj)]
-    {
+    for (name, event) in [
+        ("end_minor_fault", SoftwareEvent::PageFaultsMin),
+        ("end_major_fault", SoftwareEvent::PageFaultsMaj),
+    ] {
         let program: &mut PerfEvent = object.program(name);
         program.load().map_err(ProbeError::refused(DOING))?;
         for &cpu in &cpus {
             let scope = PerfEventScope::AllProcessesOneCpu { cpu };
-            let link = program.attach(PerfEventConfig::Software(event), scope, SamplePolicy::Period(1), false);
+            let link = program.attach(
+                PerfEventConfig::Software(event),
+                scope,
+                SamplePolicy::Period(1),
+                false,
+            );
             link.map_err(ProbeError::refused(DOING))?;
         }
     }

@@ -96,9 +96,16 @@ impl Recorder {
         }
 
         let mut decoder = Decoder::new(rows, zero, uring_error.is_none());
-        decoder.queue.events = follow(&mut object, target, &mut decoder.running, now() - zero)?.into();
+        decoder.queue.events =
+            follow(&mut object, target, &mut decoder.running, now() - zero)?.into();
         let stream = object.into_stream().visiting("report_pending");
-        Ok(Recorder { header, stream, decoder, uring_error, lent: threadless(Nanos::ZERO, EventKind::Tick) })
+        Ok(Recorder {
+            header,
+            stream,
+            decoder,
+            uring_error,
+            lent: threadless(Nanos::ZERO, EventKind::Tick),
+        })
     }
 }
 
@@ -125,11 +132,19 @@ fn attach_uring(object: &mut Object) -> Result<(), ProbeError> {
         .or_else(|_| object.attach("complete_entry", "io_uring_complete"))?;
     object.attach("complete_overflowing", "io_uring_cqe_overflow")?;
     let is_renamed = object.has_tracepoint("io_uring_submit_req");
-    object.attach("submit_request", if is_renamed { "io_uring_submit_req" } else { "io_uring_submit_sqe" })
+    object.attach(
+        "submit_request",
+        if is_renamed { "io_uring_submit_req" } else { "io_uring_submit_sqe" },
+    )
 }
 
 /// Follows the target, and then describes it: in that order, no new descriptor escapes both.
-fn follow(object: &mut Object, target: &Target, running: &mut Running, time: Nanos) -> Result<Vec<Event>, ProbeError> {
+fn follow(
+    object: &mut Object,
+    target: &Target,
+    running: &mut Running,
+    time: Nanos,
+) -> Result<Vec<Event>, ProbeError> {
     object.follow_target()?;
     let pids = running::processes(target);
     match target {

@@ -122,7 +122,9 @@ fn copy(sys: Sys, arch: Arch, arg: Arg) -> Option<(u32, u16)> {
         Arg::TextOut(_) => (COPY_RESULT_OUT, 0),
         Arg::FcntlArgument => (COPY_LOCK_IN, 0),
         Arg::SocketAddress => (COPY_SIZED_IN, convention::SOCKET_ADDRESS_BYTES),
-        _ if convention::is_output(arg) => (COPY_BYTES_OUT, convention::struct_bytes(arg, arch, sys)?),
+        _ if convention::is_output(arg) => {
+            (COPY_BYTES_OUT, convention::struct_bytes(arg, arch, sys)?)
+        }
         _ => (COPY_BYTES_IN, convention::struct_bytes(arg, arch, sys)?),
     };
     Some((how, bytes as u16))

@@ -11,7 +11,8 @@ use iotape_model::{Action, Arch, Call, Completion, EventKind, Field, Outcome, Sy
 
 const FIXED_FILE_ENTRY: u8 = 1;
 const SKIP_SUCCESS_ENTRY: u8 = 64;
-const ENTRY_FLAGS: [(u8, i64); 5] = [(1, FIXED_FILE), (2, DRAIN), (4, LINK), (8, HARD_LINK), (16, ASYNC)];
+const ENTRY_FLAGS: [(u8, i64); 5] =
+    [(1, FIXED_FILE), (2, DRAIN), (4, LINK), (8, HARD_LINK), (16, ASYNC)];
 const FSYNC_DATA_ONLY: u32 = 1;
 const SPLICE_FIXED_SOURCE: u32 = 1 << 31;
 
@@ -115,7 +116,9 @@ impl Urings {
         let (head, id) = (record.head, ring.submitted);
         let call = request(record, pieces).with(Field::Ring, ring.id).with(Field::Request, id);
         queue.push(&head, EventKind::Submit(call));
-        let unknown = |request| EventKind::Complete(Completion { ring: ring.id, request, outcome: Outcome::Unknown });
+        let unknown = |request| {
+            EventKind::Complete(Completion { ring: ring.id, request, outcome: Outcome::Unknown })
+        };
         // The kernel has used the request's memory again, so it has ended unseen.
         if let Some(earlier) = ring.in_flight.remove(&record.request) {
             queue.push(&Head { time: head.time, ..earlier.head }, unknown(earlier.id));
@@ -123,7 +126,8 @@ impl Urings {
         if record.sqe.flags & SKIP_SUCCESS_ENTRY != 0 {
             queue.push(&head, unknown(id));
         } else {
-            ring.in_flight.insert(record.request, InFlight { head, id, user_data: record.sqe.user_data });
+            ring.in_flight
+                .insert(record.request, InFlight { head, id, user_data: record.sqe.user_data });
         }
     }
 
@@ -131,13 +135,15 @@ impl Urings {
     pub fn complete(&mut self, record: &records::Completion, queue: &mut Queue) -> bool {
         let Some(ring) = self.rings.get_mut(&record.ring) else { return false };
         let request = if record.request == 0 {
-            let alike = ring.in_flight.iter().filter(|(_, request)| request.user_data == record.user_data);
+            let alike =
+                ring.in_flight.iter().filter(|(_, request)| request.user_data == record.user_data);
             alike.min_by_key(|(_, request)| request.id).map_or(0, |(&address, _)| address)
         } else {
             record.request
         };
         let Some(InFlight { head, id, .. }) = ring.in_flight.remove(&request) else { return false };
-        let completion = Completion { ring: ring.id, request: id, outcome: Outcome::from_kernel(record.result) };
+        let completion =
+            Completion { ring: ring.id, request: id, outcome: Outcome::from_kernel(record.result) };
         queue.push(&Head { time: record.head.time, ..head }, EventKind::Complete(completion));
         true
     }
@@ -168,7 +174,8 @@ fn request(record: &UringSubmit, pieces: &Pieces) -> Call {
     let mut flags = set.fold(URING, |flags, (_, flag)| flags | flag);
     flags |= if has_fixed_buffer { FIXED_BUFFER } else { 0 };
     flags |= if record.head.has(CALL_POLLED) { SQPOLL } else { 0 };
-    if matches!(sys.action(), Action::Open | Action::Close | Action::Socket) && sqe.file_index != 0 {
+    if matches!(sys.action(), Action::Open | Action::Close | Action::Socket) && sqe.file_index != 0
+    {
         flags |= DIRECT_DESCRIPTOR;
         // All ones asks the ring to choose the slot.
         call.set(Field::NewFd, i64::from(sqe.file_index as i32 - 1).max(-1));
@@ -194,10 +201,17 @@ fn put_numbers(record: &UringSubmit, call: &mut Call) {
     let (length, flags) = (i64::from(sqe.length), i64::from(sqe.op_flags));
     let numbers: &[(Field, i64)] = match call.sys {
         Sys::Pread64 | Sys::Pwrite64 => &[fd, (Offset, offset), (Count, length)],
-        Sys::Preadv | Sys::Pwritev => &[fd, (Offset, offset), (Count, record.bytes), (Vectors, length)],
+        Sys::Preadv | Sys::Pwritev => {
+            &[fd, (Offset, offset), (Count, record.bytes), (Vectors, length)]
+        }
         Sys::SyncFileRange => &[fd, (Offset, offset), (Count, length), (Flags, flags)],
         Sys::Fallocate => &[fd, (Offset, offset), (Count, address), (Flags, length)],
-        Sys::Fadvise64 => &[fd, (Offset, offset), (Count, if address == 0 { length } else { address }), (Command, flags)],
+        Sys::Fadvise64 => &[
+            fd,
+            (Offset, offset),
+            (Count, if address == 0 { length } else { address }),
+            (Command, flags),
+        ],
         Sys::Ftruncate => &[fd, (Count, offset)],
         Sys::Openat => &[fd, (Flags, Arch::HOST.canonical_open_flags(flags)), (Mode, length)],
         Sys::Statx => &[fd, (Flags, flags), (Mode, length)],
@@ -221,12 +235,16 @@ fn put_numbers(record: &UringSubmit, call: &mut Call) {
     numbers.iter().for_each(|&(field, value)| call.set(field, value));
     match call.sys {
         Sys::Fsync if sqe.op_flags & FSYNC_DATA_ONLY != 0 => call.sys = Sys::Fdatasync,
-        Sys::Pread64 | Sys::Pwrite64 | Sys::Preadv | Sys::Pwritev if flags != 0 => call.set(Flags, flags),
+        Sys::Pread64 | Sys::Pwrite64 | Sys::Preadv | Sys::Pwritev if flags != 0 => {
+            call.set(Flags, flags)
+        }
         Sys::Splice => {
             let offsets = [(Offset, address), (Offset2, offset)].into_iter();
             offsets.filter(|&(_, at)| at >= 0).for_each(|(field, at)| call.set(field, at));
         }
-        Sys::Other => call.set_text(Text::Name, format!("io_uring_op_{}", sqe.opcode).as_str().into()),
+        Sys::Other => {
+            call.set_text(Text::Name, format!("io_uring_op_{}", sqe.opcode).as_str().into())
+        }
         _ => {}
     }
     if call.get(Count).is_some_and(|count| count < 0) {
