@@ -23,6 +23,7 @@ pub fn secret(key: Option<&Path>) -> Result<Vec<u8>> {
     let name = Bytes::from(key);
     match File::options().write(true).create_new(true).mode(0o600).open(key) {
         Ok(mut file) => {
+            output::give_to_caller(&file);
             writeln!(file, "{fresh}")
                 .and_then(|()| file.sync_all())
                 .with_context(|| format!("cannot write {name}"))?;

@@ -116,6 +116,9 @@ impl OutputFile {
     /// Gives the file its name. Writers stay valid, so a recorder can keep it from the start.
     pub fn keep(self) -> Result<()> {
         let OutputFile { path, file, draft } = self;
+        if !matches!(draft, Draft::None) {
+            give_to_caller(&file);
+        }
         let name = match draft {
             Draft::None => return Ok(()),
             Draft::Named(name) => name,
@@ -132,6 +135,15 @@ impl OutputFile {
             }
         };
         name.persist(&path).map_err(|failed| failed.error).with_context(|| cannot_write(&path))
+    }
+}
+
+/// Under sudo, gives a new file to the user who called sudo, who could not read it otherwise.
+pub fn give_to_caller(file: &File) {
+    let id = |name| std::env::var(name).ok()?.parse().ok();
+    if rustix::process::geteuid().is_root() {
+        // A file system without owners refuses, and the file is still good.
+        let _ = std::os::unix::fs::fchown(file, id("SUDO_UID"), id("SUDO_GID"));
     }
 }
 

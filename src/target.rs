@@ -92,7 +92,7 @@ impl TargetArgs {
         self.names_processes() || !self.devices.is_empty()
     }
 
-    fn names_processes(&self) -> bool {
+    pub fn names_processes(&self) -> bool {
         !self.command.is_empty() || !self.pids.is_empty() || self.cgroup.is_some() || self.all
     }
 

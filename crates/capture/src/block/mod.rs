@@ -132,7 +132,9 @@ impl Recorder {
                 self.names.clear();
             }
             // Thread 0 stands for every idle task, and for all outside this PID namespace.
-            if tid.0 != 0 && self.names.insert(tid, record.name) != Some(record.name) {
+            let is_named = tid.0 != 0
+                || (record.name.starts_with(b"swapper") && !self.names.contains_key(&tid));
+            if is_named && self.names.insert(tid, record.name) != Some(record.name) {
                 let name = record.name.split(|&byte| byte == 0).next().unwrap_or_default();
                 self.ready.push_back(event(EventKind::Name(name.into())));
             }

@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn the_secret_alone_decides_a_pseudonym() {
-        assert_eq!(names("one").word(b"payroll").to_string(), "PINNED");
+        assert_eq!(names("one").word(b"payroll").to_string(), "tdstJLtJpbtm");
         assert_ne!(names("one").word(b"payroll"), names("two").word(b"payroll"));
     }
 

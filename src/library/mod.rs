@@ -1,0 +1,134 @@
+//! The promised library. Its types are its own, so that the crates behind it are free to change.
+
+mod values;
+
+pub use values::*;
+
+use iotape_analyze::Summarizer;
+use iotape_model as model;
+use iotape_replay::{Options, Place};
+use iotape_resolve::Resolver;
+use model::{Damage, Event, Header, Source, SourceError};
+use std::collections::VecDeque;
+use std::fmt;
+use std::path::Path;
+
+/// Why a trace could not be read or replayed. Its message names the file, the place and the cause.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(SourceError);
+
+/// An open trace.
+pub struct Trace(Events);
+
+/// A reader, under a header that the caller may have added to.
+struct Events {
+    reader: iotape_formats::Reader,
+    header: Header,
+}
+
+impl Source for Events {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
+        self.reader.next_event()
+    }
+
+    fn damage(&self) -> Damage {
+        self.reader.damage()
+    }
+}
+
+impl Trace {
+    /// Opens a trace of any format that iotape reads, compressed or not; `-` is standard input.
+    pub fn open(path: impl AsRef<Path>) -> Result<Trace, Error> {
+        let reader =
+            iotape_formats::open(path.as_ref()).map_err(|error| Error(error.into()))?.source;
+        Ok(Trace(Events { header: reader.header().clone(), reader }))
+    }
+
+    /// Gives the absolute folder that the program started in, for a trace that does not say.
+    pub fn with_cwd(mut self, folder: impl AsRef<Path>) -> Trace {
+        self.0.header.cwd = Some(folder.as_ref().into());
+        self
+    }
+
+    /// Its finished calls and async requests, in the order that they finished.
+    pub fn operations(self) -> Operations {
+        Operations {
+            resolver: Resolver::new(&self.0.header),
+            events: self.0,
+            ready: VecDeque::new(),
+            ended: false,
+        }
+    }
+
+    /// Its totals, as `iotape stats` has them.
+    pub fn summarize(mut self) -> Result<Summary, Error> {
+        let (mut resolver, mut summarizer) =
+            (Resolver::new(&self.0.header), Summarizer::new(&self.0.header));
+        while let Some(event) = self.0.next_event().map_err(Error)? {
+            resolver.push(event, &mut |operation| summarizer.push(operation));
+        }
+        resolver.finish(&mut |operation| summarizer.push(operation));
+        Ok(Summary::of(summarizer.finish(resolver.health(self.0.damage()))))
+    }
+
+    /// Builds the files that it started from under `root`, and replays it there, confined.
+    /// `root` must be new, empty, or prepared by iotape before.
+    pub fn replay(self, root: impl AsRef<Path>, timing: Timing) -> Result<Replay, Error> {
+        let mut options = Options::new(Place::Root(root.as_ref().into()));
+        options.timing = match timing {
+            Timing::Diff => None,
+            Timing::Exact => Some(iotape_replay::Timing::Exact),
+            Timing::Asap => Some(iotape_replay::Timing::Asap),
+        };
+        iotape_replay::replay(self.0, &options).map(Replay::of).map_err(|error| Error(error.into()))
+    }
+}
+
+impl fmt::Debug for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trace").field("command", &self.0.header.command).finish_non_exhaustive()
+    }
+}
+
+/// A trace's operations. It ends after an error.
+pub struct Operations {
+    events: Events,
+    resolver: Resolver,
+    ready: VecDeque<Operation>,
+    ended: bool,
+}
+
+impl Operations {
+    /// What the trace has lacked so far. Ask once the operations have ended.
+    pub fn health(&self) -> Health {
+        Health::of(self.resolver.health(self.events.damage()))
+    }
+}
+
+impl Iterator for Operations {
+    type Item = Result<Operation, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let timed = self.events.header.times != model::Times::None;
+        while self.ready.is_empty() && !self.ended {
+            let keep = &mut |operation: &model::Operation| {
+                if let model::Operation::Call(op) = operation {
+                    self.ready.push_back(Operation::of(op, timed));
+                }
+            };
+            let event = self.events.next_event();
+            self.ended = !matches!(event, Ok(Some(_)));
+            match event {
+                Ok(Some(event)) => self.resolver.push(event, keep),
+                Ok(None) => self.resolver.finish(keep),
+                Err(error) => return Some(Err(Error(error))),
+            }
+        }
+        self.ready.pop_front().map(Ok)
+    }
+}
