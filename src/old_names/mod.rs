@@ -3,6 +3,7 @@
 pub mod blkiomon;
 pub mod blkparse;
 pub mod blktrace;
+mod block_files;
 pub mod bno_plot;
 pub mod btrace;
 pub mod btrecord;

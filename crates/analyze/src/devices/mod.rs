@@ -1,5 +1,6 @@
 //! Totals for each block device, from its requests.
 
+mod sizes;
 mod summary;
 
 pub use summary::{DeviceOp, DeviceProcess, DeviceSummary, Spread, Stage};
@@ -7,6 +8,7 @@ pub use summary::{DeviceOp, DeviceProcess, DeviceSummary, Spread, Stage};
 use crate::Histogram;
 use foldhash::HashMap;
 use iotape_model::{BlockOp, BlockRequest, Bytes, Device, DeviceInfo, Header, Nanos, Queued};
+use sizes::Sizes;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -94,7 +96,7 @@ fn record(histogram: &mut Histogram, from: Option<Nanos>, to: Option<Nanos>) {
 struct OpTotals {
     done: Amount,
     unfinished: Amount,
-    sizes: Histogram,
+    sizes: Sizes,
     latencies: Latencies,
 }
 
@@ -149,7 +151,10 @@ impl Totals {
                 record(histogram, from, to);
             }
         }
-        self.charge(request, op);
+        // A passed-through command is never queued, so nobody is known to have asked for it.
+        if op <= DISCARD {
+            self.charge(request, op);
+        }
     }
 
     /// Counts what is known of a request even if it never completes.
@@ -244,7 +249,7 @@ fn op_summary((op, totals): (&'static str, &OpTotals)) -> Option<DeviceOp> {
         bytes: totals.done.bytes,
         unfinished: totals.unfinished.count,
         unfinished_bytes: totals.unfinished.bytes,
-        size_bytes: Spread::of(&totals.sizes, 1.0),
+        size_bytes: totals.sizes.spread(),
         q2c_s: Spread::seconds(&totals.latencies.q2c),
         d2c_s: Spread::seconds(&totals.latencies.d2c),
     })

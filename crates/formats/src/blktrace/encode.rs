@@ -2,7 +2,7 @@
 
 use super::decode::{FLAGS, LOSS};
 use super::{Payload, Record, action, category, note};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use iotape_model::{
     BlockAction, BlockEvent, BlockOp, Bytes, Event, EventKind, Header, Nanos, Origin, Tid,
     block_flags,
@@ -17,8 +17,10 @@ pub struct Encoder {
     /// Versions of blkparse before 1.3 reject an event with a cgroup, so none is added.
     keeps_cgroups: bool,
     wall_clock: Option<Nanos>,
-    /// The names that no note has given yet.
-    names: HashMap<Tid, Bytes>,
+    /// Each thread's name, and the devices whose records have given it.
+    names: HashMap<Tid, (Bytes, Vec<u32>)>,
+    /// The devices whose records have given the time of day.
+    dated: HashSet<u32>,
     sequences: HashMap<(u32, u32), u32>,
     /// The device and CPU of the last record.
     last: Option<(u32, u32)>,
@@ -33,6 +35,7 @@ impl Encoder {
             keeps_cgroups: header.origin == Origin::Blktrace,
             wall_clock: header.wall_clock,
             names: HashMap::default(),
+            dated: HashSet::default(),
             sequences: HashMap::default(),
             last: None,
             lost: 0,
@@ -48,7 +51,7 @@ impl Encoder {
     pub fn encode(&mut self, event: &Event, out: &mut Vec<Record>) {
         let time = event.time.0.saturating_add(EPOCH);
         match &event.kind {
-            EventKind::Name(name) => drop(self.names.insert(event.tid, name.clone())),
+            EventKind::Name(name) => drop(self.names.insert(event.tid, (name.clone(), Vec::new()))),
             EventKind::Lost(count) => self.lost = self.lost.saturating_add(*count),
             EventKind::Block(block) => {
                 let record = Record { time, pid: event.tid.0, ..record(block) };
@@ -66,13 +69,18 @@ impl Encoder {
     }
 
     fn add(&mut self, mut record: Record, block: &BlockEvent, out: &mut Vec<Record>) {
-        if let Some(Nanos(wall)) = self.wall_clock.take() {
+        if let Some(Nanos(wall)) = self.wall_clock
+            && self.dated.insert(record.device)
+        {
             let words = [wall / 1_000_000_000, wall % 1_000_000_000];
             let words = words.map(|word| (word as u32).to_le_bytes());
             let clock = note_at(&record, note::CLOCK, words.as_flattened());
             out.push(Record { time: EPOCH, pid: 0, ..clock });
         }
-        if let Some(name) = self.names.remove(&Tid(record.pid)) {
+        if let Some((name, told)) = self.names.get_mut(&Tid(record.pid))
+            && !told.contains(&record.device)
+        {
+            told.push(record.device);
             let mut padded = [0; 16];
             let length = name.len().min(15);
             padded[..length].copy_from_slice(&name[..length]);

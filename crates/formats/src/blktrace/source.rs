@@ -1,6 +1,6 @@
 //! A binary trace as a source of events.
 
-use super::{Next, Ordered, Record, category, decode, note, record, set};
+use super::{Next, Ordered, Record, action, category, decode, note, record, set};
 use crate::{Error, Input, Reader};
 use foldhash::HashMap;
 use iotape_model::units::counted;
@@ -65,7 +65,13 @@ impl Gaps {
     fn before(&mut self, record: &Record) -> u64 {
         let last = self.last.entry((record.device, record.cpu)).or_insert(record.sequence);
         // A step back is a trace that was appended to another.
-        let step = record.sequence.wrapping_sub(std::mem::replace(last, record.sequence)) as i32;
+        let step = record.sequence.wrapping_sub(*last) as i32;
+        // `blkparse -d` can file a remap under its target, which leaves a gap where none is due.
+        if record.code == action::REMAP && step != 1 {
+            self.reported = self.reported.saturating_add(1);
+            return 0;
+        }
+        *last = record.sequence;
         let missing = u64::try_from(step).unwrap_or(0).saturating_sub(1);
         let known = missing.min(self.reported);
         self.reported -= known;

@@ -140,7 +140,10 @@ fn details<'a>(line: &mut Cursor<'a>, record: &mut Record) -> Option<Option<&'a 
         }
         action::SPLIT => {
             line.take(b"/")?;
-            record.payload = line.number::<u64>()?.to_be_bytes()[..].into();
+            // blkparse prints only the low 32 bits of the second part's sector.
+            let sectors = (line.number::<u64>()? as u32).wrapping_sub(record.sector as u32);
+            record.bytes = sectors.checked_mul(512).unwrap_or(0);
+            record.payload = record.sector.checked_add(sectors.into())?.to_be_bytes()[..].into();
         }
         action::COMPLETE | action::REQUEUE => {
             parenthesis(line, record, first.is_none())?;

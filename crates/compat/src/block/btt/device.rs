@@ -1,0 +1,96 @@
+//! What btt keeps for one device.
+
+use super::iostat::Iostat;
+use super::measures::{Average, Busy, Measures, Seeks, WAIT_LIMITS};
+use super::tree::{Id, Tree};
+use iotape_model::Device;
+
+/// A queued piece that has not completed.
+#[derive(Clone, Copy, Default)]
+pub struct Piece {
+    /// The sector after its last.
+    pub end: u64,
+    /// The process that queued it, by its place in the analysis.
+    pub process: usize,
+    pub queued: u64,
+    pub slept: Option<u64>,
+    pub allocated: Option<u64>,
+    pub inserted: Option<u64>,
+    pub merged: Option<u64>,
+    pub issued: Option<u64>,
+}
+
+/// The time with requests held back, and the unplugs that ended it: plain ones, then the timer's.
+#[derive(Default)]
+pub struct Plugs {
+    pub since: Option<f64>,
+    pub time: f64,
+    pub unplugs: [u64; 2],
+    pub requests: [u64; 2],
+}
+
+impl Plugs {
+    pub fn unplug(&mut self, now: f64, requests: u64, timer: bool) {
+        if let Some(since) = self.since.take() {
+            let kind = usize::from(timer);
+            self.time += now - since;
+            self.unplugs[kind] += 1;
+            self.requests[kind] = self.requests[kind].saturating_add(requests);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct DeviceState {
+    pub device: Device,
+    /// Events count only from the first queueing or remap.
+    pub has_started: bool,
+    /// The times of its first and last event.
+    pub span: (f64, f64),
+    pub pieces: Tree<Piece>,
+    pub measures: Measures,
+    pub queued: u64,
+    pub issued: u64,
+    /// The pieces that are neither merged nor issued, and the sum of that number at each queueing.
+    pub waiting: (u64, u64),
+    pub at_device: u64,
+    pub completed_sectors: Average,
+    pub queue_seeks: Seeks,
+    pub issue_seeks: Seeks,
+    pub plugs: Plugs,
+    pub busy: Busy,
+    pub waits: [u64; WAIT_LIMITS.len() + 1],
+    pub iostat: Iostat,
+}
+
+/// A device's heading in a table.
+pub fn label(device: Device) -> String {
+    format!("({:3},{:3})", device.major, device.minor)
+}
+
+impl DeviceState {
+    /// Whether btt takes it for md or device-mapper. It goes by the major number, so it mistakes
+    /// virtio disks for those.
+    pub fn is_remapper(&self) -> bool {
+        matches!(self.device.major, 9 | 253 | 254)
+    }
+
+    pub fn label(&self) -> String {
+        label(self.device)
+    }
+
+    pub fn piece_at(&mut self, sector: u64) -> Option<&mut Piece> {
+        let id =
+            self.pieces.descend(sector, |start, piece| (start..piece.end).contains(&sector))?;
+        Some(self.pieces.value(id))
+    }
+
+    /// The pieces that lie wholly within these sectors. One that was split never does.
+    pub fn pieces_within(&self, start: u64, end: u64, found: &mut Vec<Id>) {
+        found.clear();
+        self.pieces.top_down(&mut |id, first, piece| {
+            found.extend((start <= first && piece.end <= end).then_some(id));
+            [start < first, piece.end < end]
+        });
+    }
+}

@@ -1,0 +1,181 @@
+//! What the old tools read.
+
+use super::{Error, pipe_order, set_order};
+use iotape_formats::blktrace::{self, Encoder, Feed, Record, RecordReader, Set};
+use iotape_model::units::counted;
+use iotape_model::{Bytes, EventKind, Source};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+/// What an [`Input`] has next.
+pub(super) enum Step<'a> {
+    /// A note, as soon as it is read, and with its time unchanged.
+    Aside(&'a Record),
+    /// The records' own time that counts as 0. It comes before the first event, though not of a
+    /// set, for which blkparse takes the time of day at the start of the recording as that of 0.
+    Origin(u64),
+    /// An event, with the number of its set if it is from one.
+    Event(Option<usize>, &'a mut Record),
+    /// A stream's next batch starts at this time.
+    Batch(u64),
+    /// A live input has nothing at hand.
+    Idle,
+}
+
+/// Takes a step, and says whether to go on.
+pub(super) trait Consumer: FnMut(Step) -> Result<bool, Error> {}
+impl<F: FnMut(Step) -> Result<bool, Error>> Consumer for F {}
+
+pub(super) enum Supply<'a> {
+    Sets(Vec<Set>),
+    Stream(Feed),
+    Events(Box<dyn Source + 'a>),
+}
+
+/// blktrace's sets, a stream of its records, or any source of block events.
+pub struct Input<'a> {
+    pub(super) supply: Supply<'a>,
+    /// When this is set, reading ends as soon as nothing is at hand.
+    pub stop: Arc<AtomicBool>,
+    /// What the user should be told, once the input has been read.
+    pub warnings: Vec<String>,
+    /// Why the results are incomplete, once the input has been read: it was cut off.
+    pub fault: Option<Error>,
+    files: Vec<PathBuf>,
+}
+
+impl<'a> Input<'a> {
+    /// The events of a tape, a recorder or any other source.
+    pub fn from_source(source: impl Source + 'a) -> Input<'a> {
+        Input::new(Supply::Events(Box::new(source)), Vec::new())
+    }
+
+    /// Opens some sets, each by its prefix or any member; or one trace of any format; or `-`.
+    pub fn open(paths: &[PathBuf]) -> Result<Input<'a>, Error> {
+        let mut sets: Vec<Set> = Vec::new();
+        for path in paths {
+            match Set::find(path) {
+                Some(set) if sets.iter().any(|known| known.members == set.members) => {}
+                Some(set) => sets.push(set),
+                None if paths.len() == 1 && (path.exists() || path == Path::new("-")) => {
+                    return Input::open_file(path);
+                }
+                None => {
+                    let name = Bytes::from(path.as_path());
+                    return Err(Error::Usage(if path.exists() {
+                        format!("{name}: only sets of per-CPU files can be read together")
+                    } else {
+                        format!(
+                            "no input files found for {name}: no such file, nor a set NAME.blktrace.CPU"
+                        )
+                    }));
+                }
+            }
+        }
+        let files = sets.iter().flat_map(|set| set.members.values().cloned()).collect();
+        let warnings = sets.iter().filter_map(Set::gap).collect();
+        Ok(Input { warnings, ..Input::new(Supply::Sets(sets), files) })
+    }
+
+    fn open_file(path: &Path) -> Result<Input<'a>, Error> {
+        let mut file = iotape_formats::Input::open(path, &Arc::default())?;
+        let head = file.head(4)?;
+        // An idle device gives a pipe nothing at all.
+        let supply = if blktrace::detect(&head, None) || head.is_empty() && !path.is_file() {
+            Supply::Stream(Feed::new(RecordReader::new(file)))
+        } else {
+            let name = file.name.clone();
+            let source = iotape_formats::from_input(file)?.source;
+            if !source.header().layers.block {
+                return Err(Error::Usage(format!(
+                    "{name}: it has no block events; record them with `iotape record --device DEV`"
+                )));
+            }
+            Supply::Events(source)
+        };
+        Ok(Input::new(supply, vec![path.into()]))
+    }
+
+    fn new(supply: Supply<'a>, files: Vec<PathBuf>) -> Input<'a> {
+        Input { supply, stop: Arc::default(), warnings: Vec::new(), fault: None, files }
+    }
+
+    /// The files that it reads.
+    pub fn files(&self) -> Vec<&Path> {
+        self.files.iter().map(PathBuf::as_path).collect()
+    }
+
+    /// The sets that it reads, if that is what it reads.
+    pub fn sets(&self) -> &[Set] {
+        match &self.supply {
+            Supply::Sets(sets) => sets,
+            _ => &[],
+        }
+    }
+
+    /// Gives `take` the records in blkparse's order, with times since the first event.
+    pub(super) fn read(&mut self, mut take: impl Consumer) -> Result<(), Error> {
+        match &mut self.supply {
+            Supply::Sets(sets) => self.fault = set_order::read(sets, &self.stop, take)?,
+            Supply::Stream(feed) => {
+                pipe_order::read(feed, &self.stop, take)?;
+                self.fault = feed.take_cut_off().map(Error::from);
+            }
+            Supply::Events(source) => {
+                let lost = encode(source.as_mut(), &mut take)?;
+                let damage = source.damage();
+                self.warnings.extend(damage.warnings);
+                if lost + damage.unparsed > 0 {
+                    let events = counted(lost + damage.unparsed, "event");
+                    self.warnings.push(format!("lost {events}, so the figures are too low"));
+                }
+                let cut_off = "the trace is cut off: it ends before the recording did";
+                self.fault = damage.truncated.then(|| Error::Read(cut_off.into()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Gives `take` the records of `source`'s events, and returns how many events it had lost.
+fn encode(source: &mut dyn Source, take: &mut impl Consumer) -> Result<u64, Error> {
+    let mut encoder = Encoder::new(source.header());
+    let (mut records, mut origin, mut lost) = (Vec::new(), None, 0u32);
+    while let Some(event) = source.next_event().map_err(Error::Read)? {
+        match event.kind {
+            EventKind::Tick if !take(Step::Idle)? => break,
+            EventKind::Lost(count) => {
+                lost = lost.saturating_add(count.try_into().unwrap_or(u32::MAX))
+            }
+            _ => {}
+        }
+        encoder.encode(event, &mut records);
+        for mut record in records.drain(..) {
+            let step = if is_aside(&record) {
+                Step::Aside(&record)
+            } else {
+                if origin.is_none() {
+                    take(Step::Origin(record.time))?;
+                }
+                record.time = record.time.saturating_sub(*origin.get_or_insert(record.time));
+                Step::Event(None, &mut record)
+            };
+            if !take(step)? {
+                return Ok(lost.into());
+            }
+        }
+    }
+    Ok(lost.into())
+}
+
+/// How many events blkparse reads from a file or a pipe at a time. Notes take effect as they are
+/// read, and a pipe is sorted a batch at a time, so its output depends on this.
+pub(super) const BATCH: usize = 512;
+
+/// Whether blkparse 1.2 takes this for something other than an event. It does not know messages
+/// that name a cgroup.
+#[inline]
+pub(super) fn is_aside(record: &Record) -> bool {
+    record.is_aside() || record.is(blktrace::category::NOTE) && record.cgroup.is_some()
+}
