@@ -4,8 +4,8 @@ use crate::output;
 use anyhow::{Context, Result, bail, ensure};
 use iotape_capture::launch::{Child, Held, Launch, User};
 use iotape_capture::merge::Merged;
-use iotape_capture::probe::{ProbeError, Session, Target};
-use iotape_capture::{block, bpf, ptrace, snapshot};
+use iotape_capture::probe::{self, ProbeError, Session, Target};
+use iotape_capture::{block, bpf, dcache, ptrace, snapshot};
 use iotape_model::units::Size;
 use iotape_model::{
     Damage, Event, EventKind, Header, Layers, Nanos, Pid, Source, SourceError, Tid,
@@ -156,7 +156,9 @@ impl TargetArgs {
                 "--with mmap and --with dcache trace processes; add `-- CMD`, `-p PID`, `--cgroup DIR` or `--all`"
             );
         }
-        ensure!(!layers.lookups, "not built yet");
+        if layers.lookups {
+            sources.push(Box::new(dcache::Recorder::start(&aim.target, &aim.session)?));
+        }
         if !self.devices.is_empty() {
             sources.push(Box::new(block::Recorder::start(&self.devices, &aim.session)?));
         } else if layers.block {
@@ -234,7 +236,7 @@ impl Aim {
     /// Lets CMD run, and starts the clock of `--duration`. Without a CMD, Ctrl-C now stops the
     /// session; with one, it is CMD's to answer.
     pub fn release(self) -> Result<Running> {
-        let stop = self.session.stop;
+        let stop = self.session.stop.clone();
         if self.held.is_none() {
             stop_on_signals(&stop)?;
         }
@@ -246,7 +248,7 @@ impl Aim {
                 stop.store(true, Ordering::Relaxed);
             });
         }
-        Ok(Running { child, stop, ended: None, has_told: false })
+        Ok(Running { child, session: self.session, ended: None, has_told: false })
     }
 }
 
@@ -266,7 +268,7 @@ fn stop_on_signals(stop: &Arc<AtomicBool>) -> Result<()> {
 /// A target that is being traced.
 pub struct Running {
     child: Option<Child>,
-    stop: Arc<AtomicBool>,
+    session: Session,
     /// When CMD was first seen to have ended.
     ended: Option<Nanos>,
     has_told: bool,
@@ -279,9 +281,10 @@ impl Running {
         if matches!(child.try_wait(), Ok(None)) {
             return;
         }
-        let waited = time - *self.ended.get_or_insert(time);
+        // The events may lag behind, so their time says nothing about when it ended.
+        let waited = time - *self.ended.get_or_insert_with(|| self.session.time(probe::now().0));
         if child.interruptions() > 0 {
-            self.stop.store(true, Ordering::Relaxed);
+            self.session.stop.store(true, Ordering::Relaxed);
         } else if waited > Nanos::SECOND && !std::mem::replace(&mut self.has_told, true) {
             output::note(
                 "the command has ended, but processes that it started still run; Ctrl-C stops tracing them",

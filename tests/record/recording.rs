@@ -1,6 +1,6 @@
 //! Making a recording, and looking into it.
 
-use iotape_model::{Call, Event, EventKind, Header, Source, Sys, Text};
+use iotape_model::{Call, Event, EventKind, Header, Sys, Text};
 use iotape_testkit::{Run, Scratch};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};

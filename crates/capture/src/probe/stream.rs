@@ -3,6 +3,7 @@
 use super::records::{COUNTER_LIVING, COUNTER_LOST};
 use super::{Object, Session, Target, now};
 use iotape_model::Nanos;
+use rustix::process::{getpriority_process, setpriority_process};
 
 /// How often the rings are read. Polling spares the traced threads the cost of waking the reader.
 const PERIOD: Nanos = Nanos(10_000_000);
@@ -28,6 +29,29 @@ enum Step {
     Rest,
 }
 
+/// Puts the reading thread ahead of the target for a while: on a busy machine, an equal share of
+/// the CPU would let the rings overflow. Without the privilege it does nothing.
+struct Urgency {
+    thread: Option<rustix::process::Pid>,
+    usual: i32,
+}
+
+impl Urgency {
+    const NICE: i32 = -15;
+
+    fn raise() -> Option<Urgency> {
+        let thread = Some(rustix::thread::gettid());
+        let usual = getpriority_process(thread).ok().filter(|&usual| usual > Self::NICE)?;
+        setpriority_process(thread, Self::NICE).ok().map(|()| Urgency { thread, usual })
+    }
+}
+
+impl Drop for Urgency {
+    fn drop(&mut self) {
+        let _ = setpriority_process(self.thread, self.usual);
+    }
+}
+
 /// The records of an [`Object`].
 pub struct Stream {
     object: Object,
@@ -37,6 +61,7 @@ pub struct Stream {
     lost: u64,
     is_last_pass: bool,
     visitor: Option<(&'static str, Nanos)>,
+    _urgency: Option<Urgency>,
 }
 
 impl Stream {
@@ -50,6 +75,7 @@ impl Stream {
             lost: 0,
             is_last_pass: false,
             visitor: None,
+            _urgency: Urgency::raise(),
         }
     }
 
