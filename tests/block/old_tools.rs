@@ -77,7 +77,7 @@ fn btt_writes_the_originals_files() {
     scratch.shell("blkparse -O -d both sda nvme0n1; blkparse -O -d one sda").ok();
     for flags in [
         "-i ../both -A -X -o o -B b -l l -q q -z z -Q d -s s -m m -I iostat",
-        "-i ../one -o o -a -s s -r -d 0.002 -I iostat -S 0.25",
+        "-i ../one -o o -a -s s -r -d 0.002 -I iostat -S 2",
         "-i ../both -A -D '259,0;8,0' -e kworker,fio,absent -t 0.5 -T 3; rm -f *_fp.dat",
         "-i ../one -X; rm -f *_fp.dat",
         "-i ../both -A -D 8,0 -e '' -T 0.002; rm -f *_fp.dat",

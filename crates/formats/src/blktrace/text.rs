@@ -2,21 +2,23 @@
 
 use super::text_line::{Line, parse};
 use super::{Record, action, decode, source};
+use crate::text::{Blocks, Next, decode_head};
 use crate::{Error, Input, Place, Reader};
 use foldhash::{HashMap, HashSet};
 use iotape_model::{
     Bytes, Damage, Device, Event, EventKind, Header, Nanos, Source, SourceError, Tid, escape,
 };
 use std::collections::VecDeque;
-use std::io::{BufRead, ErrorKind, Read};
+use std::ops::Range;
 
-const LONGEST_LINE: u64 = 1 << 16;
+const BLOCK: usize = 64 << 10;
 const MOST_WARNINGS: usize = 5;
 /// More remaps in a row than any stack of devices makes.
 const MOST_REMAPS: usize = 64;
 
 /// Whether a file that starts so is of this format.
 pub fn detect_text(head: &[u8]) -> bool {
+    let head = decode_head(head);
     let lines = head.split(|byte| *byte == b'\n').map(parse);
     let lines = lines.filter(|line| !matches!(line, Line::Remark));
     lines.take(20).any(|line| matches!(line, Line::Event(..)))
@@ -26,8 +28,11 @@ pub fn detect_text(head: &[u8]) -> bool {
 pub fn open_text(input: Input) -> Result<Reader, Error> {
     Ok(Box::new(Text {
         header: source::header(),
-        input,
-        line: Vec::new(),
+        name: input.name.clone(),
+        blocks: Blocks::new(input, BLOCK)?,
+        block: Vec::new(),
+        after_block: Next::More,
+        line: 0..0,
         number: 0,
         names: HashMap::default(),
         traced: HashSet::default(),
@@ -39,8 +44,12 @@ pub fn open_text(input: Input) -> Result<Reader, Error> {
 
 struct Text {
     header: Header,
-    input: Input,
-    line: Vec<u8>,
+    name: String,
+    blocks: Blocks,
+    block: Vec<u8>,
+    after_block: Next,
+    /// The current line's place in `block`.
+    line: Range<usize>,
     number: u64,
     names: HashMap<Tid, Bytes>,
     /// The devices that have had events other than remaps.
@@ -54,7 +63,7 @@ impl Text {
     /// Reads lines up to an event that is no remap.
     fn read_on(&mut self) -> Result<(), Error> {
         while self.ready.len() < MOST_REMAPS && self.read_line()? {
-            let (record, name) = match parse(&self.line) {
+            let (record, name) = match parse(&self.block[self.line.clone()]) {
                 Line::Event(record, name) => (record, name),
                 Line::Remark => continue,
                 Line::Unknown => {
@@ -100,35 +109,36 @@ impl Text {
         }
     }
 
+    /// Moves `line` on, and says whether there is one.
     fn read_line(&mut self) -> Result<bool, Error> {
-        self.line.clear();
         self.number += 1;
-        let reader = &mut self.input.reader;
-        let mut read = reader.take(LONGEST_LINE).read_until(b'\n', &mut self.line);
-        if self.line.len() as u64 == LONGEST_LINE && !self.line.ends_with(b"\n") {
-            read = reader.skip_until(b'\n');
-            self.line.push(b'\n');
-        }
-        match read {
-            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
-                self.damage.truncated = true;
-                Ok(false)
+        while self.line.end == self.block.len() {
+            match std::mem::replace(&mut self.after_block, Next::End) {
+                Next::More => self.after_block = self.blocks.fill(&mut self.block),
+                last => {
+                    self.damage.truncated |= matches!(last, Next::Cut);
+                    return last.error(&self.name, self.number).map_or(Ok(false), Err);
+                }
             }
-            Err(cause) => Err(Error::io(&self.input.name, cause)),
-            Ok(_) => Ok(!self.line.is_empty()),
+            self.line = 0..0;
         }
+        let start = self.line.end;
+        let length = memchr::memchr(b'\n', &self.block[start..]);
+        self.line = start..length.map_or(self.block.len(), |length| start + length + 1);
+        Ok(true)
     }
 
     fn complain(&mut self) {
-        if !self.line.ends_with(b"\n") {
+        let line = &self.block[self.line.clone()];
+        if !line.ends_with(b"\n") {
             self.damage.truncated = true;
             return;
         }
         self.damage.unparsed += 1;
         if self.damage.warnings.len() < MOST_WARNINGS {
-            let start = escape(self.line[..self.line.len().min(80)].trim_ascii());
+            let start = escape(line[..line.len().min(80)].trim_ascii());
             let problem = format!("this is not a line of blkparse's default output: {start}");
-            let fault = Error::invalid(&self.input.name, Place::Line(self.number), problem);
+            let fault = Error::invalid(&self.name, Place::Line(self.number), problem);
             self.damage.warnings.push(fault.to_string());
         }
     }

@@ -31,7 +31,7 @@ const REMARKS: &[&str] = &[
 ];
 
 pub(super) fn parse(line: &[u8]) -> Line<'_> {
-    let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line).trim_ascii();
+    let line = line.trim_ascii();
     if let Some((record, name)) = event(&mut Cursor(line)) {
         return Line::Event(record, name);
     }

@@ -90,7 +90,11 @@ impl<'a> Analysis<'a> {
         match record.code {
             action::PLUG | action::UNPLUG | action::UNPLUG_TIMER => self.plug(record, now),
             action::REMAP if !self.options.no_remaps => self.remap(record),
-            action::REQUEUE => drop(self.arrive(record)),
+            action::REQUEUE => {
+                if let Some((place, _)) = self.arrive(record) {
+                    self.devices[place].count_queued();
+                }
+            }
             action::QUEUE..=action::COMPLETE | action::INSERT if record.bytes > 0 => {
                 if let Some((place, process)) = self.arrive(record) {
                     match record.code {
@@ -163,8 +167,7 @@ impl<'a> Analysis<'a> {
         let (id, _) = state.pieces.entry(record.sector);
         *state.pieces.value(id) =
             Piece { end: end(record), process, queued: record.time, ..Piece::default() };
-        state.queued += 1;
-        state.waiting = (state.waiting.0 + 1, state.waiting.1 + state.waiting.0);
+        state.count_queued();
         let seek = state.queue_seeks.add(record.sector, end(record), self.options.seek_absolute);
         self.files.seek(state.device, Kind::QueueSeeks, record, seek)?;
         let stage = if state.is_remapper() { Stage::Q2Qdm } else { Stage::Q2Q };

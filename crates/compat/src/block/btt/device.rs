@@ -79,6 +79,12 @@ impl DeviceState {
         label(self.device)
     }
 
+    /// Counts a queueing, or a requeue.
+    pub fn count_queued(&mut self) {
+        self.queued += 1;
+        self.waiting = (self.waiting.0 + 1, self.waiting.1 + self.waiting.0);
+    }
+
     pub fn piece_at(&mut self, sector: u64) -> Option<&mut Piece> {
         let id =
             self.pieces.descend(sector, |start, piece| (start..piece.end).contains(&sector))?;
