@@ -37,10 +37,11 @@ pub fn run(args: Args) -> Result<Status> {
 pub fn write(traces: &[PathBuf], read: &ReadArgs, output: &Path) -> Result<()> {
     let inputs: Vec<&Path> = traces.iter().map(PathBuf::as_path).collect();
     let file = OutputFile::create(output, &inputs)?;
-    let traces = collect_all(traces, read)?;
+    let mut traces = collect_all(traces, read)?;
     if has_ending(output, "svg") || has_ending(output, "png") {
         save_picture(&picture::overview(&traces), file, output)
     } else {
+        iotape_report::compare(&mut traces);
         save_page(&traces, file, output)
     }
 }

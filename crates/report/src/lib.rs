@@ -11,4 +11,4 @@ mod collect;
 pub mod page;
 pub mod picture;
 
-pub use collect::{Collected, Collector};
+pub use collect::{Collected, Collector, compare};

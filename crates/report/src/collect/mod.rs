@@ -12,6 +12,7 @@ pub(crate) use threads::Life;
 
 use crate::bins::Layer;
 use calls::Calls;
+use iotape_analyze::compare::{Comparison, Profile, Profiler};
 use iotape_analyze::explain::{Explainer, Explanation};
 use iotape_analyze::{Summarizer, Summary};
 use iotape_model::units::counted;
@@ -25,6 +26,7 @@ const EXPLAINED: usize = 1000;
 pub struct Collector {
     summarizer: Summarizer,
     explainer: Explainer,
+    profiler: Option<Profiler>,
     calls: Calls,
     requests: Requests,
     /// In a trace without times, the number of calls so far, which stands in for the time.
@@ -57,6 +59,17 @@ pub struct Collected {
     pub(crate) explanations: Vec<Explanation>,
     /// The number of calls that waited for a block request.
     pub(crate) linked: u64,
+    profile: Option<Profile>,
+    /// What changed from the trace before it.
+    pub(crate) changes: Option<Comparison>,
+}
+
+/// Works out what changed from the first of two traces to the second.
+pub fn compare(traces: &mut [Collected]) {
+    if let [a, b] = traces {
+        let profiles = a.profile.take().zip(b.profile.take());
+        b.changes = profiles.map(|(a, b)| Comparison::new(a, b, &[]));
+    }
 }
 
 impl Collector {
@@ -66,6 +79,7 @@ impl Collector {
         Collector {
             summarizer: Summarizer::new(header),
             explainer: Explainer::new(header, EXPLAINED.div_ceil(share)),
+            profiler: (traces == 2).then(|| Profiler::new(header)),
             calls: Calls::new(share),
             requests: Requests::new(header, share),
             ordinal: (header.times == Times::None).then_some(0),
@@ -79,6 +93,9 @@ impl Collector {
     #[inline]
     pub fn push(&mut self, operation: &Operation) {
         self.summarizer.push(operation);
+        if let Some(profiler) = &mut self.profiler {
+            profiler.push(operation);
+        }
         let Collector { explainer, requests, calls, .. } = self;
         let links =
             explainer.push(operation, &mut |bytes| requests.traffic(bytes, &mut calls.files));
@@ -125,6 +142,8 @@ impl Collector {
         Collected {
             label,
             selection: None,
+            profile: self.profiler.map(|profiler| profiler.finish(&health)),
+            changes: None,
             summary: self.summarizer.finish(health),
             span: (start, self.end.0.max(start.saturating_add(1))),
             calls: calls.binner.finish(),

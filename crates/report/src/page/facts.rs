@@ -57,6 +57,7 @@ pub fn of<'a>(trace: &'a Collected, tables: &mut Vec<u8>) -> Facts<'a> {
         "threads": trace.threads.iter().map(thread).collect::<Value>(),
         "devices": trace.devices,
         "programs": trace.programs,
+        "changes": trace.changes.as_ref().map(super::changes::of),
         "linked": trace.linked,
         "explanations": explanations.collect::<Value>(),
     });

@@ -3,6 +3,7 @@
 //! Its data is JSON, a line feed, and the tables' columns, all compressed and in Base64. So no text
 //! from a trace is ever read as HTML; the scripts put it into text nodes only.
 
+mod changes;
 mod columns;
 mod facts;
 

@@ -82,7 +82,16 @@ interface Explanation {
 
 type Thread = [tid: number, pid: number, name: string | null, start: number, end: number | null];
 
+/** One op in two traces. */
+interface Change extends Record<"count" | "bytes" | "time" | "p50" | "p99", (number | null)[]> {
+  op: string;
+  path: string | null;
+  change: string;
+}
+
 interface Trace {
+  /** From the trace before it. */
+  changes: { ops: Change[]; files: Change[] } | null;
   label: string;
   command: string | null;
   selection: string | null;

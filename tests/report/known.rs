@@ -1,0 +1,106 @@
+//! A small tape of every layer, whose figures the page's tests know by heart.
+
+use iotape_formats::tape::Writer;
+use iotape_model::{
+    BlindSpot, BlockAction, BlockEvent, BlockOp, Call, Damage, Device, DeviceInfo, Event, EventKind,
+    Field, Header, Layers, Lookup, LookupResult, Nanos, Pid, Sector, Sys, Text, Tid,
+};
+use std::path::Path;
+
+pub const MARKUP: &str = "</script><img src=x onerror=alert(1)>";
+const DISK: Device = Device { major: 8, minor: 0 };
+const PROGRAM: u32 = 100;
+const JOURNAL: u32 = 7;
+
+/// Events, with times in microseconds.
+#[derive(Default)]
+struct Script(Vec<Event>);
+
+impl Script {
+    fn event(&mut self, time: u64, tid: u32, kind: EventKind) {
+        self.0.push(Event { time: Nanos(time * 1000), tid: Tid(tid), pid: Some(Pid(tid)), kind });
+    }
+
+    fn call(&mut self, start: u64, duration: u64, mut call: Call) {
+        call.duration = Some(Nanos(duration * 1000));
+        self.event(start + duration, PROGRAM, EventKind::Call(call));
+    }
+
+    fn open(&mut self, start: u64, duration: u64, path: &str, fd: i64) {
+        let call = Call::new(Sys::Open).with_text(Text::Path, path).with(Field::Flags, 2);
+        let call = call.with(Field::Device, DISK.to_kernel().into()).with(Field::Inode, fd);
+        self.call(start, duration, call.returning(fd));
+    }
+
+    fn transfer(&mut self, start: u64, duration: u64, sys: Sys, [fd, offset, bytes]: [u64; 3]) {
+        let call = Call::new(sys).with(Field::Fd, fd as i64).with(Field::Offset, offset as i64);
+        self.call(start, duration, call.with(Field::Count, bytes as i64).returning(bytes as i64));
+    }
+
+    fn request(&mut self, tid: u32, op: BlockOp, sector: u64, bytes: u32, times: [u64; 3]) {
+        let [queued, issued, completed] = times;
+        let steps = [
+            (queued, BlockAction::Queue),
+            (queued, BlockAction::GetRequest),
+            (issued, BlockAction::Issue),
+            (completed, BlockAction::Complete),
+        ];
+        for (time, action) in steps {
+            let step = BlockEvent {
+                device: DISK,
+                action,
+                op,
+                flags: 0,
+                sector: Sector(sector),
+                bytes,
+                error: 0,
+                cpu: 0,
+                sequence: None,
+                cgroup: None,
+                inode: None,
+                payload: None,
+            };
+            self.event(time, tid, EventKind::Block(step));
+        }
+    }
+}
+
+/// Writes the tape, which lasts a second. In its first half `reads` reads of 4 KiB, 1 ms each, go
+/// to `/srv/db/table`, and every other reaches the disk. In its second half 100 writes of 512 bytes
+/// go to `/srv/db/log`, which is then synced for 100 ms.
+pub fn write_tape(path: &Path, reads: u64) {
+    let mut script = Script::default();
+    script.event(0, PROGRAM, EventKind::Name(MARKUP.into()));
+    script.event(0, JOURNAL, EventKind::Name("jbd2/sda-8".into()));
+    let duration = Some(Nanos(6_000_000));
+    let miss = Lookup { name: "table".into(), result: LookupResult::Miss, slow: true, duration };
+    script.event(7000, PROGRAM, EventKind::Lookup(miss));
+    script.open(0, 8000, "/srv/db/table", 3);
+    script.open(8000, 1000, "/srv/db/log", 4);
+    script.open(9000, 1000, &format!("/srv/{MARKUP}"), 5);
+    for at in 0..reads {
+        let start = 10_000 + at * 2000;
+        if at % 2 == 0 {
+            script.request(PROGRAM, BlockOp::Read, 1000 + at * 8, 4096, [start + 100, start + 200, start + 900]);
+        }
+        script.transfer(start, 1000, Sys::Pread64, [3, at * 4096, 4096]);
+    }
+    (0..100).for_each(|at| script.transfer(600_000 + at * 1000, 100, Sys::Pwrite64, [4, at * 512, 512]));
+    script.request(PROGRAM, BlockOp::Write, 50_000, 102_400, [800_000, 810_000, 840_000]);
+    script.request(JOURNAL, BlockOp::Write, 90_000, 51_200, [840_000, 845_000, 885_000]);
+    script.call(800_000, 100_000, Call::new(Sys::Fsync).with(Field::Fd, 4).returning(0));
+    script.event(950_000, PROGRAM, EventKind::Lost(3));
+    script.event(950_000, PROGRAM, EventKind::Blind(BlindSpot::Mapping));
+    script.transfer(990_000, 10_000, Sys::Pwrite64, [5, 0, 1024]);
+
+    let header = Header {
+        command: vec!["db".into(), MARKUP.into()],
+        cwd: Some("/srv".into()),
+        layers: Layers { block: true, lookups: true, ..Layers::default() },
+        devices: vec![DeviceInfo { device: DISK, name: "sda".into(), bytes: None }],
+        ..Header::default()
+    };
+    let mut writer = Writer::new(std::fs::File::create(path).expect("a tape"), &header).expect("a header");
+    script.0.iter().for_each(|event| writer.write(event).expect("room"));
+    writer.finish(&Damage::default()).expect("room");
+}
