@@ -66,7 +66,7 @@ impl Linked {
     }
 
     fn calls(&self, path: &Path, action: Action) -> Vec<&LinkedCall> {
-        self.calls.iter().filter(|call| path == call.path && call.action == action).collect()
+        self.calls.iter().filter(|call| *path == *call.path && call.action == action).collect()
     }
 
     #[track_caller]

@@ -83,21 +83,26 @@ impl Linker {
                 issued: request.issued.unwrap_or(part.time),
                 completed,
             };
-            let owner = self.owner(request.device, part).map(|path| (path.clone(), link.evidence));
+            let owner = self.owner(request.device, part).map(|(path, how)| (path.clone(), how));
             let (tid, pid, inode) = (part.tid, part.pid, part.inode);
             self.window.push_back(Piece { link, tid, pid, inode, reached, owner, taken: false });
         }
     }
 
     /// The file whose pages a part carries, or else that of the finished call that queued it.
-    fn owner(&self, device: Device, part: &Queued) -> Option<&Bytes> {
+    fn owner(&self, device: Device, part: &Queued) -> Option<(&Bytes, Evidence)> {
         let carried = part.inode.and_then(|inode| self.inodes.get(&inode));
-        let carried = carried.filter(|(file_system, _)| self.is_served(*file_system, device));
-        carried.map(|(_, path)| path).or_else(|| {
+        let on_this_device = carried.filter(|(file_system, _)| self.is_served(*file_system, device));
+        let of_call = || {
             let calls = self.recent.get(&part.tid)?;
             let (during, path) = calls.get(calls.partition_point(|call| call.0.end < part.time))?;
             (during.start <= part.time).then_some(path)
-        })
+        };
+        let observed = on_this_device.map(|(_, path)| path).or_else(of_call);
+        // A file reports its partition and a request its disk, which mostly share a major number.
+        let alike = carried.filter(|(file_system, _)| file_system.major == device.major);
+        let inferred = alike.map(|(_, path)| (path, Evidence::Inferred));
+        observed.map(|path| (path, Evidence::Observed)).or(inferred)
     }
 
     fn is_served(&self, file_system: Device, device: Device) -> bool {

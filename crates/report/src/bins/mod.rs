@@ -4,11 +4,13 @@
 //! need, so all tables of a [`Layer`] have the same totals.
 
 mod cell;
+mod reach;
 mod table;
 
 pub use cell::{Cell, Sample};
 pub use table::{Detail, Layout, Table};
 
+use reach::Reaches;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -18,6 +20,7 @@ pub struct Binner {
     exact_limit: usize,
     binning: bool,
     tables: Vec<Table>,
+    reaches: Reaches,
     slowest: BinaryHeap<Reverse<Sample>>,
     slowest_limit: usize,
 }
@@ -39,7 +42,8 @@ impl Binner {
             exact_limit: exact / share,
             binning: false,
             tables: layouts.iter().map(|layout| Table::new(layout, share)).collect(),
-            slowest: BinaryHeap::new(),
+            reaches: Reaches::default(),
+slowest: BinaryHeap::new(),
             slowest_limit: slowest.div_ceil(share),
         }
     }
@@ -47,7 +51,9 @@ impl Binner {
     #[inline]
     pub fn add(&mut self, sample: Sample) {
         if self.binning {
-            return self.bin(sample);
+            let cell = Cell::from(&sample);
+self.reaches.note(&cell);
+return self.bin(sample, &cell);
         }
         self.exact.push(sample);
         if self.exact.len() > self.exact_limit {
@@ -59,17 +65,14 @@ impl Binner {
     fn start_binning(&mut self) {
         self.binning = true;
         let samples = std::mem::take(&mut self.exact);
-        let starts = || samples.iter().map(|sample| sample.start);
-        let (first, last) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
-        self.tables.iter_mut().for_each(|table| table.expect(first, last));
-        samples.into_iter().for_each(|sample| self.bin(sample));
+        samples.iter().for_each(|sample| self.reaches.note(&sample.into()));
+        samples.iter().for_each(|sample| self.bin(*sample, &sample.into()));
     }
 
     #[inline]
-    fn bin(&mut self, sample: Sample) {
-        let cell = Cell::from(&sample);
+    fn bin(&mut self, sample: Sample, cell: &Cell) {
         for table in &mut self.tables {
-            table.add(&cell, sample.class);
+            table.add(cell, sample.class, &self.reaches);
         }
         if self.slowest.len() < self.slowest_limit {
             self.slowest.push(Reverse(sample));
@@ -83,7 +86,7 @@ impl Binner {
     pub fn finish(mut self) -> Layer {
         if self.binning {
             self.exact = self.slowest.into_iter().map(|sample| sample.0).collect();
-            self.tables.iter_mut().for_each(Table::finish);
+            self.tables.iter_mut().for_each(|table| table.finish(&self.reaches));
         } else {
             self.tables.clear();
         }
@@ -107,7 +110,7 @@ mod tests {
     use super::*;
 
     const fn layout(name: &'static str, detail: Detail) -> Layout {
-        Layout { name, place: true, actor: false, op: false, detail, time_bits: 11, budget: 500 }
+        Layout { name, place: true, actor: false, op: false, detail, bits: 12, budget: 500 }
     }
     const LAYOUTS: &[Layout] = &[
         layout("plain", Detail::None),
@@ -155,13 +158,23 @@ mod tests {
                 })
             };
             for Layout { name, .. } in LAYOUTS {
-                assert!(layer.cells(name).count() <= 500 + 80, "{name}");
+                assert!(layer.cells(name).count() <= 500 + 40, "{name}");
                 let expected = totals(&mut samples.iter().map(Cell::from));
                 assert_eq!(totals(&mut layer.cells(name)), expected, "{name}");
             }
             samples.sort_by_key(|sample| Reverse(sample.duration));
             assert!(samples[..10].iter().all(|sample| layer.samples.contains(sample)));
         }
+    }
+
+    #[test]
+    fn a_busy_file_keeps_its_detail_among_idle_ones() {
+        let mut samples = samples(40_000, 1 << 30);
+        for (at, sample) in (0..).zip(&mut samples) {
+            sample.place = if at % 2 == 0 { 0 } else { 1 + at % 4000 };
+        }
+        let layer = layer(&samples);
+        assert!(layer.cells("offsets").filter(|cell| cell.place == 0).count() > 125);
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! Bins that grow coarser until they fit a budget.
 //!
-//! A cell knows its own extent, so its bin can be worked out again at any coarseness. Only the
-//! cells of the current stretch of time are looked up, which keeps that map in the CPU's cache;
-//! the duplicates that this leaves are merged now and then.
+//! A cell knows its own extent, so its bin can be worked out again at any coarseness. A place's bins
+//! divide its own reach, and their number follows its share of the samples. So a busy file keeps
+//! its detail among a hundred thousand idle ones.
 
 use super::Cell;
+use super::reach::{Reach, Reaches};
 use foldhash::{HashMap, HashSet};
 use std::collections::hash_map::Entry;
 
@@ -16,8 +17,8 @@ pub struct Layout {
     /// Whether ops are kept apart, or only their classes.
     pub op: bool,
     pub detail: Detail,
-    /// The time is cut into at most two to this power of bins.
-    pub time_bits: u32,
+    /// A series is cut into at most two to this power of bins by time and offset.
+    pub bits: i32,
     /// How many cells it may have beyond one for each series.
     pub budget: usize,
 }
@@ -32,173 +33,116 @@ pub enum Detail {
     Shape,
 }
 
-/// Offsets are cut into at most two to this power of bins.
-const OFFSET_BITS: u32 = 9;
+/// While there is room, a place keeps all its bins down to a share of two to minus this power.
+const SPARE_BITS: i32 = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key(u128);
+struct Key(u64, u64);
 
 pub struct Table {
     pub layout: &'static Layout,
     pub cells: Vec<Cell>,
+    /// The width of the busiest place's bins in nanoseconds, once it is finished.
+    pub width: u64,
+    places: HashMap<Key, u32>,
     budget: usize,
     /// The number of cells at which they are merged.
     limit: usize,
-    /// How often it was made coarser.
-    level: u32,
-    origin: u64,
-    latest: u64,
-    time_shift: u32,
-    open: HashMap<Key, u32>,
-    open_bin: u64,
-    /// The lowest and highest start offset of each place.
-    reach: Vec<(u64, u64)>,
+    /// How often the number of bins was halved.
+    level: i32,
 }
 
 impl Table {
     pub(super) fn new(layout: &'static Layout, share: usize) -> Table {
         let budget = layout.budget.div_ceil(share);
-        Table {
-            layout,
-            cells: Vec::new(),
-            budget,
-            limit: 2 * budget,
-            level: 0,
-            origin: 0,
-            latest: 0,
-            time_shift: 0,
-            open: HashMap::default(),
-            open_bin: 0,
-            reach: Vec::new(),
-        }
-    }
-
-    /// Sizes the bins for samples that start between these times.
-    pub(super) fn expect(&mut self, first: u64, last: u64) {
-        self.origin = first;
-        self.stretch(last);
-    }
-
-    /// The width of a bin, in nanoseconds.
-    pub fn width(&self) -> u64 {
-        1 << self.time_shift.min(63)
+        let places = HashMap::default();
+        Table { layout, cells: Vec::new(), width: 1, places, budget, limit: 2 * budget, level: 0 }
     }
 
     #[inline]
-    pub(super) fn add(&mut self, cell: &Cell, class: u16) {
-        let bin = self.bin(cell.end);
-        if bin > self.open_bin {
-            self.stretch(cell.end);
-        }
-        let cell = Cell {
-            place: if self.layout.place { cell.place } else { 0 },
-            actor: if self.layout.actor { cell.actor } else { 0 },
-            op: if self.layout.op { cell.op } else { class },
-            ..*cell
-        };
-        if self.layout.detail == Detail::Offset && cell.has_offset() {
-            self.note_offset(cell.place as usize, cell.low);
-        }
-        match self.open.entry(self.key(&cell)) {
-            Entry::Occupied(entry) => self.cells[*entry.get() as usize].merge(&cell),
+    pub(super) fn add(&mut self, cell: &Cell, class: u16, reaches: &Reaches) {
+        let place = if self.layout.place { cell.place } else { 0 };
+        let actor = if self.layout.actor { cell.actor } else { 0 };
+        let op = if self.layout.op { cell.op } else { class };
+        match self.places.entry(self.key((place, actor, op), cell, reaches)) {
+            Entry::Occupied(entry) => self.cells[*entry.get() as usize].merge(cell),
             Entry::Vacant(entry) => {
                 entry.insert(self.cells.len() as u32);
-                self.cells.push(cell);
+                self.cells.push(Cell { place, actor, op, ..*cell });
                 if self.cells.len() > self.limit {
-                    self.fit();
+                    self.fit(reaches);
                 }
             }
         }
     }
 
-    pub(super) fn finish(&mut self) {
-        self.fit();
-        self.cells.sort_by_key(|cell| cell.start);
+    pub(super) fn finish(&mut self, reaches: &Reaches) {
+        self.fit(reaches);
+        self.places = HashMap::default();
+        self.cells.sort_by_cached_key(|cell| cell.start);
+        let busiest = reaches.places.iter().max_by_key(|reach| reach.count);
+        let reach = busiest.filter(|_| self.layout.place).unwrap_or(&reaches.all);
+        self.width = 1 << shift(reach.times, self.bits(reach, reaches).0).min(63);
     }
 
+    /// The powers of two of a place's bins by time and by offset. Below 0, the first says how far
+    /// the buckets of size and latency give way.
     #[inline]
-    fn note_offset(&mut self, place: usize, offset: u64) {
-        if self.reach.len() <= place {
-            self.reach.resize(place + 1, (u64::MAX, 0));
-        }
-        let (low, high) = self.reach[place];
-        self.reach[place] = (low.min(offset), high.max(offset));
+    fn bits(&self, reach: &Reach, reaches: &Reaches) -> (i32, i32) {
+        let Layout { place, detail, bits, .. } = *self.layout;
+        let share = length(reach.count) - length(reaches.all.count);
+        let allowed = bits + share + if place { SPARE_BITS } else { 0 } - self.level;
+        // Bins that would hold only a sample or two cost as much as the samples.
+        let worthwhile = match detail {
+            Detail::None | Detail::Offset => length(reach.count) - 4,
+            Detail::Shape => length(reach.count) - 8,
+            Detail::Latency => bits,
+        };
+        let bits = allowed.min(worthwhile).min(bits);
+        let offset_bits = if detail == Detail::Offset { (bits - 1).max(0) / 2 } else { 0 };
+        (bits - offset_bits, offset_bits)
     }
 
-    /// Widens the bins so that their number holds up to `time`, and closes the open cells.
-    #[inline(never)]
-    fn stretch(&mut self, time: u64) {
-        self.latest = self.latest.max(time);
-        self.time_shift =
-            bits(self.latest.saturating_sub(self.origin)).saturating_sub(self.time_bits());
-        self.open_bin = self.bin(self.latest);
-        // Clearing takes as long as the map is roomy.
-        let used = self.open.len();
-        self.open.clear();
-        self.open.shrink_to(4 * used + 64);
-    }
-
-    fn time_bits(&self) -> u32 {
-        self.layout.time_bits.saturating_sub(self.level)
-    }
-
-    #[inline]
-    fn bin(&self, time: u64) -> u64 {
-        time.saturating_sub(self.origin).unbounded_shr(self.time_shift)
-    }
-
-    #[inline]
-    fn key(&self, cell: &Cell) -> Key {
-        // Once time has a single bin, the buckets give way.
-        let coarser = self.level.saturating_sub(self.layout.time_bits);
+    #[inline(always)]
+    fn key(&self, (place, actor, op): (u32, u32, u16), cell: &Cell, reaches: &Reaches) -> Key {
+        let reach = if self.layout.place { &reaches.places[place as usize] } else { &reaches.all };
+        let (time_bits, offset_bits) = self.bits(reach, reaches);
+        let coarser = 2 * time_bits.min(0).unsigned_abs();
         let bucket = |sum| quarter_octave(cell.mean(sum)).unbounded_shr(coarser);
         let detail = match self.layout.detail {
-            Detail::None => 0,
-            Detail::Offset => self.offset_bin(cell),
+            Detail::Offset if cell.has_offset() => bin(cell.low, reach.offsets, offset_bits),
+            Detail::None | Detail::Offset => 0,
             Detail::Latency => bucket(cell.duration),
-            Detail::Shape => bucket(cell.duration) << 9 | bucket(cell.bytes),
+            Detail::Shape => bucket(cell.duration) << 8 | bucket(cell.bytes),
         };
-        let series = u64::from(cell.place) << 32 | u64::from(cell.actor);
-        let bin = u64::from(cell.op) << 48 | detail << 24 | self.bin(cell.start);
-        Key(u128::from(series) << 64 | u128::from(bin))
-    }
-
-    #[inline]
-    fn offset_bin(&self, cell: &Cell) -> u64 {
-        if !cell.has_offset() {
-            return 0;
-        }
-        let (low, high) = self.reach[cell.place as usize];
-        let offset_bits = self.time_bits().saturating_sub(1).min(OFFSET_BITS);
-        if offset_bits == 0 {
-            return 1;
-        }
-        let shift = bits(high - low).saturating_sub(offset_bits);
-        u64::from(shift + 1) << 16 | cell.low.unbounded_shr(shift) & 0xffff
+        let bins = detail << 24 | bin(cell.start, reach.times, time_bits);
+        Key(u64::from(place) << 32 | u64::from(actor), u64::from(op) << 48 | bins)
     }
 
     /// Merges cells, ever more coarsely, until the budget holds.
     #[inline(never)]
-    fn fit(&mut self) {
-        self.merge();
-        let series =
-            self.cells.iter().map(|cell| (cell.place, cell.actor, cell.op, cell.has_offset()));
+    fn fit(&mut self, reaches: &Reaches) {
+        if self.cells.len() <= self.budget {
+            return;
+        }
+        let series = self.cells.iter().map(|cell| (cell.place, cell.actor, cell.op));
         let room = self.budget + series.collect::<HashSet<_>>().len();
+        let mut is_first = true;
         while self.cells.len() > room {
-            self.level += 1;
-            self.merge();
+            // Merging what earlier reaches left apart may be enough.
+            self.level += i32::from(!std::mem::take(&mut is_first));
+            self.merge(reaches);
         }
         self.limit = 2 * room;
     }
 
-    fn merge(&mut self) {
-        self.stretch(self.latest);
-        let mut places = HashMap::<Key, u32>::default();
-        places.reserve(self.cells.len());
+    fn merge(&mut self, reaches: &Reaches) {
+        self.places.clear();
         let mut kept = 0;
         for at in 0..self.cells.len() {
             let cell = self.cells[at];
-            let place = *places.entry(self.key(&cell)).or_insert(kept);
+            let key = self.key((cell.place, cell.actor, cell.op), &cell, reaches);
+            let place = *self.places.entry(key).or_insert(kept);
             if place == kept {
                 self.cells[kept as usize] = cell;
                 kept += 1;
@@ -210,14 +154,28 @@ impl Table {
     }
 }
 
+/// The number of binary digits.
 #[inline]
-fn bits(number: u64) -> u32 {
-    u64::BITS - number.leading_zeros()
+fn length(number: u64) -> i32 {
+    (u64::BITS - number.leading_zeros()) as i32
+}
+
+/// The power of two of the width of the bins that cut a span into at most two to `bits`.
+#[inline]
+fn shift((low, high): (u64, u64), bits: i32) -> u32 {
+    (length(high.saturating_sub(low)) - bits.max(0)).max(0) as u32
+}
+
+/// A value's bin in 24 bits, among them the bins' width; 0 if there is but one bin.
+#[inline]
+fn bin(value: u64, span: (u64, u64), bits: i32) -> u64 {
+    let shift = shift(span, bits);
+    if bits <= 0 { 0 } else { u64::from(shift + 1) << 16 | (value >> shift) & 0xffff }
 }
 
 /// A bucket below 256, of which there are four to each doubling.
 #[inline]
 fn quarter_octave(number: u64) -> u64 {
-    let shift = bits(number).saturating_sub(3);
+    let shift = (length(number) - 3).max(0) as u32;
     u64::from(shift) * 4 + (number >> shift)
 }

@@ -18,21 +18,21 @@ const BY_FILE: Layout = Layout {
     actor: false,
     op: false,
     detail: Detail::None,
-    time_bits: 10,
+    bits: 10,
     budget: 40_000,
 };
 const LAYOUTS: &[Layout] = &[
     BY_FILE,
-    Layout { name: "pattern", detail: Detail::Offset, time_bits: 11, budget: 150_000, ..BY_FILE },
-    Layout { name: "shapes", detail: Detail::Shape, time_bits: 6, ..BY_FILE },
-    Layout { name: "threads", place: false, actor: true, time_bits: 11, ..BY_FILE },
+    Layout { name: "pattern", detail: Detail::Offset, bits: 18, budget: 150_000, ..BY_FILE },
+    Layout { name: "shapes", detail: Detail::Shape, bits: 6, ..BY_FILE },
+    Layout { name: "threads", place: false, actor: true, bits: 11, ..BY_FILE },
     Layout {
         name: "timeline",
         place: false,
         actor: false,
         op: true,
         detail: Detail::Latency,
-        time_bits: 11,
+        bits: 11,
         budget: 80_000,
     },
 ];

@@ -18,13 +18,13 @@ const TIMELINE: Layout = Layout {
     actor: true,
     op: true,
     detail: Detail::Latency,
-    time_bits: 11,
+    bits: 11,
     budget: 50_000,
 };
 const LAYOUTS: &[Layout] =
-    &[TIMELINE, Layout { name: "pattern", detail: Detail::Offset, budget: 140_000, ..TIMELINE }];
+    &[TIMELINE, Layout { name: "pattern", detail: Detail::Offset, bits: 18, budget: 140_000, ..TIMELINE }];
 const TRAFFIC: &[Layout] =
-    &[Layout { name: "files", detail: Detail::None, time_bits: 12, budget: 30_000, ..TIMELINE }];
+    &[Layout { name: "files", detail: Detail::None, bits: 12, budget: 30_000, ..TIMELINE }];
 
 /// Names, numbered as they are first seen. Those past a limit share the last.
 pub struct Names<K> {

@@ -42,8 +42,7 @@ pub fn store(layer: &Layer, span: u64, out: &mut Vec<u8>) -> Vec<Stored> {
     for table in &layer.tables {
         let Table { layout, cells, .. } = table;
         let unused: &[&str] = match (layout.name, layout.detail) {
-            ("files", _) => &["end"],
-            ("pattern", _) => &["end"],
+            ("files", _) | (_, Detail::Offset) => &["end"],
             (_, Detail::Shape) => &["end", "low", "high"],
             _ => &["low", "high"],
         };
@@ -55,7 +54,7 @@ pub fn store(layer: &Layer, span: u64, out: &mut Vec<u8>) -> Vec<Stored> {
         }
         let needed = |cell: &&Cell| !redundant || lengths[&(cell.place, cell.op)] > 1;
         let kept: Vec<&Cell> = cells.iter().filter(needed).collect();
-        let times = (table.width(), (span >> 18).max(1));
+        let times = (table.width, (span >> 18).max(1));
         stored.push(store_cells(
             layout.name,
             || kept.iter().map(|cell| **cell),

@@ -25,7 +25,8 @@ function ticksOf({ unit, log }, scale, wanted) {
   if (log && high / low > 2.5) return logTicks(unit, low, high, wanted);
   const [size, name] = multiple(high, unit);
   const decimals = d3.precisionFixed(d3.tickStep(low / size, high / size, wanted));
-  const ticks = d3.ticks(low / size, high / size, wanted);
+  // A trace's first call comes a moment after 0, which is no reason to leave that tick out.
+  const ticks = d3.ticks(low < high / 1000 ? 0 : low / size, high / size, wanted);
   return ticks.map((tick) => [tick * size, tick === 0 ? "0" : tick.toFixed(decimals) + name]);
 }
 

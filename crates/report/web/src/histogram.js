@@ -48,8 +48,7 @@ export function histogramPlot(title, unit, value, source) {
       marks.append("path").attr("d", path.join("")).attr("fill", colourOf(all[at].colour));
     });
     if (!all.length) plot.sayEmpty("Nothing to show");
-    plot.describe([], all);
-    plot.keys = all;
+    plot.describe(all.length > 1 ? all : [], all);
     plot.hover = (px) => {
       const bar = Math.min(Math.floor(px / wide), BARS - 1);
       const between = [bar, bar + 1].map((edge) => amount(x.invert(edge * wide), unit)).join(" to ");

@@ -19,6 +19,7 @@ export function factsLine(trace, named) {
     !named && trace.command,
     counted(trace.events, "event"),
     trace.origin !== "unknown" && `from ${trace.origin}`,
+    ["strace", "ptrace", "ioapps"].includes(trace.origin) && "times include the tracer's heavy cost",
     trace.host,
     trace.kernel && `Linux ${trace.kernel}`,
     trace.wallClock && `${new Date(trace.wallClock).toISOString().slice(0, 19).replace("T", " ")} UTC`,

@@ -95,6 +95,10 @@ export function linePlot(title, height, traces, measure, source) {
       const values = measure.line(series, span, points);
       return values ? [{ ...series, values }] : [];
     });
+    if (measure === MEASURES.depth && lines.length > 1) {
+      const values = lines[0].values.map((_, at) => d3.sum(lines, (line) => line.values[at]));
+      lines.unshift({ ...lines[0], values, label: "All", colour: "axis" });
+    }
     const top = d3.max(lines, (line) => d3.max(line.values)) || 1;
     const { y, marks } = plot.frame(axis, { whole: [0, top * 1.08], unit: measure.unit });
     const step = plot.width / points;
@@ -114,6 +118,7 @@ export function linePlot(title, height, traces, measure, source) {
         .attr("stroke", colourOf(colour));
       line.attr("stroke-width", 1.6).attr("stroke-linejoin", "round").attr("stroke-linecap", "round");
     }
+    if (!measure.filled) lines.forEach((line) => paintPoints(marks, line, step, y));
     if (!lines.length) plot.sayEmpty("Nothing to show");
     plot.describe(lines, lines);
     plot.hover = (x) => {
@@ -122,6 +127,22 @@ export function linePlot(title, height, traces, measure, source) {
       return [when, ...lines.map(({ label, values }) => `${label}: ${amount(values[at], measure.unit)}`)];
     };
   });
+}
+
+/**
+ * A line with gaps needs dots, or a lone value would not show.
+ * @param {import("./axes.js").Group} marks @param {Key & {values: Float64Array}} line @param {number} step @param {import("./axes.js").Scale} y
+ */
+function paintPoints(marks, { values, colour }, step, y) {
+  const dots = Array.from(values, (value, at) =>
+    Number.isFinite(value) ? `M${(at + 0.5) * step} ${y(value)}h0` : "",
+  );
+  marks
+    .append("path")
+    .attr("d", dots.join(""))
+    .attr("stroke", colourOf(colour))
+    .attr("stroke-width", 3.5)
+    .attr("stroke-linecap", "round");
 }
 
 /** A ramp whose lightness runs one way, so that it reads in grey too. */

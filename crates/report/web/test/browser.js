@@ -10,8 +10,19 @@ const PATIENCE = 180_000;
 
 export function launch() {
   const candidates = (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, "chromium"));
-  const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
-  return chromium.launch({ executablePath: candidates.find(existsSync), args, chromiumSandbox: process.getuid?.() !== 0, timeout: PATIENCE });
+  const args = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+  ];
+  return chromium.launch({
+    executablePath: candidates.find(existsSync),
+    args,
+    chromiumSandbox: process.getuid?.() !== 0,
+    timeout: PATIENCE,
+  });
 }
 
 /**
@@ -27,14 +38,17 @@ export async function watchedPage(browser) {
   page.on("console", (message) => faults.push(`console: ${message.text()}`));
   page.on("dialog", (dialog) => faults.push(`dialog: ${dialog.message()}`) && dialog.dismiss());
   page.on("request", (request) => {
-    if (!request.isNavigationRequest() && !/^(data|blob):/.test(request.url())) faults.push(`request: ${request.url()}`);
+    if (!request.isNavigationRequest() && !/^(data|blob):/.test(request.url()))
+      faults.push(`request: ${request.url()}`);
   });
   return { page, faults };
 }
 
 /** Waits until what was asked for is drawn. @param {import("playwright-core").Page} page */
 export function settle(page) {
-  return page.evaluate(() => new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn))));
+  return page.evaluate(
+    () => new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn))),
+  );
 }
 
 /** @param {import("playwright-core").Page} page @param {string} path */

@@ -23,11 +23,22 @@ export function compareView(traces) {
   const graphs = element("section", { class: "card columns three" }, ...plots.map((plot) => plot.root));
   const { changes } = traces[1];
   const scope = remark("The changes below are for the whole traces, not for the selected range.");
-  const tables = changes ? [changeCard("Changes by operation", changes.ops), changeCard("Changes by file", changes.files)] : [];
+  const tables = changes
+    ? [changeCard("Changes by operation", changes.ops), changeCard("Changes by file", changes.files)]
+    : [];
   return {
-    root: element("div", { class: "view" }, element("div", { class: "columns" }, ...sides), graphs, scope, ...tables),
+    root: element(
+      "div",
+      { class: "view" },
+      element("div", { class: "columns" }, ...sides),
+      graphs,
+      scope,
+      ...tables,
+    ),
     refresh() {
-      traces.forEach((trace, at) => fill(sides[at], element("h3", {}, swatch(series[at])), ...timeSplit(trace)));
+      traces.forEach((trace, at) =>
+        fill(sides[at], element("h3", {}, swatch(series[at])), ...timeSplit(trace)),
+      );
       scope.hidden = !state.range || !changes;
       plots.forEach((plot) => plot.refresh());
     },
@@ -48,15 +59,23 @@ function changeCard(title, changes) {
     show: (_, at) => changes[at][name].map((value) => show(value ?? NaN)).join(" → "),
   });
   const table = new DataTable(title, { lines: 10, sortBy: "Time" });
-  table.show([
-    { label: "Operation", value: (at) => changes[at].op, words: true, width: 110 },
-    pathColumn((at) => changes[at].path ?? "", changes.every(({ path }) => path) ? "File" : "Device"),
-    pair("Time", "time", time),
-    { label: "Change", width: 84, value: (at) => Number(changes[at].time[1]) / Number(changes[at].time[0]), show: (_, at) => changes[at].change },
-    pair("Count", "count", count),
-    pair("Bytes", "bytes", size),
-    pair("Median", "p50", time),
-    pair("99th percentile", "p99", time),
-  ], d3.range(changes.length));
+  table.show(
+    [
+      { label: "Operation", value: (at) => changes[at].op, words: true, width: 110 },
+      pathColumn((at) => changes[at].path ?? "", changes.every(({ path }) => path) ? "File" : "Device"),
+      pair("Time", "time", time),
+      {
+        label: "Change",
+        width: 84,
+        value: (at) => Number(changes[at].time[1]) / Number(changes[at].time[0]),
+        show: (_, at) => changes[at].change,
+      },
+      pair("Count", "count", count),
+      pair("Bytes", "bytes", size),
+      pair("Median", "p50", time),
+      pair("99th percentile", "p99", time),
+    ],
+    d3.range(changes.length),
+  );
   return card(title, table.root);
 }
