@@ -23,7 +23,8 @@ fn measure(trace: &str, files: u64, transfers: u64) -> Vec<Row> {
     let megabytes = page.metadata().expect("the page").len() as f64 / 1e6;
     let browser = scratch.run("node").arg(checkout("crates/report/web/test/opening-time.js"));
     let openings = browser.args([&page; 3]).ok().stdout;
-    let opening = median(openings.lines().map(|line| line.parse().expect("a time")).collect()) / 1e3;
+    let opening =
+        median(openings.lines().map(|line| line.parse().expect("a time")).collect()) / 1e3;
     vec![
         Row {
             job: format!("`report` on {trace}"),

@@ -99,14 +99,15 @@ pub fn has_ending(path: &Path, ending: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(ending))
 }
 
-/// What to call a trace among others: its file's name, or its whole path if that is not unique.
+/// What to call a trace among others: as much of its path's end as tells it from them.
 pub fn label(trace: &Path, all: &[PathBuf]) -> String {
     if trace == Path::new("-") {
         return "standard input".into();
     }
-    let unique = all.iter().filter(|other| other.file_name() == trace.file_name()).count() <= 1;
-    let name = trace.file_name().filter(|_| unique).unwrap_or(trace.as_os_str());
-    escape(name.as_bytes()).to_string()
+    let names: Vec<_> = trace.iter().collect();
+    let mut ends = (0..names.len()).rev().map(|first| PathBuf::from_iter(&names[first..]));
+    let unique = ends.find(|end| all.iter().all(|other| other == trace || !other.ends_with(end)));
+    escape(unique.as_deref().unwrap_or(trace).as_os_str().as_bytes()).to_string()
 }
 
 /// `app.html` for `dir/app.iot`, `app.strace.zst` or `app.blktrace.0`.

@@ -142,7 +142,8 @@ impl<T: FromStr + PartialOrd> FromStr for Zoom<T> {
 
     fn from_str(text: &str) -> Result<Zoom<T>, Self::Err> {
         const EXPECTED: &str = "write two numbers as MIN:MAX, the smaller first";
-        let end = |text: &str| (!text.is_empty()).then(|| text.parse().map_err(|_| EXPECTED)).transpose();
+        let end =
+            |text: &str| (!text.is_empty()).then(|| text.parse().map_err(|_| EXPECTED)).transpose();
         let (min, max) = text.split_once(':').ok_or(EXPECTED)?;
         match Zoom(end(min)?, end(max)?) {
             Zoom(Some(min), Some(max)) if min >= max => Err(EXPECTED),
@@ -153,7 +154,9 @@ impl<T: FromStr + PartialOrd> FromStr for Zoom<T> {
 
 fn graph(name: &str) -> Result<Option<Graph>, &'static str> {
     let known = GRAPHS.iter().find(|(known, _)| *known == name.replace('_', "-"));
-    known.map(|(_, graph)| *graph).ok_or("the graphs are io, tput, latency, queue-depth, iops and seeks")
+    known
+        .map(|(_, graph)| *graph)
+        .ok_or("the graphs are io, tput, latency, queue-depth, iops and seeks")
 }
 
 fn stage() -> impl TypedValueParser<Value = Stage> {
@@ -168,9 +171,11 @@ pub fn run(mut args: Args) -> Result<Status> {
     args.left_out.refuse()?;
     ensure!(!args.only_graph.contains(&None), "-O cpu-… is not supported: no CPU use is recorded");
     let is_chosen = |graph: &Option<Graph>| {
-        (args.only_graph.is_empty() || args.only_graph.contains(graph)) && !args.no_graph.contains(graph)
+        (args.only_graph.is_empty() || args.only_graph.contains(graph))
+            && !args.no_graph.contains(graph)
     };
-    let graphs: Vec<Graph> = GRAPHS.iter().map(|(_, graph)| *graph).filter(is_chosen).flatten().collect();
+    let graphs: Vec<Graph> =
+        GRAPHS.iter().map(|(_, graph)| *graph).filter(is_chosen).flatten().collect();
     ensure!(!graphs.is_empty(), "-N and -O leave no graph to draw");
     if !args.devices.is_empty() {
         let dump = record(&args)?;
@@ -180,8 +185,13 @@ pub fn run(mut args: Args) -> Result<Status> {
     ensure!(args.labels.len() <= paths.len(), "there are more labels (-l) than traces (-t)");
     let inputs: Vec<&Path> = paths.iter().map(PathBuf::as_path).collect();
     let file = OutputFile::create(&args.output, &inputs)?;
-    let traces = (0..paths.len()).map(|at| collect(&paths, at, &args)).collect::<Result<Vec<_>>>()?;
-    report::save_picture(&picture::requests(&traces, &graphs, &options(&args)), file, &args.output)?;
+    let traces =
+        (0..paths.len()).map(|at| collect(&paths, at, &args)).collect::<Result<Vec<_>>>()?;
+    report::save_picture(
+        &picture::requests(&traces, &graphs, &options(&args)),
+        file,
+        &args.output,
+    )?;
     report::announce(&args.output);
     Ok(Status::Done)
 }
@@ -260,7 +270,10 @@ fn record(args: &Args) -> Result<PathBuf> {
     }
     let mut recorder = Recorder::start(&args.devices, &session)?;
     let cannot_write = || format!("cannot write {}", Bytes::from(dump.as_path()));
-    args.blktrace_destination.iter().try_for_each(std::fs::create_dir_all).with_context(cannot_write)?;
+    args.blktrace_destination
+        .iter()
+        .try_for_each(std::fs::create_dir_all)
+        .with_context(cannot_write)?;
     let file = OutputFile::create(&dump, &[])?;
     let mut writer = Writer::merged(recorder.header(), file.writer()?);
     match args.program.split_first() {
@@ -278,7 +291,10 @@ fn record(args: &Args) -> Result<PathBuf> {
 /// Starts the program, whose end stops the recording.
 fn run_program(program: &OsString, arguments: &[OsString], session: &Session) -> Result<()> {
     let name = escape(program.as_bytes()).to_string();
-    let mut child = Command::new(program).args(arguments).spawn().with_context(|| format!("cannot run {name}"))?;
+    let mut child = Command::new(program)
+        .args(arguments)
+        .spawn()
+        .with_context(|| format!("cannot run {name}"))?;
     let stop = session.stop.clone();
     std::thread::spawn(move || {
         if let Some(status) = child.wait().ok().filter(|status| !status.success()) {

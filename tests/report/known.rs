@@ -2,8 +2,8 @@
 
 use iotape_formats::tape::Writer;
 use iotape_model::{
-    BlindSpot, BlockAction, BlockEvent, BlockOp, Call, Damage, Device, DeviceInfo, Event, EventKind,
-    Field, Header, Layers, Lookup, LookupResult, Nanos, Pid, Sector, Sys, Text, Tid,
+    BlindSpot, BlockAction, BlockEvent, BlockOp, Call, Damage, Device, DeviceInfo, Event,
+    EventKind, Field, Header, Layers, Lookup, LookupResult, Nanos, Pid, Sector, Sys, Text, Tid,
 };
 use std::path::Path;
 
@@ -81,11 +81,19 @@ pub fn write_tape(path: &Path, reads: u64) {
     for at in 0..reads {
         let start = 10_000 + at * 2000;
         if at % 2 == 0 {
-            script.request(PROGRAM, BlockOp::Read, 1000 + at * 8, 4096, [start + 100, start + 200, start + 900]);
+            script.request(
+                PROGRAM,
+                BlockOp::Read,
+                1000 + at * 8,
+                4096,
+                [start + 100, start + 200, start + 900],
+            );
         }
         script.transfer(start, 1000, Sys::Pread64, [3, at * 4096, 4096]);
     }
-    (0..100).for_each(|at| script.transfer(600_000 + at * 1000, 100, Sys::Pwrite64, [4, at * 512, 512]));
+    (0..100).for_each(|at| {
+        script.transfer(600_000 + at * 1000, 100, Sys::Pwrite64, [4, at * 512, 512])
+    });
     script.request(PROGRAM, BlockOp::Write, 50_000, 102_400, [800_000, 810_000, 840_000]);
     script.request(JOURNAL, BlockOp::Write, 90_000, 51_200, [840_000, 845_000, 885_000]);
     script.call(800_000, 100_000, Call::new(Sys::Fsync).with(Field::Fd, 4).returning(0));
@@ -100,7 +108,8 @@ pub fn write_tape(path: &Path, reads: u64) {
         devices: vec![DeviceInfo { device: DISK, name: "sda".into(), bytes: None }],
         ..Header::default()
     };
-    let mut writer = Writer::new(std::fs::File::create(path).expect("a tape"), &header).expect("a header");
+    let mut writer =
+        Writer::new(std::fs::File::create(path).expect("a tape"), &header).expect("a header");
     script.0.iter().for_each(|event| writer.write(event).expect("room"));
     writer.finish(&Damage::default()).expect("room");
 }

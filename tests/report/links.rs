@@ -17,7 +17,12 @@ const READS: usize = 1000;
 pub fn cases() -> Vec<Case> {
     vec![
         case!(direct_reads_of_a_device_are_linked_to_their_requests, Bpf, Program("fio")),
-        case!(on_ext4_direct_reads_are_linked_and_cached_ones_never, Bpf, Program("fio"), Program("filefrag")),
+        case!(
+            on_ext4_direct_reads_are_linked_and_cached_ones_never,
+            Bpf,
+            Program("fio"),
+            Program("filefrag")
+        ),
         case!(a_sync_waits_for_data_journal_and_flush, Bpf, Program("fio")),
     ]
 }
@@ -39,10 +44,12 @@ struct Linked {
 
 impl Linked {
     fn of_fio(scratch: &Scratch, device: &LoopDevice, jobs: &str) -> Linked {
-        let record = ["record", "-o", "fio.iot", "--with", "block", "--device", &device.path, "--", "fio"];
+        let record =
+            ["record", "-o", "fio.iot", "--with", "block", "--device", &device.path, "--", "fio"];
         scratch.iotape(record).args(jobs.split_whitespace()).ok();
         let mut source = iotape_formats::open(&scratch.join("fio.iot")).unwrap().source;
-        let (mut resolver, mut explainer) = (Resolver::new(source.header()), Explainer::new(source.header(), 1));
+        let (mut resolver, mut explainer) =
+            (Resolver::new(source.header()), Explainer::new(source.header(), 1));
         let Linked { mut calls, mut data } = Linked::default();
         let mut count = |traffic: Traffic| {
             if let (Some((path, _)), Role::Data) = (traffic.owner, traffic.role) {
@@ -72,9 +79,7 @@ impl Linked {
     #[track_caller]
     fn assert_reads_are_right(&self, path: &Path, place: impl Fn(u64) -> u64) {
         let reads = self.calls(path, Action::Read);
-        let is_right = |call: &&&LinkedCall| {
-            matches!(call.links[..], [link] if Some(link.sector.0 * 512) == call.offset.map(&place))
-        };
+        let is_right = |call: &&&LinkedCall| matches!(call.links[..], [link] if Some(link.sector.0 * 512) == call.offset.map(&place));
         let right = reads.iter().filter(is_right).count();
         assert_eq!(reads.len(), READS, "{path:?}");
         assert!(right * 100 >= READS * 99, "{path:?}: {right} of {READS}");
@@ -83,7 +88,9 @@ impl Linked {
 
 fn random_reads(engine: &str, path: &Path) -> String {
     let path = path.display();
-    format!("--name=j --filename={path} --ioengine={engine} --iodepth=16 --rw=randread --number_ios={READS} --direct=1 ")
+    format!(
+        "--name=j --filename={path} --ioengine={engine} --iodepth=16 --rw=randread --number_ios={READS} --direct=1 "
+    )
 }
 
 fn direct_reads_of_a_device_are_linked_to_their_requests() {
@@ -91,7 +98,8 @@ fn direct_reads_of_a_device_are_linked_to_their_requests() {
     let device = LoopDevice::new(&scratch, "image", 64);
     for engine in ENGINES {
         let path = Path::new(&device.path);
-        Linked::of_fio(&scratch, &device, &random_reads(engine, path)).assert_reads_are_right(path, |offset| offset);
+        Linked::of_fio(&scratch, &device, &random_reads(engine, path))
+            .assert_reads_are_right(path, |offset| offset);
     }
 }
 
@@ -99,11 +107,17 @@ fn direct_reads_of_a_device_are_linked_to_their_requests() {
 fn layout(scratch: &Scratch, path: &Path) -> impl Fn(u64) -> u64 + use<> {
     let listing = scratch.run("filefrag").args(["-e", "-b4096"]).arg(path).ok().stdout;
     let extent = |line: &str| {
-        let numbers: Vec<u64> = line.split([' ', ':', '.']).filter(|word| !word.is_empty()).map_while(|word| word.parse().ok()).collect();
+        let numbers: Vec<u64> = line
+            .split([' ', ':', '.'])
+            .filter(|word| !word.is_empty())
+            .map_while(|word| word.parse().ok())
+            .collect();
         (numbers.len() >= 6).then(|| (numbers[1] * 4096, numbers[3] * 4096))
     };
     let extents: BTreeMap<u64, u64> = listing.lines().filter_map(extent).collect();
-    move |offset| extents.range(..=offset).next_back().map(|(start, place)| place + offset - start).unwrap()
+    move |offset| {
+        extents.range(..=offset).next_back().map(|(start, place)| place + offset - start).unwrap()
+    }
 }
 
 fn on_ext4_direct_reads_are_linked_and_cached_ones_never() {
@@ -115,7 +129,8 @@ fn on_ext4_direct_reads_are_linked_and_cached_ones_never() {
     let cached = scratch.write(folder.join("cached"), &content);
     scratch.run("sync").arg("-f").arg(&folder).ok();
     // All jobs run at once, so that the cached reads overlap the others' requests.
-    let mut jobs: String = ENGINES.iter().zip(&files).map(|(engine, path)| random_reads(engine, path)).collect();
+    let mut jobs: String =
+        ENGINES.iter().zip(&files).map(|(engine, path)| random_reads(engine, path)).collect();
     for engine in ENGINES {
         jobs += &format!("{} --direct=0 --invalidate=0 ", random_reads(engine, &cached));
     }
@@ -134,7 +149,8 @@ fn a_sync_waits_for_data_journal_and_flush() {
     let scratch = Scratch::new();
     let mut device = LoopDevice::new(&scratch, "image", 128);
     let log = device.mount_ext4().join("log");
-    let job = "--name=j --rw=write --bs=512 --size=10k --fsync=1 --fallocate=none --create_on_open=1";
+    let job =
+        "--name=j --rw=write --bs=512 --size=10k --fsync=1 --fallocate=none --create_on_open=1";
     let linked = Linked::of_fio(&scratch, &device, &format!("{job} --filename={}", log.display()));
     let syncs = linked.calls(&log, Action::Sync);
     assert!(syncs.len() >= 19);

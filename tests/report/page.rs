@@ -7,11 +7,19 @@ use std::time::{Duration, Instant};
 
 pub fn cases() -> Vec<Case> {
     // `npm ci` in crates/report/web installs it.
-    const PLAYWRIGHT: Need =
-        Need::File(concat!(env!("CARGO_MANIFEST_DIR"), "/crates/report/web/node_modules/playwright-core"));
+    const PLAYWRIGHT: Need = Need::File(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/crates/report/web/node_modules/playwright-core"
+    ));
     vec![
         case!(works_in_chromium, Program("chromium"), Program("node"), PLAYWRIGHT),
-        case!(agrees_with_stats_on_real_traces, Program("chromium"), Program("node"), PLAYWRIGHT, Corpus),
+        case!(
+            agrees_with_stats_on_real_traces,
+            Program("chromium"),
+            Program("node"),
+            PLAYWRIGHT,
+            Corpus
+        ),
         case!(is_named_after_its_trace_and_never_replaces_it),
         case!(ioprofiler_opens_it_in_the_browser),
     ]
@@ -27,7 +35,10 @@ fn works_in_chromium() {
     known::write_tape(&scratch.join("known.iot"), 200);
     known::write_tape(&scratch.join("half.iot"), 100);
     synthetic::write_tape(&scratch.join("dense.iot"), 2000, 420_000);
-    scratch.write("untimed.strace", "open(\"/a\", O_RDONLY) = 3\nread(3, \"\"..., 9) = 9\nclose(3) = 0\n");
+    scratch.write(
+        "untimed.strace",
+        "open(\"/a\", O_RDONLY) = 3\nread(3, \"\"..., 9) = 9\nclose(3) = 0\n",
+    );
     for words in [
         "known.iot",
         "dense.iot",
@@ -51,7 +62,10 @@ fn agrees_with_stats_on_real_traces() {
     ] {
         let trace = corpus::path("traces").join(trace);
         scratch.iotape(["report", "-o", &format!("{name}.html")]).arg(&trace).ok();
-        scratch.write(format!("{name}.json"), scratch.iotape(["stats", "--json"]).arg(&trace).ok().stdout);
+        scratch.write(
+            format!("{name}.json"),
+            scratch.iotape(["stats", "--json"]).arg(&trace).ok().stdout,
+        );
     }
     drive(&scratch, "corpus.test.js");
 }
@@ -65,7 +79,9 @@ fn is_named_after_its_trace_and_never_replaces_it() {
     let page = fs::read_to_string(scratch.join("app.v2.html")).unwrap();
     assert!(page.contains("Permission to use, copy, modify"), "D3's licence is missing");
     assert!(!page.contains("onerror=alert"));
-    assert!(scratch.iotape(["report", "-", "-o", "-"]).stdin(&tape).ok().stdout.ends_with("</html>\n"));
+    assert!(
+        scratch.iotape(["report", "-", "-o", "-"]).stdin(&tape).ok().stdout.ends_with("</html>\n")
+    );
 
     scratch.iotape(["report", "-o"]).args([&tape, &tape]).refused("also the input");
     scratch.iotape(["report", "-", "-"]).refused("only once");

@@ -55,7 +55,9 @@ fn the_overview_is_a_picture_with_its_warnings() {
     let svg = fs::read_to_string(scratch.join("known.svg")).unwrap();
     let title = format!("db '{}'", MARKUP.replace('<', "&lt;").replace('>', "&gt;"));
     assert_says(&svg, &[&title, "Throughput of calls", "Latency of calls", "Offsets on sda (8,0)"]);
-    assert!(svg.contains("330 ms of 1.00 s in I/O (33%)") && svg.contains("Warning: lost 3 events"));
+    assert!(
+        svg.contains("330 ms of 1.00 s in I/O (33%)") && svg.contains("Warning: lost 3 events")
+    );
     // The PNG is made by parsing the SVG, so this also shows that it is well formed.
     scratch.iotape(["report", "known.iot", "-o", "known.PNG"]).ok();
     let png = fs::read(scratch.join("known.PNG")).unwrap();
@@ -68,20 +70,25 @@ fn iowatcher_draws_the_chosen_graphs_and_ranges() {
     let scratch = with_tape();
     let plot = |flags: &str| draw(&scratch, &format!("iowatcher -t known.iot {flags}"));
     let graphs = |flags| plot(flags).matches(r#"font-size="13""#).count();
-    let counts = ["-N cpu-sys", "-N io -N queue_depth", "-O tput -O queue-depth -O iops"].map(graphs);
+    let counts =
+        ["-N cpu-sys", "-N io -N queue_depth", "-O tput -O queue-depth -O iops"].map(graphs);
     assert_eq!(counts, [6, 4, 3]);
     assert_says(&plot("-T Title -P -O io"), &["Title", "jbd2/sda-8"]);
     assert!(plot("-w 300 -h 100 -c 3").contains(r#"svg" width="1234""#));
 
-    // Over a second, a reader's 100 requests of 4 KiB take 0.4 s: 250 a second, at about 1 MiB/s.
-    assert_says(&plot("-O iops -x 0:0.4 -w 60"), &["250", "400 ms"]);
+    // A read every 4 ms is 250 a second, which sets the top of the axis.
+    assert_says(&plot("-O iops -x 0:0.4 -w 60 -h 240"), &["250", "400 ms"]);
     assert_ne!(plot("-O iops -r 0.3"), plot("-O iops"));
 
     // The journal's write is queued at 840 ms, issued at 845 ms and done at 885 ms.
-    let journal = |action| dots(&plot(&format!("-O io -w 1000 -x 0.0005:1.0005 -y 80000: -a {action}")));
+    let journal =
+        |action| dots(&plot(&format!("-O io -w 1000 -x 0.0005:1.0005 -y 80000: -a {action}")));
     for (action, column) in [("Q", 838), ("D", 844), ("C", 884)] {
         let dots = journal(action);
-        assert!(!dots.is_empty() && dots.iter().all(|&dot| dot == (column, 2)), "{action}: {dots:?}");
+        assert!(
+            !dots.is_empty() && dots.iter().all(|&dot| dot == (column, 2)),
+            "{action}: {dots:?}"
+        );
     }
 }
 
@@ -107,7 +114,10 @@ fn iowatcher_refuses_by_name_what_it_lacks() {
 fn iowatcher_finds_and_overlays_real_traces() {
     let scratch = Scratch::new();
     std::os::unix::fs::symlink(corpus::path("traces/block"), scratch.join("block")).unwrap();
-    let both = draw(&scratch, "iowatcher -t block/ext4-fsync/nvme0n1.dump -t block/ext4-virtio/vda -l NVMe -l virtio");
+    let both = draw(
+        &scratch,
+        "iowatcher -t block/ext4-fsync/nvme0n1.dump -t block/ext4-virtio/vda -l NVMe -l virtio",
+    );
     assert_says(&both, &["NVMe", "virtio", "NVMe write", "virtio write"]);
     assert_says(&draw(&scratch, "iowatcher -t block/two-devices"), &["nvme0n1 read", "vda write"]);
     assert!(draw(&scratch, "iowatcher -t block/fio-randrw/nvme0n1").len() < 200_000);
@@ -117,7 +127,10 @@ fn iowatcher_records_while_a_program_runs() {
     let scratch = Scratch::new();
     let device = LoopDevice::new(&scratch, "image", 16);
     let dd = format!("dd of={} if=/dev/zero oflag=direct bs=64k count=50", device.path);
-    scratch.iotape(["iowatcher", "-d", &device.path, "-D", "out", "-t", "run", "-P", "-p"]).args(dd.split(' ')).ok();
+    scratch
+        .iotape(["iowatcher", "-d", &device.path, "-D", "out", "-t", "run", "-P", "-p"])
+        .args(dd.split(' '))
+        .ok();
     assert_says(&fs::read_to_string(scratch.join("trace.svg")).unwrap(), &["dd"]);
     let stats = scratch.iotape(["stats", "--json", "out/run.dump"]).ok().json();
     assert_eq!(stats["devices"][0]["bytes_written"], 50 * 65536);
@@ -128,7 +141,10 @@ fn bno_plot_draws_the_real_btts_files() {
     let trace = corpus::path("traces/block/fio-randrw/ref/merged.bin");
     scratch.run("btt").args(["-B", "blknos", "-i"]).arg(trace).ok();
     let said = scratch.iotape(["bno_plot", "-v", "-K"]).ok().stderr;
-    assert!(said.contains("r.dat: 2,132 requests") && said.contains("w.dat: 868 requests"), "{said}");
+    assert!(
+        said.contains("r.dat: 2,132 requests") && said.contains("w.dat: 868 requests"),
+        "{said}"
+    );
     let svg = fs::read_to_string(scratch.join("bno_plot.svg")).unwrap();
     assert_says(&svg, &["Offsets", "Request size", "4 KiB"]);
     assert!(dots(&svg).len() > 2000);

@@ -25,12 +25,15 @@ pub fn write_tape(path: &Path, files: u64, transfers: u64) {
         let mut call = call;
         call.duration = Some(duration);
         let (tid, pid) = (Tid(100 + tid as u32), Some(Pid(100)));
-        writer.write(&Event { time: Nanos(clock), tid, pid, kind: EventKind::Call(call) }).expect("room");
+        writer
+            .write(&Event { time: Nanos(clock), tid, pid, kind: EventKind::Call(call) })
+            .expect("room");
     };
     let descriptor = |file: u64| 3 + file as i64;
     for file in 0..files {
         let name = format!("/srv/data/{:03}/{:012x}.sst", file % 500, random.u64(..1 << 48));
-        let open = Call::new(Sys::Open).with_text(Text::Path, name.into_bytes()).with(Field::Flags, 2);
+        let open =
+            Call::new(Sys::Open).with_text(Text::Path, name.into_bytes()).with(Field::Flags, 2);
         put(0, open.returning(descriptor(file)), Nanos(random.u64(2000..9000)));
     }
     for at in 0..transfers {
@@ -39,7 +42,11 @@ pub fn write_tape(path: &Path, files: u64, transfers: u64) {
             .with(Field::Offset, random.i64(0..1 << 18) * 4096)
             .with(Field::Count, 4096);
         let usual = Nanos(random.u64(500..1000) << random.u32(..4));
-        put(random.u64(..THREADS), call.returning(4096), if at == transfers / 2 { SLOWEST } else { usual });
+        put(
+            random.u64(..THREADS),
+            call.returning(4096),
+            if at == transfers / 2 { SLOWEST } else { usual },
+        );
     }
     for file in 0..files {
         put(0, Call::new(Sys::Close).with(Field::Fd, descriptor(file)).returning(0), Nanos(700));

@@ -92,7 +92,8 @@ impl Linker {
     /// The file whose pages a part carries, or else that of the finished call that queued it.
     fn owner(&self, device: Device, part: &Queued) -> Option<(&Bytes, Evidence)> {
         let carried = part.inode.and_then(|inode| self.inodes.get(&inode));
-        let on_this_device = carried.filter(|(file_system, _)| self.is_served(*file_system, device));
+        let on_this_device =
+            carried.filter(|(file_system, _)| self.is_served(*file_system, device));
         let of_call = || {
             let calls = self.recent.get(&part.tid)?;
             let (during, path) = calls.get(calls.partition_point(|call| call.0.end < part.time))?;

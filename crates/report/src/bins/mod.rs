@@ -43,7 +43,7 @@ impl Binner {
             binning: false,
             tables: layouts.iter().map(|layout| Table::new(layout, share)).collect(),
             reaches: Reaches::default(),
-slowest: BinaryHeap::new(),
+            slowest: BinaryHeap::new(),
             slowest_limit: slowest.div_ceil(share),
         }
     }
@@ -52,8 +52,8 @@ slowest: BinaryHeap::new(),
     pub fn add(&mut self, sample: Sample) {
         if self.binning {
             let cell = Cell::from(&sample);
-self.reaches.note(&cell);
-return self.bin(sample, &cell);
+            self.reaches.note(&cell);
+            return self.bin(sample, &cell);
         }
         self.exact.push(sample);
         if self.exact.len() > self.exact_limit {

@@ -21,8 +21,10 @@ const TIMELINE: Layout = Layout {
     bits: 11,
     budget: 50_000,
 };
-const LAYOUTS: &[Layout] =
-    &[TIMELINE, Layout { name: "pattern", detail: Detail::Offset, bits: 18, budget: 140_000, ..TIMELINE }];
+const LAYOUTS: &[Layout] = &[
+    TIMELINE,
+    Layout { name: "pattern", detail: Detail::Offset, bits: 18, budget: 140_000, ..TIMELINE },
+];
 const TRAFFIC: &[Layout] =
     &[Layout { name: "files", detail: Detail::None, bits: 12, budget: 30_000, ..TIMELINE }];
 

@@ -15,14 +15,19 @@ pub fn of(comparison: &Comparison) -> Value {
 
 fn rows(changes: &[Change]) -> Vec<Value> {
     let (listed, others) = changes.split_at(changes.len().min(ROWS));
-    let one = |one: &Change| row(one.op.name(), one.path.as_ref().map(Bytes::to_string), &one.sides);
+    let one =
+        |one: &Change| row(one.op.name(), one.path.as_ref().map(Bytes::to_string), &one.sides);
     let mut rows: Vec<Value> = listed.iter().map(one).collect();
     if !others.is_empty() {
         let mut sides: [Measure; 2] = Default::default();
         for other in others {
             sides.iter_mut().zip(&other.sides).for_each(|(sum, side)| sum.merge(side));
         }
-        rows.push(row("any", Some(format!("({})", counted(others.len() as u64, "smaller change"))), &sides));
+        rows.push(row(
+            "any",
+            Some(format!("({})", counted(others.len() as u64, "smaller change"))),
+            &sides,
+        ));
     }
     rows
 }

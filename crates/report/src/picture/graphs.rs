@@ -249,7 +249,8 @@ impl<'a> Plotter<'a> {
         for item in self.items(of, table) {
             let Some(value) = value(&item) else { continue };
             let place = y.place(value as f64).max(0.0);
-            let raster = rasters.entry(self.key(of, &item)).or_insert_with(|| self.raster(2 * DOT));
+            let key = Key { kind: None, ..self.key(of, &item) };
+            let raster = rasters.entry(key).or_insert_with(|| self.raster(2 * DOT));
             raster.fill(
                 self.places(item.cell.start, item.cell.last),
                 place..place,

@@ -12,7 +12,7 @@ const LABELS: u32 = 78;
 const LINE: u32 = 20;
 /// The width of a character, on the generous side.
 const CHARACTER: u32 = 7;
-const SHADES: usize = 4;
+const SHADES: usize = 8;
 
 /// A line of text above the panels.
 pub struct Note {
@@ -190,7 +190,7 @@ fn dots(out: &mut String, raster: &Raster, width: f64, height: f64) -> fmt::Resu
     }
     let (x, y) = (width / raster.columns as f64, height / raster.rows as f64);
     for (shade, path) in paths.iter().enumerate().filter(|(_, path)| !path.is_empty()) {
-        let opacity = 0.4 + 0.2 * shade as f64;
+        let opacity = 0.3 + 0.1 * shade as f64;
         write!(
             out,
             r#"<path transform="scale({x:.4} {y:.4})" opacity="{opacity:.1}" d="{path}"/>"#

@@ -6,7 +6,7 @@ import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
 
 /** A loaded machine is slow, but a hang must still end. */
-const PATIENCE = 180_000;
+const PATIENCE = 120_000;
 
 export function launch() {
   const candidates = (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, "chromium"));

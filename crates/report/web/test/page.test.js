@@ -113,6 +113,8 @@ test("a plot zooms and pans by pointer and by keyboard", async () => {
   await page.mouse.wheel(0, -250);
   await page.locator(".range.active").waitFor();
   assert.deepEqual(await selectedRange(), [0.25, 0.75]);
+  await press("Zoom to its calls");
+  assert.deepEqual(await selectedRange(), [0, 0.42]);
   const durations = await ticks("Duration");
   await figure("Duration").getByRole("button", { name: "Zoom in" }).click();
   assert.notDeepEqual(await ticks("Duration"), durations);

@@ -1,11 +1,11 @@
 // One file: its pattern diagram, calls, histograms and statistics.
 
 import { byKind, isBinned, opOf, rowsWhere, tableOf } from "../data.js";
-import { element, figures, fill, remark } from "../dom.js";
+import { button, element, figures, fill, remark } from "../dom.js";
 import { amount, count, counted, moment, opName, size, threadName, time } from "../format.js";
 import { histogramPlot } from "../histogram.js";
 import { patternPlot } from "../scatter.js";
-import { weight } from "../state.js";
+import { selectRange, weight } from "../state.js";
 import { meanDuration, meanSize, moments } from "../sums.js";
 import { DataTable } from "../table.js";
 
@@ -64,7 +64,12 @@ export class FileDetail {
     this.root = element(
       "section",
       { class: "card", "aria-label": "Details of the file" },
-      this.heading,
+      element(
+        "div",
+        { class: "headline" },
+        this.heading,
+        button("Zoom to its calls", () => this.fit()),
+      ),
       upper,
       lower,
     );
@@ -98,6 +103,16 @@ export class FileDetail {
     const stored = new Set(own.rows.map((row) => own.table.op[row]));
     const { table, rows } = this.rowsOf(this.trace.calls.files);
     return [...byKind(own), ...byKind({ table, rows: rows.filter((row) => !stored.has(table.op[row])) })];
+  }
+
+  /** Selects the time in which the file was used. */
+  fit() {
+    const all = this.series.pattern;
+    const start = d3.min(all, ({ table, rows }) => d3.min(rows, (row) => table.start[row]));
+    const end = d3.max(all, ({ table, rows }) => d3.max(rows, (row) => table.end[row]));
+    if (start === undefined || end === undefined) return;
+    const room = Math.ceil((end - start) / 50) + 1;
+    selectRange([Math.max(start - room, 0), Math.ceil(end) + room]);
   }
 
   /** Marks a call in the diagram, zooming out if it is out of sight. @param {number} row */

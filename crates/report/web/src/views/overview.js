@@ -86,11 +86,12 @@ export function timeSplit(trace) {
   const parts = kinds.map(([colour, label], at) => ({
     label,
     colour,
+    time: sums.time[at],
     share: (sums.time[at] / summed) * (busy / whole),
   }));
-  parts.push({ label: "Elsewhere", colour: "rest", share: 1 - busy / whole });
-  const keys = parts.filter((part) => part.share > 0).map((part) => swatch(part, time(part.share * whole)));
-  const overlap = summed > busy * 1.05 && `They overlap, and add up to ${time(summed)}. `;
+  parts.push({ label: "Elsewhere", colour: "rest", time: whole - busy, share: 1 - busy / whole });
+  const keys = parts.filter((part) => part.share > 0).map((part) => swatch(part, time(part.time)));
+  const overlap = summed > busy * 1.05 && `Their times overlap, so they add up to more: ${time(summed)}. `;
   const footer = element("div", { class: "legend" }, ...keys, remark(overlap, otherCalls(trace)));
   return [
     element("div", { class: "headline" }, headline, tiles),
