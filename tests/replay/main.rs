@@ -1,8 +1,13 @@
 //! `iotape replay`, on the shared traces, on live recordings, and on traces written to order.
 
+mod command;
 mod confinement;
+mod corpus;
+mod live;
+mod ordering;
 mod script;
 
 fn main() -> std::process::ExitCode {
-    iotape_testkit::main([confinement::cases()].into_iter().flatten())
+    let groups = [confinement::cases, ordering::cases, command::cases, corpus::cases, live::cases];
+    iotape_testkit::main(groups.into_iter().flat_map(|cases| cases()))
 }

@@ -106,3 +106,25 @@ pub fn fingerprint(folder: &Path) -> Vec<String> {
     };
     all.map(line).collect()
 }
+
+/// From `stats --json`, the bytes read and written of each file on storage that moved any.
+pub fn bytes_by_file(stats: &Value) -> BTreeMap<String, (u64, u64)> {
+    let on_storage = |path: &str| {
+        let special = ["/proc/", "/sys/", "/dev/"].iter().any(|folder| path.starts_with(folder));
+        path.starts_with("/dev/shm/") || path.starts_with('/') && !special
+    };
+    let files = stats["files"].as_array().unwrap().iter();
+    let files = files.filter(|file| on_storage(file["path"].as_str().unwrap()));
+    let files = files.filter(|file| file.get("kind").is_none_or(|kind| kind == "file"));
+    let row = |file: &Value| {
+        let name = file.get("path_hex").unwrap_or(&file["path"]).as_str().unwrap().to_string();
+        (name, (number(&file["bytes_read"]), number(&file["bytes_written"])))
+    };
+    files.map(row).filter(|(_, bytes)| *bytes != (0, 0)).collect()
+}
+
+/// A trace's operations, as `convert --to jsonl` gives them.
+pub fn operations(scratch: &Scratch, trace: &str) -> Vec<Value> {
+    let lines = scratch.iotape(["convert", trace, "--to", "jsonl", "-o", "-"]).ok().stdout;
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}

@@ -11,6 +11,7 @@ mod guest;
 pub mod loop_device;
 mod run;
 mod scratch;
+pub mod workload;
 
 pub use case::{Case, Need, main};
 pub use guest::Guest;

@@ -1,6 +1,6 @@
 //! Many lanes' steps in one nameless temporary file, in chunks.
 
-use super::step::{Loaded, Step};
+use super::step::{Loaded, Mark, Step};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -67,13 +67,13 @@ impl Reader<'_> {
         Ok(Some(Step::decode(&self.words, &mut self.at)))
     }
 
-    /// The next step, which stays unread, and whether it waits for a mark.
-    pub fn peek(&mut self) -> io::Result<Option<(Step, bool)>> {
+    /// The next step, which stays unread, and the first mark that it waits for.
+    pub fn peek(&mut self) -> io::Result<Option<(Step, Option<Mark>)>> {
         if self.at == self.words.len() && !self.load()? {
             return Ok(None);
         }
         let next = Step::decode(&self.words, &mut { self.at });
-        Ok(Some((next.step, !next.after.is_empty())))
+        Ok(Some((next.step, next.after.first().copied().map(Mark))))
     }
 
     fn load(&mut self) -> io::Result<bool> {

@@ -94,6 +94,10 @@ impl Past {
     }
 }
 
+fn span(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
+    a.start.min(b.start)..a.end.max(b.end)
+}
+
 /// A file's bytes, size and attributes.
 #[derive(Default)]
 pub struct Contents {
@@ -154,9 +158,18 @@ impl Contents {
             }
         }
         self.excuse_reads(&access, lenient, lanes);
-        for write in self.writes.iter().filter(|write| write.overlaps(&access.bytes)) {
-            lanes.after(write.mark);
-        }
+        // This write ends after those that it waits for, so in a long list it stands for them.
+        let (bytes, crowded) = (access.bytes.clone(), self.writes.len() >= WRITES);
+        self.writes.retain(|write| {
+            let overlaps = write.overlaps(&bytes);
+            if overlaps {
+                lanes.after(write.mark);
+            }
+            if overlaps && crowded {
+                access.bytes = span(&access.bytes, &write.bytes);
+            }
+            !(overlaps && crowded)
+        });
         self.written(access, lanes.mark());
     }
 
@@ -175,8 +188,7 @@ impl Contents {
         self.writes.dedup_by(|later, kept| {
             let same = later.mark.lane() == kept.mark.lane();
             if same {
-                let (a, b) = (&kept.bytes, &later.bytes);
-                *kept = Past { bytes: a.start.min(b.start)..a.end.max(b.end), ..*later };
+                *kept = Past { bytes: span(&kept.bytes, &later.bytes), ..*later };
             }
             same
         });

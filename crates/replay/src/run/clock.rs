@@ -55,7 +55,12 @@ impl<'a> Clock<'a> {
         (self.start, self.due) = (start, start);
     }
 
-    pub fn await_start(&mut self) {
+    /// Waits for time 0. A lane that begins by waiting for `first` sleeps through it.
+    pub fn await_start(&mut self, first: Option<Mark>, board: &Board) {
+        if let Some(mark) = first {
+            board.wait(mark, None, self.stop);
+            self.due = self.due.max(now());
+        }
         self.seen = self.pacer.wait_until(self.start, self.stop);
     }
 

@@ -56,10 +56,8 @@ impl<'a> Lane<'a> {
             self.steps(&mut reader, plan.prelude, 0)?;
         }
         self.clock.set(ready());
-        // A lane that starts by waiting for another need not compete for a CPU at the start.
-        if reader.peek()?.is_some_and(|(step, waits)| step.op != Op::Wait || !waits) {
-            self.clock.await_start();
-        }
+        let first = reader.peek()?.filter(|(step, _)| step.op == Op::Wait && step.time == 0);
+        self.clock.await_start(first.and_then(|(_, mark)| mark), self.copy.board);
         let before = self.done;
         self.steps(&mut reader, own.needed, own.signals)?;
         if self.done > before {
