@@ -1,11 +1,86 @@
-//! `ioprofiler_trace`.
+//! `ioprofiler-trace`: runs strace with the options that ioapps expects.
 
-use crate::Status;
+use super::ioreplay;
+use crate::{Status, output};
+use anyhow::{Context, Result, bail};
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
 
-/// Not built yet
+const STRACE_OPTIONS: [&str; 7] =
+    ["-q", "-a1", "-s0", "-f", "-tttT", "-e", "trace=file,desc,process,socket"];
+
+/// Trace a program with strace, as ioapps' ioprofiler-trace does
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(
+    disable_help_flag = true,
+    args_override_self = true,
+    after_help = "Example:\n  iotape ioprofiler-trace -o app -b ./app --its-flag"
+)]
+pub struct Args {
+    /// The trace file; .log is added unless it is there
+    #[arg(short, value_name = "OUT", default_value = "ioproftrace.log")]
+    output: PathBuf,
+    /// Also convert it to ioapps' binary form, with .bin in place of .log
+    #[arg(short)]
+    binary: bool,
+    /// Attach to this process instead, until it ends or Ctrl-C
+    #[arg(short, value_name = "PID")]
+    pid: Option<u32>,
+    /// Print help on standard error
+    #[arg(short = 'h')]
+    usage: bool,
+    /// Print help
+    #[arg(long, action = clap::ArgAction::Help)]
+    help: Option<bool>,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Status> {
-    anyhow::bail!("ioprofiler_trace is not built yet")
+pub fn run(args: Args) -> Result<Status> {
+    if args.usage || args.pid.is_none() && args.command.is_empty() {
+        let mut command =
+            <Args as clap::Args>::augment_args(clap::Command::new("ioprofiler-trace"));
+        write!(io::stderr(), "{}", command.render_help())?;
+        if !args.usage {
+            output::note("give a program to run, or -p PID");
+        }
+        return Ok(Status::Code(u8::from(!args.usage)));
+    }
+    // strace would run a name that starts with | or ! as a command.
+    let mut log = Path::new(".").join(&args.output).into_os_string();
+    if !log.as_encoded_bytes().ends_with(b".log") {
+        log.push(".log");
+    }
+    let log = PathBuf::from(log);
+    trace(&args, &log)?;
+    if args.binary {
+        ioreplay::convert_text(&log, &log.with_extension("bin"))
+    } else {
+        Ok(Status::Done)
+    }
+}
+
+fn trace(args: &Args, log: &Path) -> Result<()> {
+    let mut strace = Command::new("strace");
+    strace.args(STRACE_OPTIONS).arg("-o").arg(log);
+    match args.pid {
+        Some(pid) => strace.args(["-p", &pid.to_string()]),
+        None => strace.arg("--").args(&args.command),
+    };
+    // Ctrl-C is for strace and the program; what they leave is still to be converted.
+    signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::default())?;
+    let written =
+        || log.metadata().ok().filter(|file| file.len() > 0).map(|file| file.modified().ok());
+    let before = written();
+    let status =
+        strace.status().context("cannot run strace; install it, or use `iotape record`")?;
+    // strace passes on the program's status, so only the file tells whether strace itself failed.
+    if !status.success() && (written().is_none() || written() == before) {
+        bail!("strace recorded nothing in {}; its own message says why", log.display());
+    }
+    Ok(())
 }

@@ -1,5 +1,31 @@
-//! Not built yet.
+//! strace, ioapps and fio files through the binary, and ioapps' two command lines.
+
+mod corpus;
+mod fio;
+mod ioreplay;
+mod live_strace;
+
+use iotape_testkit::{Finished, Scratch};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 
 fn main() -> std::process::ExitCode {
-    iotape_testkit::main([])
+    let groups = [corpus::cases(), fio::cases(), ioreplay::cases(), live_strace::cases()];
+    iotape_testkit::main(groups.into_iter().flatten())
+}
+
+fn stats(scratch: &Scratch, trace: impl AsRef<OsStr>, flags: &[&str]) -> Finished {
+    scratch.iotape(["stats", "--json"]).arg(trace).args(flags).ok()
+}
+
+/// The bytes read and written of each file under `folder` that moved any.
+fn bytes_by_path(stats: &Value, folder: &str) -> BTreeMap<String, (u64, u64)> {
+    let files = stats["files"].as_array().unwrap().iter();
+    let files = files.map(|file| (file["path"].as_str().unwrap().to_owned(), moved(file)));
+    files.filter(|(path, bytes)| path.starts_with(folder) && *bytes != (0, 0)).collect()
+}
+
+fn moved(file: &Value) -> (u64, u64) {
+    (file["bytes_read"].as_u64().unwrap(), file["bytes_written"].as_u64().unwrap())
 }

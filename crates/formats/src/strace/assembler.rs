@@ -77,8 +77,11 @@ impl Assembler {
     #[inline(always)]
     pub fn take(&mut self, feed: &Feed) -> bool {
         let record = feed.record();
-        let doubtful =
-            record.leader.is_empty() && (record.sys == Sys::Other && self.dialect.has_leaders());
+        // The program's own output can look like a call that is not in the table.
+        let doubtful = record.kind == Kind::Call
+            && record.sys == Sys::Other
+            && (!self.dialect.fits(&record.leader)
+                || record.leader.is_empty() && self.broken.is_some());
         if record.kind == Kind::Raw || doubtful {
             self.take_raw(feed);
             return false;
@@ -99,7 +102,7 @@ impl Assembler {
             outcome: record.outcome,
             duration: record.duration,
             lines: (start, now),
-            marks: (record.mark, feed.batch.end_mark(feed.position - 1)),
+            marks: record.marks,
         };
         self.finish(&call, &feed.batch.arguments);
         if self.queue.is_empty() {

@@ -2,10 +2,12 @@
 
 use super::arguments::{Arguments, Mark};
 use super::cursor::Cursor;
-use super::line::{Ending, Leader, Naming, before_interruption};
+use super::line::{Ending, Leader, Naming, before_interruption, split_duration};
 use super::names;
 use crate::text::Next;
+use foldhash::fast::FixedState;
 use iotape_model::{Arch, Outcome, Sys};
+use std::hash::BuildHasher;
 
 /// How many unfinished calls of a block wait for their other halves here. The rest are joined later.
 const MOST_OPEN: usize = 256;
@@ -27,11 +29,14 @@ impl<'a> Body<'a> {
     #[inline(always)]
     pub fn parse(line: &'a [u8]) -> (Leader, Body<'a>) {
         let mut rest = Cursor(line);
-        let Some(leader) = Leader::parse(&mut rest) else {
-            return (Leader::default(), Body::Other);
-        };
+        Leader::parse(&mut rest)
+            .map_or((Leader::default(), Body::Other), |leader| (leader, Body::after_leader(rest)))
+    }
+
+    #[inline(always)]
+    fn after_leader(mut rest: Cursor<'a>) -> Body<'a> {
         let name = rest.word();
-        let body = if !name.is_empty() {
+        if !name.is_empty() {
             if rest.eat(b"(") { Body::Call(name, rest.0) } else { Body::Other }
         } else if rest.eat(b"<... ") {
             let name = rest.take_while(|byte| byte != b' ');
@@ -43,8 +48,7 @@ impl<'a> Body<'a> {
         } else {
             let name = rest.take_while(|byte| byte == b'?');
             if !name.is_empty() && rest.eat(b"(") { Body::Call(name, rest.0) } else { Body::Other }
-        };
-        (leader, body)
+        }
     }
 }
 
@@ -70,8 +74,8 @@ pub(super) struct Record {
     pub duration: Option<u64>,
     /// Where the line starts and ends in the block.
     pub line: (u32, u32),
-    /// Where its arguments start; they end where the next record's start.
-    pub mark: Mark,
+    /// Where its arguments start and end.
+    pub marks: (Mark, Mark),
 }
 
 pub(super) struct Batch {
@@ -82,12 +86,15 @@ pub(super) struct Batch {
     /// Unfinished calls: the thread, the record, and the range of the block that has the arguments.
     open: Vec<(u32, u32, usize, usize)>,
     joined: Vec<u8>,
+    /// Programs repeat themselves, so most calls need no parsing. By the hash of a call's text, these
+    /// are the range of the block where it last stood, and its record.
+    seen: Vec<(u32, u32, u32)>,
 }
 
 impl Batch {
     pub fn new(arch: Arch) -> Batch {
-        let (block, next, records, open, joined) = Default::default();
-        Batch { block, next, records, arguments: Arguments::new(arch), open, joined }
+        let (block, next, records, open, joined, seen) = Default::default();
+        Batch { block, next, records, arguments: Arguments::new(arch), open, joined, seen }
     }
 
     /// Makes a record of each line of the block.
@@ -96,6 +103,8 @@ impl Batch {
         self.open.clear();
         self.arguments.rewind(Mark::default());
         let block = std::mem::take(&mut self.block);
+        self.seen.clear();
+        self.seen.resize((block.len() / 256).next_power_of_two(), (0, 0, 0));
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', &block) {
             self.parse_line(&block, start, end);
@@ -118,7 +127,7 @@ impl Batch {
             outcome: Outcome::Unknown,
             duration: None,
             line: (start as u32, end as u32),
-            mark: self.arguments.mark(),
+            marks: Default::default(),
         }
     }
 
@@ -126,21 +135,48 @@ impl Batch {
     fn parse_line(&mut self, block: &[u8], start: usize, end: usize) {
         let line = block[start..end].trim_ascii_end();
         let end = start + line.len();
-        let (leader, body) = Body::parse(line);
+        let mut rest = Cursor(line);
+        let Some(leader) = Leader::parse(&mut rest) else {
+            return self.records.push(self.raw_record(start, end));
+        };
+        let (text, duration) = split_duration(rest.0);
+        let slot = FixedState::default().hash_one(text) as usize & (self.seen.len() - 1);
+        let (from, to, index) = self.seen[slot];
+        if to > from && block[from as usize..to as usize] == *text {
+            let same = &self.records[index as usize];
+            return self.records.push(Record {
+                leader,
+                duration,
+                line: (start as u32, end as u32),
+                ..*same
+            });
+        }
+        let from = end - rest.0.len();
         let mut record = Record { leader, ..self.raw_record(start, end) };
-        match body {
+        record.marks.0 = self.arguments.mark();
+        match Body::after_leader(Cursor(text)) {
             Body::Call(name, rest) => {
                 record.sys = names::call(name);
                 if let Some(first) = rest.strip_suffix(b" <unfinished ...>") {
-                    let from = end - rest.len();
+                    let from = from + name.len() + 1;
                     self.hold(&record, from, from + first.len());
                 } else if let Some(ending) = self.arguments.read(record.sys, name, rest) {
                     record.finish(Kind::Call, ending);
+                    if ending.duration.is_none() {
+                        self.seen[slot] =
+                            (from as u32, (from + text.len()) as u32, self.records.len() as u32);
+                    }
+                } else {
+                    // This may be the call that the thread resumes next.
+                    self.open.retain(|open| open.0 != leader.tid);
                 }
             }
             Body::Resumed(name, rest) => _ = self.join(block, &mut record, name, rest),
+            Body::End(_) => self.open.retain(|open| open.0 != leader.tid),
             _ => {}
         }
+        record.duration = record.duration.or(duration);
+        record.marks.1 = self.arguments.mark();
         self.records.push(record);
     }
 
@@ -173,12 +209,6 @@ impl Batch {
 
     pub fn line(&self, record: &Record) -> &[u8] {
         &self.block[record.line.0 as usize..record.line.1 as usize]
-    }
-
-    /// Where the arguments of the record at `index` end.
-    #[inline(always)]
-    pub fn end_mark(&self, index: usize) -> Mark {
-        self.records.get(index + 1).map_or_else(|| self.arguments.mark(), |next| next.mark)
     }
 }
 

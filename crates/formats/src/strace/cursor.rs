@@ -72,6 +72,14 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     pub fn digits(&mut self) -> (u64, usize) {
         let (mut value, before) = (0u64, self.0.len());
+        if let Some(eight) = self.0.first_chunk() {
+            let length;
+            (value, length) = leading_digits(*eight);
+            self.0 = &self.0[length..];
+            if length < 8 {
+                return (value, length);
+            }
+        }
         while let [digit @ b'0'..=b'9', rest @ ..] = self.0 {
             value = value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
             self.0 = rest;
@@ -155,11 +163,11 @@ impl<'a> Cursor<'a> {
         self.expect(b"<")?;
         // Sockets have arrows inside, devices have nested brackets, and old versions leave a `>`
         // in a path as it is.
-        let is_path = self.peek() == b'/';
+        let is_socket = self.peek().is_ascii_uppercase();
         let end = memchr::memchr_iter(b'>', self.0).find(|&at| {
             let closes =
                 matches!(self.0.get(at + 1), None | Some(b',' | b')' | b' ' | b']' | b'}' | b'('));
-            closes && (is_path || !self.0[..at].ends_with(b"-"))
+            closes && (!is_socket || self.0[..at].ends_with(b"]"))
         })?;
         let inside = self.take(end);
         self.take(1);
@@ -222,6 +230,20 @@ impl<'a> Cursor<'a> {
     pub fn items(mut self) -> Option<impl Iterator<Item = Cursor<'a>>> {
         (self.eat(b"[") || self.eat(b"{")).then(|| std::iter::from_fn(move || self.item()))
     }
+}
+
+/// The value and the number of the digits that eight bytes start with, all converted at once:
+/// a loop would guess wrong at the end of each number.
+#[inline(always)]
+pub(super) fn leading_digits(bytes: [u8; 8]) -> (u64, usize) {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let digits = u64::from_le_bytes(bytes) ^ (0x30 * EACH);
+    let others = (digits.wrapping_add(0x76 * EACH) | digits) & (0x80 * EACH);
+    let length = others.trailing_zeros() / 8;
+    let digits = digits.unbounded_shl(64 - 8 * length);
+    let pairs = digits.wrapping_mul(1 + (10 << 8)) >> 8 & 0x00ff_00ff_00ff_00ff;
+    let fours = pairs.wrapping_mul(1 + (100 << 16)) >> 16 & 0x0000_ffff_0000_ffff;
+    (fours.wrapping_mul(1 + (10_000 << 32)) >> 32, length as usize)
 }
 
 #[inline]

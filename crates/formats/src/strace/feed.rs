@@ -122,7 +122,7 @@ pub(super) struct Feed {
     pub clock: Clock,
     pub batch: Batch,
     /// The index of the record after the current one.
-    pub position: usize,
+    position: usize,
     /// Whether compressed data stopped short.
     pub cut: bool,
     lines_before: u64,

@@ -1,6 +1,6 @@
 //! The frame of a line: the thread and time before a call, and the result after it.
 
-use super::cursor::Cursor;
+use super::cursor::{Cursor, leading_digits};
 use iotape_model::{Errno, Outcome};
 
 pub(super) const SECOND: u64 = 1_000_000_000;
@@ -167,7 +167,9 @@ impl<'a> Ending<'a> {
         rest.eat(b" <unavailable>");
         let timed = rest.0.ends_with(b">").then(|| memchr::memrchr(b'<', rest.0)).flatten();
         match rest.take(timed.map_or(usize::MAX, |at| at.saturating_sub(1))) {
-            [] | [b' ', b'(', .., b')'] | [b' ', b'/', b'*', .., b'/'] => Some(()),
+            [] | [b' ', b'(', .., b')'] | [b' ', b'[', .., b']'] | [b' ', b'/', b'*', .., b'/'] => {
+                Some(())
+            }
             _ => None,
         }
     }
@@ -180,6 +182,18 @@ impl<'a> Ending<'a> {
             Some((close, Ending::parse(Cursor(&text[close..]))?))
         })
     }
+}
+
+/// Takes the usual form of duration, ` <0.000012>`, off the end of a line.
+#[inline(always)]
+pub(super) fn split_duration(line: &[u8]) -> (&[u8], Option<u64>) {
+    if let Some((before, &[b' ', b'<', b'0', b'.', a, b, c, d, e, f, b'>'])) =
+        line.split_last_chunk()
+        && let (micros, 6) = leading_digits([a, b, c, d, e, f, 0, 0])
+    {
+        return (before, Some(micros * 1000));
+    }
+    (line, None)
 }
 
 /// The part of `text` before a note that the call was interrupted, if it ends in one.

@@ -13,6 +13,7 @@ mod blind;
 mod cursor;
 mod feed;
 mod line;
+mod mending;
 mod names;
 mod pieces;
 mod set;
@@ -124,6 +125,13 @@ impl Strace {
             Lines::Set(set) => (set.len() > 1, set.cut.take()),
         };
         self.assembler.conclude(several);
+        if several && self.assembler.dialect.coarse {
+            let warning = format!(
+                "{}: the files of this set have no fine common clock, so the order of their calls is a guess; add -ttt to strace",
+                self.name
+            );
+            self.assembler.damage.warnings.push(warning);
+        }
         if let Some((file, line)) = cut {
             self.assembler.cut_off(&file, line);
         }

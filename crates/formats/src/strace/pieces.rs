@@ -7,16 +7,12 @@ use super::batch::Body;
 use super::cursor::Cursor;
 use super::feed::Feed;
 use super::line::{Ending, Leader, Naming, Stamp, before_interruption};
-use super::names;
 use super::threads::Deed;
+use super::{mending, names};
 use iotape_model::{Action, EventKind, Field, Outcome, Sys, escape};
 use memchr::memmem;
 
 const MOST_WARNINGS: usize = 5;
-/// How many bytes may be parsed in the search for where a call's own text ends.
-const MENDING_BUDGET: usize = 1 << 19;
-/// How far into a line a call is looked for behind other output.
-const LONGEST_PREFIX: usize = 512;
 
 /// A call that is not whole yet.
 pub(super) struct Piece {
@@ -37,6 +33,12 @@ pub(super) struct Piece {
 impl Assembler {
     pub(super) fn take_raw(&mut self, feed: &Feed) {
         let record = feed.record();
+        // The stacks of `-k` and the dumps of `-e read=`.
+        if let [b' ', b'>' | b'|', b' ', ..] = feed.batch.line(record)
+            && self.broken.is_none()
+        {
+            return;
+        }
         let (line, notice) = split_notice(feed.batch.line(record));
         self.now = record.leader.nanos;
         if feed.is_unterminated() && self.is_cut_off(line) {
@@ -59,13 +61,18 @@ impl Assembler {
         let mut credible = self.dialect.fits(&leader);
         match body {
             Body::Other => return false,
-            Body::Call(name, _) if leader.is_empty() => {
+            Body::Call(name, rest) if leader.is_empty() => {
                 if self.dialect.has_leaders() && !feed.is_unterminated() {
                     return false;
                 }
-                credible = names::call(name) != Sys::Other;
+                credible = names::call(name) != Sys::Other && !is_message(rest);
             }
-            Body::Call(name, _) => credible |= names::call(name) != Sys::Other,
+            Body::Call(name, _)
+                if !credible && names::call(name) == Sys::Other && leader.stamp == Stamp::None =>
+            {
+                return false;
+            }
+            Body::Call(..) => credible = true,
             Body::Resumed(..) => credible = true,
             Body::End(_) | Body::Signal => {
                 credible &= line.ends_with(b" +++") || line.ends_with(b" ---")
@@ -199,26 +206,21 @@ impl Assembler {
 
     /// Looks for a call behind output that had no line feed, or behind a log's prefix.
     fn take_stray(&mut self, feed: &Feed, line: &[u8]) {
-        let ends_as_call = Ending::find(line).is_some() || before_interruption(line).is_some();
-        if !ends_as_call && !line.ends_with(b" +++") && memmem::find(line, b"[pid ").is_none() {
-            let (leader, _) = Body::parse(line);
-            if self.dialect.naming == Naming::Column
-                && leader.stamp != Stamp::None
-                && line.contains(&b'(')
-            {
-                self.count_not_understood(&feed.name, feed.line_number(), line);
-            }
-            return;
-        }
-        if let Some((at, mut leader)) = self.dialect.find_call(line, LONGEST_PREFIX) {
+        let has_ending = Ending::find(line).is_some() || before_interruption(line).is_some();
+        if let Some((at, mut leader)) = self.dialect.find_call(line, has_ending) {
             leader.nanos = { feed.clock }.read(leader.stamp, leader.nanos);
             self.now = leader.nanos;
             if self.take_line(feed, &line[at..], leader) {
                 return;
             }
         }
-        if ends_as_call && !Body::parse(line).0.is_empty()
-            || self.dialect.naming == Naming::Column && ends_as_call
+        let leader = Body::parse(line).0;
+        let starts_as_call = self.dialect.has_leaders() && self.dialect.fits(&leader)
+            || leader.naming == Naming::Bracket;
+        let is_ours =
+            starts_as_call || self.dialect.naming == Naming::Column || line.starts_with(b")");
+        if has_ending && is_ours
+            || starts_as_call && leader.stamp != Stamp::None && line.contains(&b'(')
         {
             self.count_not_understood(&feed.name, feed.line_number(), line);
         }
@@ -246,27 +248,15 @@ impl Assembler {
         }
     }
 
-    /// Finds the longest start of the piece's head that makes a call with `tail`, and queues that.
+    /// Queues the call that the piece and `tail` make, if they make one.
     fn complete(&mut self, piece: &Piece, tail: &[u8]) -> bool {
         let mut arguments = Arguments::new(self.dialect.arch);
-        let bare = &tail[Ending::find(tail).map_or(0, |(close, _)| close)..];
-        let tries = (MENDING_BUDGET / (piece.head.len().min(2048) + tail.len() + 16)).max(1);
-        let cuts =
-            [piece.head.len()].into_iter().chain((0..piece.head.len().min(2048)).rev().take(tries));
-        let mut text = Vec::new();
-        let mut attempts = cuts.flat_map(|cut| [(cut, tail), (cut, bare)]);
-        let found = attempts.find_map(|(cut, tail)| {
-            text.clear();
-            text.extend_from_slice(&piece.head[..cut]);
-            text.extend_from_slice(tail);
-            let ending = arguments.read(piece.sys, &piece.name, &text)?;
-            Some((cut, ending.outcome, ending.duration))
-        });
-        let Some((cut, outcome, duration)) = found else { return false };
+        let ending = mending::read(&mut arguments, (piece.sys, &piece.name), &piece.head, tail);
+        let Some((outcome, duration)) = ending else { return false };
         // Output that starts with digits runs into the count of the write that made it.
-        if let (Sys::Write, Outcome::Returned(bytes), Some(&(_, 1 | 2))) =
-            (piece.sys, outcome, arguments.fields.first())
-            && (cut < piece.head.len() || self.dialect.naming != Naming::Column)
+        if let (Sys::Write, Outcome::Returned(bytes), [(_, 1 | 2), ..]) =
+            (piece.sys, outcome, &arguments.fields[..])
+            && self.dialect.naming != Naming::Column
         {
             arguments.set(Field::Count, bytes);
         }
@@ -333,6 +323,13 @@ impl Piece {
             self.head.extend_from_slice(text);
         }
     }
+}
+
+/// Whether the text after `name(` reads like a program's `open(a.txt): No such file`.
+fn is_message(text: &[u8]) -> bool {
+    let mut text = Cursor(text);
+    while text.item().is_some() {}
+    text.eat(b")") && matches!(text.0, [b':', ..] | [b' ', b'a'..=b'z', ..])
 }
 
 enum Notice {

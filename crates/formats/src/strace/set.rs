@@ -9,7 +9,7 @@ use super::line::{Naming, Stamp};
 use super::survey::Dialect;
 use super::{BLOCK, first_batch};
 use crate::{Error, Input, Progress};
-use iotape_model::{Action, Arch};
+use iotape_model::{Action, Arch, Sys};
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::ffi::OsStr;
@@ -48,10 +48,26 @@ pub(super) fn members(prefix: &Path) -> Vec<(u32, PathBuf)> {
         .collect();
     members.sort();
     members.dedup_by_key(|(tid, _)| *tid);
+    // No program that strace starts has so low an id: `run.1` and `run.2` are separate traces.
+    if let Some((1 | 2, path)) = members.first()
+        && opening(path).is_ok_and(|batch| starts_program(&batch))
+    {
+        members.clear();
+    }
     members
 }
 
+fn opening(path: &Path) -> Result<Batch, Error> {
+    Ok(first_batch(Input::open(path, &Arc::default())?, 2048, Some(Arch::HOST))?.0)
+}
+
+fn starts_program(batch: &Batch) -> bool {
+    batch.records.first().is_some_and(|record| record.sys == Sys::Execve)
+}
+
 struct Member {
+    /// Among members that start at one time, the lowest goes first.
+    precedence: (bool, usize),
     tid: u32,
     path: PathBuf,
     start: u64,
@@ -64,7 +80,7 @@ pub(super) struct Set {
     dialect: Dialect,
     progress: Arc<Progress>,
     /// Members that are not open yet, by start.
-    unborn: BTreeSet<(u64, usize)>,
+    unborn: BTreeSet<(u64, (bool, usize), usize)>,
     /// Open members by the time of their next record, then the youngest first.
     ready: BinaryHeap<(Reverse<u64>, usize, usize)>,
     /// The member whose record was given last, and its place in the order of birth.
@@ -84,8 +100,7 @@ impl Set {
         let mut members = Vec::new();
         let mut clock = None;
         for (tid, path) in files {
-            let (batch, _) =
-                first_batch(Input::open(&path, &Arc::default())?, 2048, Some(Arch::HOST))?;
+            let batch = opening(&path)?;
             let dialect = Dialect::of(&batch);
             if batch.block.is_empty() || dialect.naming == Naming::Column {
                 continue;
@@ -95,17 +110,22 @@ impl Set {
                 stamped.filter(|_| !dialect.clock.relative).map_or(0, |record| record.leader.nanos);
             clock = clock.or(stamped.map(|record| record.leader.stamp));
             let size = path.metadata().map_or(0, |metadata| metadata.len());
-            members.push(Member { tid, path, start, size, feed: None });
+            let precedence = (!starts_program(&batch), members.len());
+            members.push(Member { precedence, tid, path, start, size, feed: None });
         }
+        carry_past_highest_id(&mut members);
         if clock == Some(Stamp::TimeOfDay) {
             carry_past_midnight(&mut members);
         }
-        let Some(first) = members.iter().min_by_key(|member| member.start) else { return Ok(None) };
+        let Some(first) = members.iter().min_by_key(|member| (member.start, member.precedence))
+        else {
+            return Ok(None);
+        };
         let (batch, _) = first_batch(Input::open(&first.path, &Arc::default())?, BLOCK, None)?;
         let mut dialect = Dialect::of(&batch);
         if dialect.clock.relative {
             // Each counts from the line before it in whichever file that went to.
-            dialect.clock = Default::default();
+            (dialect.clock, dialect.coarse) = (Default::default(), true);
             members.iter_mut().for_each(|member| member.start = 0);
         }
         let mut sizes: Vec<u64> = members.iter().map(|member| member.size).collect();
@@ -114,7 +134,7 @@ impl Set {
             unborn: members
                 .iter()
                 .enumerate()
-                .map(|(index, member)| (member.start, index))
+                .map(|(index, member)| (member.start, member.precedence, index))
                 .collect(),
             large: sizes.get(MOST_WORKERS).map_or(0, |size| size + 1).max(4 * BLOCK as u64),
             members,
@@ -143,7 +163,7 @@ impl Set {
             }
             self.step(rank, index)?;
         }
-        while let Some(&(start, index)) = self.unborn.first()
+        while let Some(&(start, _, index)) = self.unborn.first()
             && self.ready.peek().is_none_or(|&(Reverse(next), ..)| start < next)
         {
             self.start(index)?;
@@ -162,7 +182,7 @@ impl Set {
 
     fn start(&mut self, index: usize) -> Result<(), Error> {
         let member = &mut self.members[index];
-        if !self.unborn.remove(&(member.start, index)) {
+        if !self.unborn.remove(&(member.start, member.precedence, index)) {
             return Ok(());
         }
         let workers = usize::from(member.size >= self.large);
@@ -195,6 +215,17 @@ impl Set {
             record.leader.nanos.saturating_add(record.duration.filter(|_| lasts).unwrap_or(0));
         self.ready.push((Reverse(time), rank, index));
         Ok(())
+    }
+}
+
+/// Ids start again from the bottom once they reach the kernel's limit.
+fn carry_past_highest_id(members: &mut [Member]) {
+    let highest = members.last().map_or(0, |member| member.tid).max(1 << 15);
+    if let Some(last_low) =
+        members.windows(2).position(|pair| pair[1].tid - pair[0].tid > highest / 2)
+    {
+        let count = members.len();
+        members[..=last_low].iter_mut().for_each(|member| member.precedence.1 += count);
     }
 }
 

@@ -17,6 +17,9 @@ use memchr::memmem;
 /// A clock that shows less than this was never set: it is 1 January 1980.
 const PLAUSIBLE_DATE: u64 = 315_532_800 * SECOND;
 
+/// How far into a line a call is looked for behind other output.
+const LONGEST_PREFIX: usize = 512;
+
 /// Calls outside the table that are enough to tell strace's text from other text.
 const TELLTALES: &[&[u8]] = &[
     b"brk",
@@ -100,13 +103,18 @@ impl Dialect {
             && (leader.naming == Naming::Column) == (self.naming == Naming::Column)
     }
 
-    /// Where, within `most` bytes of the start of `line`, one of strace's lines begins.
-    pub fn find_call(&self, line: &[u8], most: usize) -> Option<(usize, Leader)> {
-        let window = &line[..line.len().min(most + 256)];
-        (1..line.len().min(most)).find_map(|at| {
+    /// Where one of strace's lines begins inside `line`; `has_ending` says that it ends as one.
+    pub fn find_call(&self, line: &[u8], has_ending: bool) -> Option<(usize, Leader)> {
+        let window = &line[..line.len().min(LONGEST_PREFIX + 256)];
+        let last_start = memchr::memrchr3(b'(', b'<', b'+', window)?.min(LONGEST_PREFIX);
+        (1..=last_start).find_map(|at| {
             let (leader, body) = Body::parse(&window[at..]);
             let is_call = match body {
-                Body::Call(name, _) => !leader.is_empty() || is_telltale(name),
+                Body::Call(..) if !leader.is_empty() => true,
+                Body::Call(name, _) if has_ending => is_telltale(name),
+                Body::Call(name, rest) => {
+                    name == b"write" && matches!(rest, [b'1' | b'2', b',' | b'<', ..])
+                }
                 Body::Resumed(..) | Body::End(_) => true,
                 Body::Signal | Body::Other => false,
             };

@@ -1,0 +1,5 @@
+//! fio's I/O log.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| iotape_fuzz::read(data, iotape_formats::fio::open));

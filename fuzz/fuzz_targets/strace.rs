@@ -1,0 +1,5 @@
+//! strace's text.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| iotape_fuzz::read(data, iotape_formats::strace::open));
