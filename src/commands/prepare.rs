@@ -6,11 +6,14 @@ use crate::progress::{Bar, Unit};
 use crate::{Status, output};
 use anyhow::{Result, bail};
 use iotape_model::units::{Size, counted};
-use iotape_model::{Bytes, Health, Operation, PathMap};
+use iotape_model::{Bytes, ChangeKind, Health, Operation, PathMap};
 use iotape_replay::prepare::prepare;
 use iotape_resolve::{Resolver, StartingTree};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+
+/// The most changes from outside that are named.
+const MOST_CHANGES: usize = 5;
 
 /// Build the tree that a trace started from
 #[derive(clap::Args)]
@@ -64,11 +67,27 @@ pub fn read_tree(
     let map = map.load(pass.header())?;
     let mut resolver = Resolver::with_tree(pass.header());
     let (mut calls, mut requests) = (false, false);
-    let health = pass.resolve(&mut resolver, |_, operation, _| {
+    let mut changes = Vec::new();
+    let mut health = pass.resolve(&mut resolver, |_, operation, _| {
+        if let Operation::Outside { time, change, .. } = operation
+            && changes.len() < MOST_CHANGES
+        {
+            let verb = match change.kind {
+                ChangeKind::Made => "made",
+                ChangeKind::Removed => "removed",
+                ChangeKind::Resized(_) => "resized",
+            };
+            let path = &change.path;
+            changes.push(format!(
+                "something untraced had {verb} {path} by {time}; a replay does so too"
+            ));
+        }
+
         calls |= matches!(operation, Operation::Call(_));
         requests |= matches!(operation, Operation::Request(_));
         Ok(())
     })?;
+    health.damage.warnings.append(&mut changes);
     if requests && !calls {
         bail!(
             "{} has block requests and no calls, so it names no files; replay it with --onto",

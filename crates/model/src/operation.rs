@@ -5,7 +5,8 @@ use crate::{
     ThreadId, Tid, Wait,
 };
 
-/// What an event meant. Operations come in the order of their events.
+/// What an event meant. Operations come in the order of their events, except that a resolver which
+/// infers the starting tree puts overlapping calls on one name in the order that their outcomes show.
 #[derive(Clone, Copy, Debug)]
 pub enum Operation<'a> {
     /// A call or async request that finished.

@@ -51,7 +51,7 @@ impl Resolver {
 
     fn with(header: &Header, tree: bool) -> Resolver {
         Resolver {
-            lookahead: Lookahead::new(header),
+            lookahead: Lookahead::new(header, tree),
             files: Files::new(header, tree),
             block: block::Requests::default(),
             events: 0,

@@ -1,17 +1,30 @@
 //! Holds events back until later ones explain them.
 //!
 //! In a trace that only has calls, a child can run before its parent's `clone` returns, and the
-//! starting folder shows only after paths have been taken from it.
+//! starting folder shows only after paths have been taken from it. For a starting tree,
+//! calls that name a path also wait for those that overlapped them, which may have to go first.
 
 use crate::files::{self, Files, Sink};
 use crate::limits;
 use crate::origin::Clues;
 use foldhash::HashMap;
-use iotape_model::{Action, Event, EventKind, Header, Origin, Tid};
+use iotape_model::{Action, Event, EventKind, Header, Nanos, Origin, Tid, Times};
 use std::collections::VecDeque;
 
+/// How many events a call waits for those that overlapped it.
+const OVERLAP: usize = 1024;
+
+/// A queued call that names a path, and overlapped an earlier one.
+struct Rival {
+    /// Where in the trace it is, and where its thread's event before it is.
+    at: u64,
+    after: Option<u64>,
+    start: Nanos,
+}
+
 pub struct Lookahead {
-    queue: VecDeque<Event>,
+    /// An event that has gone ahead leaves a gap.
+    queue: VecDeque<Option<Event>>,
     /// The number of events that have left the queue.
     passed: u64,
     /// Where in the trace the queued `clone` of each child is.
@@ -19,6 +32,11 @@ pub struct Lookahead {
     /// Present while the starting folder is sought.
     clues: Option<Clues>,
     seeks_parents: bool,
+    orders_races: bool,
+    rivals: VecDeque<Rival>,
+    /// Where each thread's last queued event is, and when the last queued path call finished.
+    latest: HashMap<Tid, u64>,
+    last_path_call: Nanos,
 }
 
 fn child(event: &Event) -> Option<(Tid, i64)> {
@@ -28,7 +46,7 @@ fn child(event: &Event) -> Option<(Tid, i64)> {
 }
 
 impl Lookahead {
-    pub fn new(header: &Header) -> Lookahead {
+    pub fn new(header: &Header, with_tree: bool) -> Lookahead {
         let only_calls = matches!(header.origin, Origin::Strace | Origin::Ioapps | Origin::Unknown);
         Lookahead {
             queue: VecDeque::new(),
@@ -36,13 +54,25 @@ impl Lookahead {
             clones: HashMap::default(),
             clues: (only_calls && header.cwd.is_none()).then(Clues::default),
             seeks_parents: only_calls,
+            orders_races: with_tree && header.times == Times::Full,
+            rivals: VecDeque::new(),
+            latest: HashMap::default(),
+            last_path_call: Nanos::ZERO,
         }
     }
 
     /// Whether `event` can go straight to `files`.
     #[inline]
     pub fn lets_through(&self, event: &Event, files: &mut Files) -> bool {
-        self.queue.is_empty() && self.clues.is_none() && !self.is_orphan(event, files)
+        self.queue.is_empty()
+            && self.clues.is_none()
+            && !self.is_orphan(event, files)
+            && !self.may_race(event, files)
+    }
+
+    #[inline]
+    fn may_race(&self, event: &Event, files: &Files) -> bool {
+        self.orders_races && !files.is_alone() && files::path_call(event).is_some()
     }
 
     #[inline]
@@ -59,10 +89,14 @@ impl Lookahead {
         if let Some(cwd) = self.clues.as_mut().and_then(|clues| clues.see(event)) {
             (files.cwd, self.clues) = (Some(cwd), None);
         }
+        let at = self.passed + self.queue.len() as u64;
         if let Some((child, _)) = child(event) {
-            self.clones.entry(child).or_insert(self.passed + self.queue.len() as u64);
+            self.clones.entry(child).or_insert(at);
         }
-        self.queue.push_back(event.clone());
+        if self.orders_races {
+            self.note_rival(event, at);
+        }
+        self.queue.push_back(Some(event.clone()));
         // A live source must not be kept waiting.
         let keep = if matches!(event.kind, EventKind::Tick) { 0 } else { limits::LOOKAHEAD };
         self.drain(keep, files, sink);
@@ -76,22 +110,71 @@ impl Lookahead {
         if let Some(clues) = self.clues.take() {
             files.cwd = clues.likely;
         }
-        while let Some(event) = self.queue.front() {
-            if self.is_orphan(event, files)
-                && !self.introduce(event, files, sink)
-                && self.queue.len() <= keep
-            {
-                return;
+        while let Some(slot) = self.queue.front() {
+            if let Some(event) = slot {
+                let orphan = self.is_orphan(event, files) && !self.introduce(event, files, sink);
+                let races = self.may_race(event, files);
+                if orphan && self.queue.len() <= keep
+                    || races && self.queue.len() <= keep.min(OVERLAP)
+                {
+                    return;
+                }
+                if races && let Some(first) = self.take_forerunner(files) {
+                    files.push(&first, &mut |operation| sink(operation));
+                    continue;
+                }
             }
-            if let Some((child, _)) = child(event)
-                && self.clones.get(&child) == Some(&self.passed)
-            {
-                self.clones.remove(&child);
+            if let Some(event) = self.pop() {
+                files.push(&event, &mut |operation| sink(operation));
             }
-            files.push(event, &mut |operation| sink(operation));
-            self.queue.pop_front();
-            self.passed += 1;
         }
+    }
+
+    fn pop(&mut self) -> Option<Event> {
+        let at = self.passed;
+        self.passed += 1;
+        self.rivals.pop_front_if(|rival| rival.at == at);
+        let event = self.queue.pop_front()??;
+        if self.queue.is_empty() || self.latest.len() > 2 * limits::LOOKAHEAD {
+            self.latest.retain(|_, latest| *latest > at);
+        }
+        if let Some((child, _)) = child(&event)
+            && self.clones.get(&child) == Some(&at)
+        {
+            self.clones.remove(&child);
+        }
+        Some(event)
+    }
+
+    fn note_rival(&mut self, event: &Event, at: u64) {
+        use EventKind::*;
+        // These happen during a call, and don't keep it from going ahead.
+        if matches!(event.kind, Wait(_) | Lookup(_) | Pending(_) | Fault(_) | Tick) {
+            return;
+        }
+        let after = self.latest.insert(event.tid, at);
+        if files::path_call(event).is_some() {
+            if event.start() <= self.last_path_call {
+                self.rivals.push_back(Rival { at, after, start: event.start() });
+            }
+            self.last_path_call = self.last_path_call.max(event.time);
+        }
+    }
+
+    /// A later call that must come before the one at the front of the queue.
+    fn take_forerunner(&mut self, files: &mut Files) -> Option<Event> {
+        let (next, passed) = (self.queue.front()?.as_ref()?, self.passed);
+        let near = self.rivals.iter().take_while(|rival| rival.at <= passed + OVERLAP as u64);
+        let overlapping = near.filter(|rival| {
+            rival.at > passed
+                && rival.start <= next.time
+                && rival.after.is_none_or(|after| after < passed)
+        });
+        let mut places = overlapping.map(|rival| (rival.at - passed) as usize);
+        let place = places.find(|&place| {
+            self.queue[place].as_ref().is_some_and(|later| files.came_first(later, next))
+        })?;
+        self.queue[place].take()
     }
 
     /// Starts the thread of `event`, if its `clone` and those of its unknown forebears are queued.
@@ -99,7 +182,11 @@ impl Lookahead {
         let mut line: Vec<&Event> = Vec::new();
         let mut tid = event.tid;
         while !files.knows(tid) {
-            match self.clones.get(&tid).map(|at| &self.queue[(at - self.passed) as usize]) {
+            match self
+                .clones
+                .get(&tid)
+                .and_then(|at| self.queue[(at - self.passed) as usize].as_ref())
+            {
                 Some(clone) if line.len() < self.clones.len() => {
                     line.push(clone);
                     tid = clone.tid;

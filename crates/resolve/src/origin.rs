@@ -1,7 +1,7 @@
 //! Looks for the folder that a trace started in, where its header does not say.
 
 use foldhash::HashSet;
-use iotape_model::constants::{AT_FDCWD, O_CREAT};
+use iotape_model::constants::AT_FDCWD;
 use iotape_model::{Action, Bytes, Call, Event, EventKind, Field, Text, Tid, path};
 
 /// Takes events from the start of a trace until one gives the folder away.
@@ -53,8 +53,7 @@ impl Clues {
             return Some(shown.clone());
         }
         let spelling = call.text(Text::Path).filter(|_| call.outcome.value().is_some())?;
-        let makes = call.action() == Action::Mkdir
-            || call.action() == Action::Open && call.has_flag(O_CREAT);
+        let makes = crate::files::creates(call);
         if spelling.starts_with(b"/") {
             self.examined = call.get(Field::Inode).map(|inode| (spelling.clone(), inode));
             if !makes && self.likely.is_none() {

@@ -15,8 +15,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
-/// A new ext4 file system has this, and is empty all the same.
-const LOST_AND_FOUND: &[u8] = b"lost+found";
 
 /// A folder that is new, empty, or prepared before.
 pub struct Root<'a> {
@@ -101,23 +99,22 @@ fn state(folder: BorrowedFd, path: &Path) -> Result<State, PrepareError> {
         return Ok(State::Prepared);
     }
     let names = removal::names(folder).map_err(PrepareError::io("list", path))?;
-    let is_top = || {
-        Some(
-            fs::statat(folder, "..", AtFlags::empty()).ok()?.st_dev
-                != fs::fstat(folder).ok()?.st_dev,
-        )
-    };
-    match &names[..] {
-        [] => Ok(State::Empty),
-        [name] if name == LOST_AND_FOUND && is_top() == Some(true) => Ok(State::Empty),
-        _ => Err(PrepareError::Foreign(path.into())),
+    match names.iter().all(|name| belongs_to_file_system(folder, name)) {
+        true => Ok(State::Empty),
+        false => Err(PrepareError::Foreign(path.into())),
     }
+}
+
+/// A new ext4 file system has a `lost+found`, and is empty all the same.
+fn belongs_to_file_system(folder: BorrowedFd, name: &[u8]) -> bool {
+    let device = |path| fs::statat(folder, path, AtFlags::empty()).map(|found| found.st_dev);
+    name == b"lost+found" && device("..") != device(".")
 }
 
 /// The names that a reset removes.
 fn contents(folder: BorrowedFd) -> io::Result<Vec<Vec<u8>>> {
     let mut names = removal::names(folder)?;
-    names.retain(|name| name != ROOT_MARKER.as_bytes() && name != LOST_AND_FOUND);
+    names.retain(|name| name != ROOT_MARKER.as_bytes() && !belongs_to_file_system(folder, name));
     Ok(names)
 }
 

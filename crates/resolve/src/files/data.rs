@@ -88,6 +88,8 @@ impl Files {
             self.names.saw_size(node, end);
             let file = &mut self.names.nodes[node];
             file.size.read_to_end |= file.written.is_none() && end == file.size.start;
+        } else if at_end && known {
+            self.names.nodes[node].size.doubt_beyond(end);
         }
         if bytes > 0 && self.names.ledger.is_some() {
             self.names.saw_data(node, offset, end);

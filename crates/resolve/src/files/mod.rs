@@ -6,16 +6,21 @@
 mod blind;
 mod data;
 mod descriptors;
+mod inherited;
 mod locate;
 mod mappings;
 mod opens;
 mod paths;
+mod races;
+mod renames;
 mod requests;
 mod table;
 mod tasks;
 mod verdict;
 
+pub use races::path_call;
 pub use tasks::clone_flags;
+pub use verdict::creates;
 
 use crate::kinds::Realm;
 use crate::names::{EntryKey, Moment, Names, NodeKey};

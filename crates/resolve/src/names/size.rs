@@ -11,6 +11,8 @@ pub struct Size {
     pub start: u64,
     /// Where the starting content may end: no further than a truncation or the first write.
     untouched: u64,
+    /// Bytes that were read below a write may have been data or a hole. Up to here, data is assumed.
+    presumed: u64,
     /// The span of the starting content that was read.
     pub read_from: u64,
     pub read_to: u64,
@@ -25,6 +27,7 @@ impl Size {
         appended: 0,
         start: 0,
         untouched: u64::MAX,
+        presumed: u64::MAX,
         read_from: u64::MAX,
         read_to: 0,
         read_to_end: false,
@@ -63,7 +66,8 @@ impl Size {
     #[inline]
     pub fn read(&mut self, offset: u64, end: u64) -> bool {
         if !self.known {
-            let shown = if end > self.reach { end } else { end.min(self.untouched) };
+            let shown =
+                if end > self.reach { end } else { end.min(self.untouched).min(self.presumed) };
             self.start = self.start.max(shown.saturating_sub(self.appended));
         }
         if offset < self.start {
@@ -71,6 +75,11 @@ impl Size {
             self.read_to = self.read_to.max(end.min(self.start));
         }
         !self.known || end <= self.reach
+    }
+
+    /// Takes a sign that the file started with no more than `size` bytes.
+    pub fn doubt_beyond(&mut self, size: u64) {
+        self.presumed = self.presumed.min(size.saturating_sub(self.appended));
     }
 
     /// Whether the byte at `offset` is still the one that the file started with.
