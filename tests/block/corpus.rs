@@ -3,7 +3,7 @@
 use crate::assert_same;
 use iotape_testkit::{Case, Run, case, corpus, iotape_path};
 use serde_json::Value;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -80,14 +80,15 @@ fn stats(recording: &str, input: &str) -> Value {
     finished.json()
 }
 
-/// How much each of the kernel's counters rose.
-fn diskstats(recording: &str, disk: &str) -> Vec<u64> {
-    let [before, after] = ["diskstats.before", "diskstats.after"].map(|name| {
-        let text = std::fs::read_to_string(file(recording, name)).unwrap();
-        let line = text.lines().find(|line| line.starts_with(disk)).unwrap();
-        line.split(' ').skip(2).map(|count| count.parse().unwrap()).collect::<Vec<u64>>()
+/// How much each of a disk's 17 counters rose between two copies of the kernel's `diskstats`.
+pub fn rise(before: &Path, after: &Path, disk: &str) -> [u64; 17] {
+    let [before, after] = [before, after].map(|path| {
+        let text = std::fs::read_to_string(path).unwrap();
+        let mut lines = text.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+        let words = lines.find(|words| words.contains(&disk)).unwrap();
+        words.last_chunk::<17>().unwrap().map(|count| count.parse::<u64>().unwrap())
     });
-    after.iter().zip(before).map(|(after, before)| after - before).collect()
+    std::array::from_fn(|counter| after[counter].saturating_sub(before[counter]))
 }
 
 fn stats_agrees_with_diskstats() {
@@ -100,7 +101,10 @@ fn stats_agrees_with_diskstats() {
         ("two-devices", "vda", "vda", 0, 0),
         ("two-devices", "nvme0n1", "nvme0n1", 0, 0),
     ] {
-        let (kernel, device) = (diskstats(recording, disk), &stats(recording, input)["devices"][0]);
+        let [before, after] =
+            ["diskstats.before", "diskstats.after"].map(|name| file(recording, name));
+        let (kernel, device) =
+            (rise(&before, &after, disk), &stats(recording, input)["devices"][0]);
         for (key, expected) in [
             ("reads", kernel[0] + readaheads),
             ("bytes_read", (kernel[2] + 8 * readaheads) * 512),

@@ -2,12 +2,14 @@
 
 mod bad_input;
 mod corpus;
+mod guest;
 mod old_tools;
 mod stats;
 mod synthetic;
 
 fn main() -> std::process::ExitCode {
-    let cases = [bad_input::cases(), corpus::cases(), old_tools::cases(), stats::cases()];
+    let cases =
+        [bad_input::cases(), corpus::cases(), guest::cases(), old_tools::cases(), stats::cases()];
     iotape_testkit::main(cases.into_iter().flatten())
 }
 

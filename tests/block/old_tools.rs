@@ -24,7 +24,7 @@ pub fn cases() -> Vec<Case> {
 /// Runs a script with the original as `$TOOL` and again with ours, each in an empty folder beside
 /// the traces, and compares all that they write.
 #[track_caller]
-fn compare(scratch: &Scratch, tool: &str, script: &str) {
+pub fn compare(scratch: &Scratch, tool: &str, script: &str) {
     let [theirs, ours] = [tool.into(), format!("$IOTAPE {tool}")].map(|tool: String| {
         let prelude = format!("rm -rf out; mkdir out; cd out; exec >stdout; TOOL=\"{tool}\"");
         scratch.shell(&format!("{prelude}; {script}")).env("TZ", "Asia/Kolkata").ok();

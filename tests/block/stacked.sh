@@ -17,11 +17,8 @@ tracer=$!
 for disk in dm-0 vda nvme0n1; do
     until [ -e "/sys/kernel/debug/block/$disk/trace1" ]; do sleep 0.1; done
 done
-# blktrace does not say when it has started, so read until it has seen something.
-until [ -s dm-0.blktrace.0 ] || [ -s dm-0.blktrace.1 ]; do
-    dd if=/dev/dm-0 of=/dev/null bs=512 count=1 iflag=direct status=none
-    sleep 0.5
-done
+# blktrace does not say when it has started.
+sleep 10
 cp /proc/diskstats before
 
 mount /dev/dm-0 mounted

@@ -76,7 +76,8 @@ impl<'a> Analysis<'a> {
             let name = if record.pid == 0 { b"kernel" } else { name };
             self.processes.place(record.pid, || harmless(name)[..].into());
         }
-        if record.is(category::NOTE) && !is_aside(record) {
+
+        if record.is(category::NOTE) && !is_aside(record) && self.arrive(record).is_some() {
             self.files.message(record)?;
         }
         let now = seconds(record.time);
@@ -86,6 +87,7 @@ impl<'a> Analysis<'a> {
         if self.options.until.is_some_and(|until| now > until) {
             return Ok(false);
         }
+
         self.keep_interval(record.time)?;
         match record.code {
             action::PLUG | action::UNPLUG | action::UNPLUG_TIMER => self.plug(record, now),

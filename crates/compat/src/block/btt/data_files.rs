@@ -152,7 +152,7 @@ impl<'a> DataFiles<'a> {
         device: Device,
         (first, last, seeks): SeekSecond,
     ) -> Result<(), Error> {
-        let rate = seeks as f64 / if last - first < f64::EPSILON { 1.0 } else { last - first };
+        let rate = seeks as f64 / if last > first { last - first } else { 1.0 };
         self.write(
             (Kind::SeeksPerSecond, Some(device), ""),
             format_args!("{first:15.9} {rate:.2}\n"),
