@@ -130,7 +130,7 @@ fn totals(comparison: &Comparison) -> Table {
     let time = |time| Nanos(time).to_string();
     let (number, size) = (|number| count(number).to_string(), |size| Size(size).to_string());
     add("run time", comparison.duration.map(|duration| duration.0), time);
-    add("time on storage", of(|_| true, |calls| calls.time().0), time);
+    add("time in calls", of(|_| true, |calls| calls.time().0), time);
     add("calls", of(|_| true, |calls| calls.count), number);
     add("errors", of(|_| true, |calls| calls.errors), number);
     add("read", of(|op| op == Op::Read, |calls| calls.bytes), size);

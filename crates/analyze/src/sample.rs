@@ -99,9 +99,7 @@ impl Sampler {
     }
 
     fn request(&mut self, request: &BlockRequest, mut each: impl FnMut(&Sample)) {
-        let (Some(op), Some(finish)) = (Op::of_request(request.op), request.completed) else {
-            return;
-        };
+        let Some(op) = Op::of_request(request.op) else { return };
         let name = self.devices.entry(request.device);
         let owner = request.parts.first();
         let seen_to_start = owner.is_some() || request.issued.is_some();
@@ -111,8 +109,8 @@ impl Sampler {
             kind: FileKind::BlockDevice,
             pid: owner.map_or(Pid(0), |owner| owner.pid.unwrap_or(Pid(owner.tid.0))),
             process: owner.and_then(|owner| owner.name.as_ref()),
-            finish,
-            duration: seen_to_start.then(|| finish - request.start()),
+            finish: request.completed.unwrap_or(request.start()),
+            duration: request.completed.filter(|_| seen_to_start).map(|end| end - request.start()),
             offset: request.sector.0.checked_mul(512).filter(|_| request.bytes > 0),
             bytes: request.bytes,
             failed: request.error != 0,

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 const LIVE_INTERVAL: Nanos = Nanos(10 * Nanos::SECOND.0);
 const TEXT_TOP: usize = 10;
 const NO_DURATIONS: &str = "the trace does not say how long its calls took; record with \
-                            `iotape record`, or add -T to strace";
+                            `iotape record`, add -T to strace, or keep blktrace's completions";
 
 /// Show latency histograms for each operation and file, live or from a trace, with alerts
 #[derive(clap::Args)]

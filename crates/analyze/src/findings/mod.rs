@@ -5,6 +5,7 @@
 //! time behind them, so that a healthy program gets none.
 
 mod amplification;
+mod cpu_waits;
 mod habits;
 mod judge;
 mod kinds;

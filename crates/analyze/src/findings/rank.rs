@@ -20,11 +20,17 @@ pub(super) struct Suspicion {
     pub evidence: String,
 }
 
-pub(super) fn rank(mut suspicions: Vec<Suspicion>, header: &Header, run: Nanos) -> Vec<Finding> {
+/// Shares are of `unhindered`: the run, without what a busy CPU added to it.
+pub(super) fn rank(
+    mut suspicions: Vec<Suspicion>,
+    header: &Header,
+    run: Nanos,
+    unhindered: Nanos,
+) -> Vec<Finding> {
     // A tracer that stops threads makes each call look costly, so more is asked of its traces.
     let doubt = if stops_threads(header.origin) { 2.5 } else { 1.0 };
     let matters = |kind: &Kind, calls: Tally| {
-        let costly = calls.time.seconds() >= doubt * kind.share * run.seconds();
+        let costly = calls.time.seconds() >= doubt * kind.share * unhindered.seconds();
         calls.count >= kind.calls && (costly || header.times != Times::Full)
     };
     let group = |one: &Suspicion| (one.kind.id, one.kind.calls);

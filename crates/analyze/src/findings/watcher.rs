@@ -1,6 +1,7 @@
 //! Counts each busy file's habits as the calls go by.
 
 use super::amplification::Amplification;
+use super::cpu_waits::CpuWaits;
 use super::habits::{Habits, Slow};
 use super::lookups::Seekers;
 use super::{Finding, judge, rank};
@@ -12,7 +13,6 @@ use iotape_model::{
     Action, CallOp, Errno, Field, FileKind, Header, Health, Interface, Nanos, Operation, Sys,
     ThreadId, Transfer,
 };
-use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash};
 
 pub(super) const SMALL: u64 = 1024;
@@ -27,7 +27,6 @@ const NANOS_A_BYTE: u64 = 50;
 const LOCK_WAIT: Nanos = Nanos(5_000_000);
 /// Refusals of a lock that are further apart than this are not one wait.
 const RETRY: Nanos = Nanos(250_000_000);
-const RECENT_PREEMPTIONS: usize = 256;
 
 pub(crate) struct Watcher {
     files: Vec<Habits>,
@@ -36,8 +35,7 @@ pub(crate) struct Watcher {
     fingerprints: Vec<u32>,
     last_uncached: Nanos,
     last_refusals: HashMap<ThreadId, Nanos>,
-    /// Long waits for a CPU, with their ends: they make a call slow through no fault of storage.
-    preemptions: VecDeque<(ThreadId, Nanos, Nanos)>,
+    cpu: CpuWaits,
     seekers: Seekers,
     amplification: Option<Amplification>,
 }
@@ -49,7 +47,7 @@ impl Watcher {
             fingerprints: vec![0; FINGERPRINTS],
             last_uncached: Nanos::ZERO,
             last_refusals: HashMap::default(),
-            preemptions: VecDeque::new(),
+            cpu: CpuWaits::default(),
             seekers: Seekers::default(),
             amplification: header.layers.block.then(Amplification::default),
         }
@@ -60,15 +58,9 @@ impl Watcher {
         if let Some(amplification) = &mut self.amplification {
             amplification.note(operation);
         }
-        match *operation {
-            Operation::Wait { thread, time, wait, .. } if wait.runnable >= Nanos::MILLISECOND => {
-                if self.preemptions.len() == RECENT_PREEMPTIONS {
-                    self.preemptions.pop_front();
-                }
-                self.preemptions.push_back((thread.id, time, wait.runnable));
-            }
-            Operation::Exit { thread, .. } => drop(self.last_refusals.remove(&thread.id)),
-            _ => {}
+        self.cpu.note(operation);
+        if let Operation::Exit { thread, .. } = operation {
+            self.last_refusals.remove(&thread.id);
         }
     }
 
@@ -226,14 +218,6 @@ impl Watcher {
         }
     }
 
-    /// The call's time, without what it spent waiting for a CPU.
-    fn blocked(&self, op: &CallOp) -> Nanos {
-        let within = self.preemptions.iter().filter(|(thread, end, _)| {
-            *thread == op.thread.id && (op.start..=op.finish).contains(end)
-        });
-        op.call.duration.unwrap_or_default() - within.map(|preemption| preemption.2).sum()
-    }
-
     fn lock(&mut self, at: usize, op: &CallOp, refused: bool) {
         if refused {
             let last = self.last_refusals.insert(op.thread.id, op.finish);
@@ -241,7 +225,7 @@ impl Watcher {
             let troubles = self.files[at].troubles.get_or_insert_default();
             troubles.lock_refusals.add(since.unwrap_or_default());
             troubles.waiter.vote(op.thread);
-        } else if op.call.duration >= Some(LOCK_WAIT) && self.blocked(op) >= LOCK_WAIT {
+        } else if op.call.duration >= Some(LOCK_WAIT) && self.cpu.blocked(op) >= LOCK_WAIT {
             let troubles = self.files[at].troubles.get_or_insert_default();
             troubles.lock_waits.add(op.call.duration.unwrap_or_default());
             troubles.waiter.vote(op.thread);
@@ -250,7 +234,7 @@ impl Watcher {
 
     #[cold]
     fn slow_call(&mut self, at: usize, op: &CallOp, class: usize, bytes: u64) {
-        let excess = self.blocked(op) - Nanos(bytes.saturating_mul(NANOS_A_BYTE));
+        let excess = self.cpu.blocked(op) - Nanos(bytes.saturating_mul(NANOS_A_BYTE));
         // An AIO request lasts until the program cares to reap it.
         if excess >= OUTLIER && op.interface != Interface::Aio {
             let troubles = self.files[at].troubles.get_or_insert_default();
@@ -276,7 +260,7 @@ impl Watcher {
         if let Some(amplification) = self.amplification.filter(|_| health.blind_spots.is_empty()) {
             suspicions.extend(amplification.judge(files, &self.files));
         }
-        rank::rank(suspicions, header, health.duration)
+        rank::rank(suspicions, header, health.duration, self.cpu.unhindered(health.duration))
     }
 }
 
