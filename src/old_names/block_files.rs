@@ -32,10 +32,10 @@ impl Outputs {
     }
 }
 
-/// Lets a first signal end the reading in good order, and a second end the program.
+/// Lets a signal end the reading in good order. A second does no more, since `timeout` and `sudo`
+/// can pass one on twice.
 pub fn stop_on_signal(input: &Input) -> Result<()> {
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register_conditional_default(signal, input.stop.clone())?;
+    for signal in [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|_| input.heeds_stop()) {
         signal_hook::flag::register(signal, input.stop.clone())?;
     }
     Ok(())

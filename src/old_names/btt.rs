@@ -1,7 +1,7 @@
 //! `btt`.
 
 use super::block_files::{Outputs, conclude, refuse};
-use crate::Status;
+use crate::{Status, output};
 use anyhow::Result;
 use iotape_compat::block::{Error, Input, btt};
 use iotape_model::Device;
@@ -132,6 +132,9 @@ pub fn run(args: Args) -> Result<Status> {
             (args.do_active, "-Z (--do-active)", "-Q gives the depth over time"),
         ],
     )?;
+    if args.easy_parse_avgs && args.output_file.is_none() {
+        output::warn("-X writes NAME.xvg, so it needs -o NAME");
+    }
     let options = btt::Options {
         all_data: args.all_data,
         easy_parse: args.easy_parse_avgs,

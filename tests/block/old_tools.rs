@@ -90,7 +90,7 @@ fn blkiomon_has_the_originals_figures() {
     let (scratch, _) = made_up(5);
     // The original reports only when its interval is over, so the pipe stays open until then.
     let script = "(cat ../*.blktrace.*; until [ -s text ]; do sleep 0.1; done) |
-            $TOOL -I 3 -h - -b binary > text
+            $TOOL -I 5 -h - -b binary > text
         grep -v ^time: text; od -A n -v -w424 -t x8 binary | cut -c 18-; rm text binary";
     compare(&scratch, "blkiomon", script);
 }

@@ -101,6 +101,11 @@ impl<'a> Input<'a> {
         Input { supply, stop: Arc::default(), warnings: Vec::new(), fault: None, files }
     }
 
+    /// Whether it looks at [`Input::stop`]. A source of events cannot be interrupted.
+    pub fn heeds_stop(&self) -> bool {
+        !matches!(self.supply, Supply::Events(_))
+    }
+
     /// The files that it reads.
     pub fn files(&self) -> Vec<&Path> {
         self.files.iter().map(PathBuf::as_path).collect()

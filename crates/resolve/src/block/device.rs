@@ -103,6 +103,10 @@ impl DeviceQueue {
         if is_flush(step) {
             return self.flushes.complete(step, sink);
         }
+        // Only a command can be done without having moved anything.
+        if step.block.bytes == 0 && step.request().op != BlockOp::Other {
+            return;
+        }
         let mut request = match self.take_issued(step) {
             Some(mut request) => {
                 // The driver finished only the start of it.
@@ -111,6 +115,7 @@ impl DeviceQueue {
                     self.doubtful.1 += usize::from(rest.issued < Some(self.doubtful.0));
                     self.issued.put(rest);
                 }
+                request.bytes = request.bytes.max(step.block.bytes.into());
                 if request.flags & FUA != 0 && step.block.flags & FUA == 0 {
                     self.flushes.follow(step, &request);
                 }

@@ -211,7 +211,7 @@ impl<'a> DataFiles<'a> {
         let ([tables, easy, activity], [queued, issued]) = (report, sizes);
         let easy = self.options.easy_parse.then_some(easy);
         let Some(prefix) = &self.options.output else {
-            return save(Path::new("-"), [tables, activity, easy.unwrap_or_default()].concat());
+            return save(Path::new("-"), [tables, activity].concat());
         };
         let files =
             [(".avg", tables), (".dat", activity), ("_qhist.dat", queued), ("_dhist.dat", issued)];
