@@ -6,6 +6,7 @@ use iotape_model::{
     Field, Interface, LookupResult, Nanos, Operation, Outcome, Symbols, Sys, Text, Tid,
     block_flags, escape,
 };
+use std::collections::VecDeque;
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
@@ -14,12 +15,18 @@ use std::io::{self, Write};
 pub struct Listing<W> {
     pub out: W,
     /// Whether the trace has times.
-    pub timed: bool,
+    timed: bool,
     /// Whether to print times off the CPU.
-    pub waits: bool,
+    waits: bool,
+    /// Exits wait for their operations, since the resolver may still hold the thread's last calls.
+    exits: VecDeque<(Tid, Option<i32>)>,
 }
 
 impl<W: Write> Listing<W> {
+    pub fn new(out: W, timed: bool, waits: bool) -> Listing<W> {
+        Listing { out, timed, waits, exits: VecDeque::new() }
+    }
+
     fn line(&mut self, time: Nanos, tid: Tid, text: impl Display) -> io::Result<()> {
         if self.timed {
             write!(self.out, "{:>4}.{:09} ", time.0 / Nanos::SECOND.0, time.0 % Nanos::SECOND.0)?;
@@ -71,6 +78,19 @@ impl<W: Write> Listing<W> {
                     ),
                 )
             }
+            Operation::Exit { thread, time, .. } => {
+                let told = self.exits.iter().position(|(tid, _)| *tid == thread.tid);
+                match told.and_then(|index| self.exits.remove(index)) {
+                    None => Ok(()),
+                    Some((tid, None)) => self.line(time, tid, "exits"),
+                    Some((tid, Some(status))) if status & 0x7f == 0 => {
+                        self.line(time, tid, format_args!("exits with {}", status >> 8))
+                    }
+                    Some((tid, Some(status))) => {
+                        self.line(time, tid, format_args!("is killed by signal {}", status & 0x7f))
+                    }
+                }
+            }
             Operation::Wait { thread, time, wait, .. } if self.waits => {
                 let waker = fmt::from_fn(|f| {
                     wait.waker.map_or(Ok(()), |tid| write!(f, ", woken by {tid}"))
@@ -86,6 +106,9 @@ impl<W: Write> Listing<W> {
     }
 
     pub fn event(&mut self, event: &Event) -> io::Result<()> {
+        if let EventKind::Exit { status } = event.kind {
+            self.exits.push_back((event.tid, status));
+        }
         let mut line = |text: fmt::Arguments| self.line(event.time, event.tid, text);
         match &event.kind {
             EventKind::Spawn { child, flags } => {
@@ -93,13 +116,6 @@ impl<W: Write> Listing<W> {
             }
             EventKind::Superseded { former } => {
                 line(format_args!("continues {former}, which ran execve"))
-            }
-            EventKind::Exit { status: None } => line(format_args!("exits")),
-            EventKind::Exit { status: Some(status) } if status & 0x7f == 0 => {
-                line(format_args!("exits with {}", status >> 8))
-            }
-            EventKind::Exit { status: Some(status) } => {
-                line(format_args!("is killed by signal {}", status & 0x7f))
             }
             EventKind::Name(name) => line(format_args!("is named {}", quoted(name))),
             EventKind::Folder(path) => line(format_args!("works in {}", quoted(path))),

@@ -46,11 +46,8 @@ pub fn run(args: Args) -> Result<Status> {
 
 fn print(pass: Pass, args: &Args) -> Result<Health> {
     let selection = args.read.selection();
-    let mut lines = listing::Listing {
-        out: output::stdout(),
-        timed: pass.header().times != Times::None,
-        waits: args.waits,
-    };
+    let mut lines =
+        listing::Listing::new(output::stdout(), pass.header().times != Times::None, args.waits);
     let health = pass.without_progress().events_and_operations(|item| {
         match item {
             Item::Operation(operation) => lines.operation(operation)?,

@@ -92,14 +92,19 @@ impl Recording {
         Ok(recorder)
     }
 
+    /// The categories of `-a` together with `more`; `None` for all.
+    pub fn mask(&self, more: Option<u16>) -> Option<u16> {
+        self.act_mask.iter().copied().chain(more).reduce(|all, one| all | one)
+    }
+
     /// Writes the events until they end, and gives the number that were dropped.
-    pub fn write(
+    fn write(
         &self,
         mut recorder: Recorder,
         writer: &mut Writer<impl Write>,
         mask: Option<u16>,
     ) -> Result<u64> {
-        if let Some(mask) = self.act_mask.iter().copied().chain(mask).reduce(|all, one| all | one) {
+        if let Some(mask) = self.mask(mask) {
             writer.set_mask(mask);
         }
         let mut dropped = 0;
