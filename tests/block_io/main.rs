@@ -1,5 +1,15 @@
-//! Not built yet.
+//! Recording block devices, and replaying onto them.
+
+mod guards;
+mod old_names;
+mod recording;
+mod replaying;
+mod witness;
 
 fn main() -> std::process::ExitCode {
-    iotape_testkit::main([])
+    iotape_testkit::main(
+        [recording::cases(), replaying::cases(), guards::cases(), old_names::cases()]
+            .into_iter()
+            .flatten(),
+    )
 }

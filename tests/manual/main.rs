@@ -1,5 +1,140 @@
-//! Not built yet.
+//! The manual and the help: their commands work, and their links lead somewhere.
+
+use iotape_testkit::{Scratch, case, checkout, iotape_path};
+use std::fs;
+use std::path::PathBuf;
 
 fn main() -> std::process::ExitCode {
-    iotape_testkit::main([])
+    iotape_testkit::main([
+        case!(the_manuals_scripts_run, Program("git"), Program("sqlite3"), Program("strace")),
+        case!(every_command_in_the_manual_and_the_help_has_known_flags),
+        case!(every_link_and_page_is_there),
+        case!(man_pages_and_completions_cover_every_command),
+        case!(links_are_made_once_and_overwrite_nothing),
+    ])
+}
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let docs = fs::read_dir(checkout("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = docs
+        .filter(|path| path.extension().is_some_and(|ending| ending == "md"))
+        .chain([checkout("README.md")]);
+    pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+/// Each fenced block's language and text.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'))
+}
+
+fn commands(scratch: &Scratch) -> Vec<String> {
+    let help = scratch.iotape(["--help"]).ok().stdout;
+    let list =
+        help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
+    let names = list.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    names.filter(|name| !matches!(*name, "" | "help")).map(String::from).collect()
+}
+
+/// The `sh` blocks of these pages run in order, in a small repository. The blocks of the others
+/// need a user's own program or device.
+fn the_manuals_scripts_run() {
+    for page in ["README.md", "docs/guide.md", "docs/sharing.md"] {
+        let (scratch, text) = (Scratch::new(), fs::read_to_string(checkout(page)).unwrap());
+        let script: String = blocks(&text)
+            .filter(|(language, _)| *language == "sh")
+            .map(|(_, lines)| lines)
+            .collect();
+        assert!(script.contains("iotape "), "{page}");
+        let path = format!(
+            "{}:{}",
+            iotape_path().parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
+        let script = script.replace("cargo run --release --", "iotape").replace("tools/test", ":");
+        scratch
+            .shell(&format!("git init -q; seq 999 > notes; git add notes\n{script}"))
+            .env("PATH", path)
+            .ok();
+    }
+}
+
+fn every_command_in_the_manual_and_the_help_has_known_flags() {
+    let scratch = Scratch::new();
+    let commands = commands(&scratch);
+    let mut examples: Vec<String> =
+        pages().iter().flat_map(|(_, page)| blocks(page).map(|(_, lines)| lines.into())).collect();
+    for command in &commands {
+        let help = scratch.iotape([command, "--help"]).ok().stdout;
+        examples.push(
+            help.split_once("\nExample")
+                .unwrap_or_else(|| panic!("{command} has no example"))
+                .1
+                .into(),
+        );
+    }
+    let mut checked = 0;
+    for line in examples.iter().flat_map(|lines| lines.lines()) {
+        let line = line.trim_start_matches(['$', ' ']).trim_start_matches("sudo ");
+        let Some(words) = line.strip_prefix("iotape ").filter(|words| !words.ends_with('\\'))
+        else {
+            continue;
+        };
+        // The parser reads every flag before it gets to --help, and then runs nothing.
+        let flags = [" -- ", " | ", " > ", " #", " &", ";"]
+            .iter()
+            .fold(words, |words, end| words.split(end).next().unwrap());
+        scratch.shell(&format!("set +u -f; \"$IOTAPE\" {flags} --help")).ok();
+        checked += 1;
+    }
+    assert!(checked > commands.len());
+}
+
+fn every_link_and_page_is_there() {
+    let readme = fs::read_to_string(checkout("README.md")).unwrap();
+    for (path, page) in pages() {
+        for link in page.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
+            assert!(
+                link.starts_with("https://") || path.with_file_name(link).exists(),
+                "{}: {link}",
+                path.display()
+            );
+        }
+        let name = path.file_name().unwrap().to_str().unwrap();
+        assert!(
+            name == "README.md" || readme.contains(&format!("(docs/{name})")),
+            "the README does not list {name}"
+        );
+    }
+}
+
+fn man_pages_and_completions_cover_every_command() {
+    let scratch = Scratch::new();
+    scratch.iotape(["manual", "share"]).ok();
+    for command in commands(&scratch) {
+        let page =
+            fs::read_to_string(scratch.join(format!("share/man/man1/iotape-{command}.1"))).unwrap();
+        assert!(page.contains("Example"), "{command}");
+    }
+    let complete = "set +u; . share/bash-completion/completions/iotape; COMP_WORDS=(iotape replay --tim) COMP_CWORD=2
+        _iotape iotape --tim replay; echo \"${COMPREPLY[@]}\"";
+    assert_eq!(scratch.shell(complete).ok().stdout, "--timing\n");
+}
+
+fn links_are_made_once_and_overwrite_nothing() {
+    let scratch = Scratch::new();
+    assert_eq!(scratch.iotape(["install-links", "fresh"]).ok().stdout.lines().count(), 14);
+    assert_eq!(scratch.iotape(["install-links", "fresh"]).ok().stdout, "");
+    let theirs = scratch.write("taken/btt", "the real one");
+    assert!(
+        scratch.iotape(["install-links", "taken"]).exits(1).stderr.contains("taken/btt exists")
+    );
+    assert_eq!(fs::read(theirs).unwrap(), b"the real one");
+    assert!(
+        scratch
+            .run(scratch.join("taken/dcstat"))
+            .arg("--help")
+            .ok()
+            .stdout
+            .contains("iotape dcstat")
+    );
 }

@@ -1,0 +1,40 @@
+//! Jobs for a device, and what the real blkparse says of a trace.
+
+use iotape_testkit::Scratch;
+
+/// A deterministic job of direct reads and writes of several sizes, for the device in `$D`.
+pub const JOB: &str = "fio --name=job --filename=$D --direct=1 --ioengine=libaio --iodepth=4 --rw=randrw \
+    --bssplit=4k/60:16k/30:64k/10 --size=16m --number_ios=300 --randseed=7 --output-format=json --output=fio.json";
+
+/// A shell function that waits until a file is there.
+pub const WAIT_FOR: &str = "wait_for() { until [ -e \"$1\" ]; do sleep 0.1; done; };";
+
+/// The direction, sector and sectors of each event of one action that carries data, sorted.
+pub fn requests(scratch: &Scratch, trace: &str, action: &str) -> Vec<String> {
+    let printed =
+        scratch.run("blkparse").args(["-q", "-i", trace, "-f", "%a %d %S %n\n"]).ok().stdout;
+    let request = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+        [found, kind, sector, sectors] if found == action && sectors != "0" => {
+            Some(format!("{} {sector} {sectors}", kind.trim_start_matches('F').get(..1)?))
+        }
+        _ => None,
+    };
+    let mut requests: Vec<String> = printed.lines().filter_map(request).collect();
+    requests.sort();
+    requests
+}
+
+/// [`requests`] of a tape.
+pub fn requests_on_tape(scratch: &Scratch, tape: &str, action: &str) -> Vec<String> {
+    let converted = format!("{tape}-set");
+    scratch.iotape(["convert", tape, "-o", &format!("{converted}.blktrace.0")]).ok();
+    requests(scratch, &converted, action)
+}
+
+/// Records `device` to `tape` while `script` runs, with the device in `$D`.
+pub fn record(scratch: &Scratch, device: &str, tape: &str, script: &str) {
+    let record =
+        scratch.iotape(["record", "--device", device, "-o", tape, "--", "bash", "-euc", script]);
+    let finished = record.env("D", device).env("IOTAPE", iotape_testkit::iotape_path()).ok();
+    assert!(!finished.stderr.contains("lost"), "{}", finished.stderr);
+}
