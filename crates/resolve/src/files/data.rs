@@ -13,7 +13,6 @@ const LONGEST_READ: u64 = 0x7fff_f000;
 
 impl Files {
     /// Takes a call of the read, write or copy families.
-    #[inline]
     pub(super) fn transfer(&mut self, call: &Call, acted: &mut Acted) {
         let writes = match call.action() {
             Action::Write => true,
@@ -33,7 +32,7 @@ impl Files {
     }
 
     /// Takes in the size and position that came with a call. Gives the file, if it has offsets.
-    #[inline]
+    #[inline(always)]
     fn before_transfer(&mut self, key: OpenKey, call: &Call, side: &Side) -> Option<NodeKey> {
         let open = &mut self.opens[key];
         open.moved_data = true;
@@ -52,8 +51,8 @@ impl Files {
         Some(node)
     }
 
-    #[inline]
-    fn read(&mut self, key: OpenKey, call: &Call, side: &Side) -> Moved {
+    #[inline(always)]
+    pub(super) fn read(&mut self, key: OpenKey, call: &Call, side: &Side) -> Moved {
         let bytes = moved(call);
         let Some(node) = self.before_transfer(key, call, side) else {
             return Moved { open: key, offset: None, bytes };
@@ -111,8 +110,8 @@ impl Files {
         }
     }
 
-    #[inline]
-    fn write(&mut self, key: OpenKey, call: &Call, side: &Side) -> Moved {
+    #[inline(always)]
+    pub(super) fn write(&mut self, key: OpenKey, call: &Call, side: &Side) -> Moved {
         let bytes = moved(call);
         let Some(node) = self.before_transfer(key, call, side) else {
             return Moved { open: key, offset: None, bytes };

@@ -70,7 +70,7 @@ impl Side {
 
 impl Files {
     /// The open file behind one of the call's descriptors.
-    #[inline]
+    #[inline(always)]
     pub(super) fn descriptor(
         &mut self,
         task: TaskKey,
@@ -78,7 +78,7 @@ impl Files {
         side: &Side,
     ) -> Option<OpenKey> {
         let fd = call.get(side.fd)? as i32;
-        let slot = self.tasks.tables[self.tasks[task].table].value.slots.get(&fd).copied();
+        let slot = self.tasks.tables[self.tasks[task].table].value.slots.get(&fd);
         if let Some(slot) = slot
             && call.texts().is_empty()
         {
@@ -88,7 +88,7 @@ impl Files {
                 return Some(slot.open);
             }
         }
-        self.examine(task, call, side, fd, slot)
+        self.examine(task, call, side, fd, slot.copied())
     }
 
     /// The same, where the call says something about the descriptor that may be news.

@@ -6,6 +6,7 @@
 mod blind;
 mod data;
 mod descriptors;
+mod giving;
 mod inherited;
 mod locate;
 mod mappings;
@@ -27,11 +28,12 @@ use crate::names::{EntryKey, Moment, Names, NodeKey};
 use crate::{STAND_IN_FOLDER, StartingTree};
 use blind::Blind;
 use descriptors::{FIRST, SECOND};
+use giving::Stage;
 use iotape_model::constants::MAP_ANONYMOUS;
 use iotape_model::units::counted;
 use iotape_model::{
-    Action, Bytes, Call, CallOp, Event, EventKind, Field, Header, Health, Interface, Mount, Named,
-    Nanos, Operation, Origin, Subject, Sys, Text, Thread, Tid, Times, Transfer,
+    Action, Bytes, Call, Event, EventKind, Field, Header, Health, Interface, Mount, Named, Nanos,
+    Operation, Origin, Sys, Text, Tid, Times,
 };
 use opens::{OpenKey, Opens};
 use requests::Requests;
@@ -75,13 +77,6 @@ struct Moved {
     open: OpenKey,
     offset: Option<u64>,
     bytes: u64,
-}
-
-#[derive(Clone, Copy)]
-enum Stage {
-    Pending,
-    Submit,
-    Done,
 }
 
 /// Whether traces of this origin tell of threads, folders and descriptors in events of their own.
@@ -143,12 +138,16 @@ impl Files {
         let start = event.time - call.duration.unwrap_or_default();
         let task = self.task(event, start, sink);
         self.begin(task, start, event.time);
-        let mut acted = Acted::default();
-        if matches!(call.action(), Action::Read | Action::Write) {
-            acted.first = self.descriptor(task, call, &FIRST);
-            self.transfer(call, &mut acted);
-            return self.give(Stage::Done, task, call, Interface::Call, &acted, sink);
+        if let action @ (Action::Read | Action::Write) = call.action()
+            && let Some(open) = self.descriptor(task, call, &FIRST)
+        {
+            return self.push_transfer(task, call, open, action == Action::Write, sink);
         }
+        self.push_call(task, call, sink);
+    }
+
+    fn push_call(&mut self, task: TaskKey, call: &Call, sink: Sink) {
+        let mut acted = Acted::default();
         if call.action() == Action::Close {
             acted.first = self.close(task, call);
         } else {
@@ -156,7 +155,7 @@ impl Files {
             self.apply(task, call, &mut acted);
         }
         self.give(Stage::Done, task, call, Interface::Call, &acted, sink);
-        self.after_call(task, call, event.time, sink);
+        self.after_call(task, call, self.names.moment.finish, sink);
     }
 
     fn push_other(&mut self, event: &Event, sink: Sink) {
@@ -342,80 +341,6 @@ impl Files {
             _ => {}
         }
         self.sweep_if_due(sink);
-    }
-
-    #[inline]
-    fn give<S: FnMut(&Operation) + ?Sized>(
-        &mut self,
-        stage: Stage,
-        task: TaskKey,
-        call: &Call,
-        interface: Interface,
-        acted: &Acted,
-        mut sink: &mut S,
-    ) {
-        if !self.names.changes.is_empty() {
-            self.give_changes(task, &mut sink);
-        }
-        let file = |open: Option<OpenKey>| Some(&self.opens[open?].file);
-        let transfer = |Moved { open, offset, bytes }| {
-            let asked = call.unsigned(Field::Count);
-            Transfer { file: &self.opens[open].file, offset, asked, bytes }
-        };
-        let Moment { serial, start, finish, .. } = self.names.moment;
-        let op = CallOp {
-            serial,
-            thread: &self.tasks[task].thread,
-            call,
-            interface,
-            start,
-            finish,
-            first: Subject { open: file(acted.first), named: acted.named.as_ref() },
-            second: Subject { open: file(acted.second), named: acted.named2.as_ref() },
-            opened: file(acted.opened),
-            read: acted.read.map(transfer),
-            write: acted.write.map(transfer),
-            entries: &self.names.uses,
-            raced: self.names.raced,
-        };
-        sink(&match stage {
-            Stage::Pending => Operation::Pending(&op),
-            Stage::Submit => Operation::Submit(&op),
-            Stage::Done => Operation::Call(&op),
-        });
-        self.tidy(task, &mut sink);
-    }
-
-    #[cold]
-    fn give_changes(&mut self, task: TaskKey, sink: Sink) {
-        let (thread, time) = (&self.tasks[task].thread, self.names.moment.start);
-        for change in self.names.changes.drain(..) {
-            sink(&Operation::Outside { thread, time, change: &change });
-        }
-    }
-
-    /// Drops what was kept for the operation that has just been given.
-    #[inline]
-    fn tidy(&mut self, task: TaskKey, sink: Sink) {
-        self.names.uses.clear();
-        self.names.raced = false;
-        if !self.opens.released.is_empty() {
-            self.release(&self.tasks[task].thread.clone(), self.names.moment.finish, sink);
-        }
-    }
-
-    fn release(&mut self, thread: &Thread, time: Nanos, sink: Sink) {
-        let mut released = std::mem::take(&mut self.opens.released);
-        for key in released.drain(..) {
-            let open = self.opens.remove(key);
-            let node = self.names.live(open.node);
-            let writers = &mut self.names.nodes[node].writers;
-            *writers = writers.saturating_sub(open.writer.into());
-            self.names.free_if_nameless(node);
-            self.blind.released(&open);
-            sink(&Operation::Release { thread, file: &open.file, time });
-        }
-        self.opens.released = released;
     }
 
     fn sweep_if_due(&mut self, sink: Sink) {
