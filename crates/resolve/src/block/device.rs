@@ -138,9 +138,13 @@ impl DeviceQueue {
     fn complete_unissued(&mut self, step: Step) -> Option<Box<BlockRequest>> {
         let mut request = self.gather(step)?;
         self.flushes.forget_write(request.sector);
-        while request.split && request.allocated.is_none() {
+        let is_bare_part =
+            |part: &BlockRequest| part.split && part.allocated.or(part.issued).is_none();
+        while is_bare_part(&request) {
             let sibling = |other: &BlockRequest| {
-                other.split && other.queued() == request.queued() && end(other) == request.sector
+                is_bare_part(other)
+                    && other.queued() == request.queued()
+                    && end(other) == request.sector
             };
             let key = self.waiting.find_before(request.op, request.sector, sibling);
             let Some(mut front) = key.and_then(|key| self.waiting.take(key)) else { break };
