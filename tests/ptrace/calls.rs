@@ -61,7 +61,12 @@ fn check_tour(flags: &[&str]) -> Tape {
     assert_eq!(tape.count(|kind| matches!(kind, EventKind::Submit(_))), 2);
     assert_eq!(tape.count(|kind| matches!(kind, EventKind::Superseded { .. })), 1);
     assert_eq!(tape.count(|kind| *kind == EventKind::Name("usurper".into())), 1);
-    assert!(tape.events.is_sorted_by_key(|event| event.time));
+    let (submits, others): (Vec<_>, Vec<_>) =
+        tape.events.iter().partition(|event| matches!(event.kind, EventKind::Submit(_)));
+    assert!(others.is_sorted_by_key(|event| event.time));
+    let io_submit =
+        others.iter().find(|e| matches!(&e.kind, EventKind::Call(c) if c.sys == Sys::IoSubmit));
+    assert!(submits.iter().all(|submit| submit.time == io_submit.unwrap().start()));
     let first = tape.events.iter().find(|event| matches!(event.kind, EventKind::Call(_)));
     assert!(matches!(&first.unwrap().kind, EventKind::Call(call) if call.sys == Sys::Execve));
     let cost = tape.header.cost.unwrap();

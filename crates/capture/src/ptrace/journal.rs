@@ -48,6 +48,16 @@ impl Queue {
         }
     }
 
+    /// Reports the first `count` requests of an `io_submit`. They have the time of its entry, since
+    /// the kernel does a buffered request's whole work within the call.
+    fn submit(&mut self, tid: Tid, pid: Pid, entered: &mut Entered, count: usize) {
+        let now = mem::replace(&mut self.time, entered.start);
+        for request in entered.requests.take_accepted(count) {
+            self.push(tid, pid, EventKind::Submit(request));
+        }
+        self.time = now;
+    }
+
     /// The call, with the time from `start` until now.
     fn timed(&self, mut call: Call, start: Nanos) -> Call {
         call.duration = Some(self.time - start);
@@ -189,10 +199,7 @@ impl Journal {
                 self.queue.blind(tid, pid, BlindSpot::Uring);
             }
             (_, Sys::IoSubmit) => {
-                for request in entered.requests.take_accepted(value as usize) {
-                    let request = self.queue.timed(request, entered.start);
-                    self.queue.push(tid, pid, EventKind::Submit(request));
-                }
+                self.queue.submit(tid, pid, entered, value as usize);
             }
             (Action::AsyncEnter, _) => {
                 for completion in aio::completions(entered, value as usize) {
@@ -209,10 +216,7 @@ impl Journal {
         for (&tid, thread) in self.threads.iter_mut().filter(|(_, thread)| thread.pid == pid) {
             let Some(entered) = &mut thread.call else { continue };
             if let Some(at) = entered.requests.position(ring, request) {
-                for request in entered.requests.take_accepted(at + 1) {
-                    let request = self.queue.timed(request, entered.start);
-                    self.queue.push(tid, pid, EventKind::Submit(request));
-                }
+                self.queue.submit(tid, pid, entered, at + 1);
             }
         }
     }
