@@ -57,7 +57,7 @@ pub struct Args {
     /// Run this many independent copies at once, in DIR/copy-1 and so on
     #[arg(long, value_name = "N", default_value = "1")]
     copies: NonZeroU32,
-    /// Make the first call at this time: seconds since 1970, 2030-01-31T12:00:00Z, or +30s
+    /// Make the first call at this time: 14:30:00, 2030-01-31T12:00:00Z, seconds since 1970, or +30s
     #[arg(long, value_name = "TIME", value_parser = ranks::start_time)]
     start_at: Option<SystemTime>,
     /// How the kernel keeps the replay inside the root [default: the first that works]

@@ -63,13 +63,14 @@ fn each_call_that_is_not_issued_is_counted_by_reason() {
         fsync(10) = -1 EINTR (Interrupted system call)
         fchown(10, 1, 1) = 0
         unlink("/w/locked") = -1 EACCES (Permission denied)
+        rename("/dev/shm/f", "/w/f") = -1 EXDEV (Invalid cross-device link)
         write(10, ""..., 7) = 7
         write(44, ""..., 7) = 7
         exit_group(0) = ?"#,
     ));
     let report = clean(replay(&scratch, &[]));
     let reasons = json!({"pipe": 2, "socket": 1, "terminal": 1, "character-device": 1, "procfs": 1, "sysfs": 1,
-        "interrupted": 1, "depends-on-user": 2, "unknown-descriptor": 1, "no-file": 1});
+        "interrupted": 1, "depends-on-user": 2, "depends-on-mounts": 1, "unknown-descriptor": 1, "no-file": 1});
     assert_eq!((&report["skipped"], &report["replayed"]), (&reasons, &json!(2)));
     assert_eq!(size(&scratch, "root/dev/shm/f"), Some(7));
 }
@@ -220,6 +221,11 @@ fn repeats_give_a_median_and_copies_have_their_own_trees() {
         ["root/copy-1/w/f", "root/copy-2/w/f"].map(|path| size(&scratch, path)),
         [Some(100); 2]
     );
+    clean(replay(&scratch, &[]));
+    assert!(!scratch.join("root/copy-1").exists());
+    let foreign = scratch.iotape(["replay", "trace", "--root", ".", "--copies", "2"]);
+    foreign.exits(2);
+    assert!(!scratch.join("copy-1").exists());
 }
 
 fn a_replay_waits_for_its_start_and_takes_its_rank() {

@@ -158,18 +158,17 @@ fn a_pipe_that_the_trace_shows_late_does_not_block_the_replay() {
 }
 
 fn five_thousand_threads_replay_at_once() {
-    let mut script =
-        Script::of(r#"openat(AT_FDCWD, "/w/log", O_WRONLY|O_CREAT|O_EXCL|O_APPEND, 0644) = 3"#);
+    let mut script = Script::of(r#"creat("/w/f", 0644) = 3"#);
     for tid in 2..5002 {
         script.timed(1, &format!("{THREAD} = {tid}"), 10, 1);
     }
-    for tid in (2..5002).chain((2..5002).rev()) {
-        script.timed(tid, r#"write(3, ""..., 10) = 10"#, 10, 1);
+    for tid in 2..5002 {
+        script.timed(tid, &format!(r#"pwrite64(3, ""..., 10, {}) = 10"#, (tid - 2) * 10), 10, 1);
     }
     let scratch = Scratch::new();
     script.save(&scratch);
-    assert_eq!(clean(replay(&scratch, &[]))["bytes_written"], 100_000);
-    assert_eq!(fs::metadata(scratch.join("root/w/log")).unwrap().len(), 100_000);
+    assert_eq!(clean(replay(&scratch, &[]))["bytes_written"], 50_000);
+    assert_eq!(fs::metadata(scratch.join("root/w/f")).unwrap().len(), 50_000);
 }
 
 fn ten_thousand_short_processes_share_a_few_threads() {

@@ -66,6 +66,7 @@ pub fn scaled(time: Nanos, scale: f64) -> Nanos {
 /// it sizes by how late this machine's sleeps end.
 pub struct Pacer {
     margin: Nanos,
+    crowded: bool,
 }
 
 impl Pacer {
@@ -76,7 +77,13 @@ impl Pacer {
     pub fn for_this_thread() -> Pacer {
         // With the default slack the margin merely grows.
         let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
-        Pacer { margin: Self::LEAST_MARGIN }
+        Pacer { margin: Self::LEAST_MARGIN, crowded: false }
+    }
+
+    /// Says whether more threads keep time than there are CPUs. Each then spins only briefly, and
+    /// gives way to any that has a call to make.
+    pub fn crowded(self, crowded: bool) -> Pacer {
+        Pacer { crowded, ..self }
     }
 
     /// Returns at `deadline` on the clock of [`now`], or soon after `stop` is set; gives the time.
@@ -87,8 +94,7 @@ impl Pacer {
             let left = deadline - time;
             if left > self.margin {
                 self.sleep((left - self.margin).min(LONGEST_SLEEP), time);
-            } else if left > Nanos(5_000) {
-                // A thread with a call to make must not wait behind one that only spins.
+            } else if self.crowded && left > Nanos(5_000) {
                 std::thread::yield_now();
             }
             time = now();
@@ -100,7 +106,8 @@ impl Pacer {
         std::thread::sleep(Duration::from(length));
         let over = now() - from - length;
         let decayed = self.margin - Nanos(self.margin.0 / 128);
-        self.margin = decayed.max(over + over).clamp(Self::LEAST_MARGIN, Self::MOST_MARGIN);
+        let most = if self.crowded { Self::LEAST_MARGIN } else { Self::MOST_MARGIN };
+        self.margin = decayed.max(over + over).clamp(Self::LEAST_MARGIN, most);
     }
 }
 

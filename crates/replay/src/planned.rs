@@ -10,7 +10,7 @@ use iotape_model::{Nanos, Sys};
 use iotape_resolve::StartingTree;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The descriptors that the process needs beside the trace's.
@@ -117,16 +117,21 @@ impl<'a> Planned<'a> {
             prepare::set_cache_in_place(&self.tree, map, *cache);
             return Ok(Vec::new());
         };
-        let roots: Vec<PathBuf> = match copies.get() {
-            1 => vec![root.clone()],
-            copies => (1..=copies).map(|copy| root.join(format!("copy-{copy}"))).collect(),
-        };
         let mut progress = |done, total| progress(Progress::Preparing(done, total));
-        let mut prepare = |root: &PathBuf| match stop.load(Relaxed) {
+        let mut prepare = |tree: &StartingTree, root: &Path| match stop.load(Relaxed) {
             true => Err(ReplayError::Stopped),
-            false => Ok(prepare::prepare(&self.tree, root, map, *cache, &mut progress)?),
+            false => Ok(prepare::prepare(tree, root, map, *cache, &mut progress)?),
         };
-        roots.iter().map(&mut prepare).collect()
+        let copies = u64::from(copies.get());
+        if copies == 1 {
+            return Ok(vec![prepare(&self.tree, root)?]);
+        }
+        // The folder around the copies is a root too, with room for what they all will write.
+        let growth = self.tree.growth.iter();
+        let growth = growth.map(|(folder, bytes)| (folder.clone(), bytes.saturating_mul(copies)));
+        let _locked =
+            prepare(&StartingTree { growth: growth.collect(), ..Default::default() }, root)?;
+        (1..=copies).map(|copy| prepare(&self.tree, &root.join(format!("copy-{copy}")))).collect()
     }
 
     /// The report of the run whose time is the median, with the mismatches of the worst.

@@ -92,6 +92,7 @@ pub(crate) enum Skip {
     NoFile,
     Interrupted,
     User,
+    Mounts,
     Unsupported,
     Device,
     Outside,
@@ -101,7 +102,7 @@ pub(crate) enum Skip {
 
 impl Skip {
     /// The keys of `skipped`, in the order of the variants.
-    pub const NAMES: [&str; 16] = [
+    pub const NAMES: [&str; 17] = [
         "pipe",
         "socket",
         "terminal",
@@ -113,6 +114,7 @@ impl Skip {
         "no-file",
         "interrupted",
         "depends-on-user",
+        "depends-on-mounts",
         "unsupported",
         "device-write",
         "outside-only",

@@ -35,7 +35,12 @@ impl Planner<'_> {
             // A lock that is held elsewhere can be refused with either error.
             Some(Errno::EACCES) if op.call.action() == Action::Fcntl => admit_arguments(op),
             Some(Errno::EACCES | Errno::EPERM) => Err(Skip::User),
-            Some(Errno::EFAULT | Errno::ENOSYS) => Err(Skip::Unsupported),
+            // A root is one file system, where these would succeed and change what follows.
+            Some(Errno::EXDEV | Errno::EROFS | Errno::EBUSY) => Err(Skip::Mounts),
+            Some(Errno::EOPNOTSUPP | Errno::EINVAL) if op.call.action() == Action::Copy => {
+                Err(Skip::Mounts)
+            }
+            Some(Errno::EFAULT | Errno::ENOSYS | Errno::ETXTBSY) => Err(Skip::Unsupported),
             _ => admit_arguments(op),
         }
     }

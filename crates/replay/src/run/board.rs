@@ -17,6 +17,7 @@ struct Track {
     reached: AtomicU64,
     /// The least value that a sleeper waits for.
     wanted: AtomicU64,
+    /// By the value that each waits for, the least last.
     sleepers: Mutex<Vec<(u64, Thread)>>,
 }
 
@@ -53,13 +54,12 @@ impl Board {
         let track = self.track(mark);
         loop {
             let mut sleepers = track.sleepers.lock().unwrap_or_else(PoisonError::into_inner);
-            let due = sleepers.iter().position(|&(value, _)| value <= mark.value());
-            let woken = due.map(|at| sleepers.swap_remove(at).1);
-            let least = sleepers.iter().map(|&(value, _)| value).min().unwrap_or(u64::MAX);
+            let woken = sleepers.pop_if(|(value, _)| *value <= mark.value());
+            let least = sleepers.last().map_or(u64::MAX, |&(value, _)| value);
             track.wanted.store(least, SeqCst);
             // The woken thread may take this CPU at once, and must not find the lock held.
             drop(sleepers);
-            woken.iter().for_each(Thread::unpark);
+            woken.iter().for_each(|(_, thread)| thread.unpark());
             if least > mark.value() {
                 return;
             }
@@ -87,8 +87,12 @@ impl Board {
         let (track, me) = (self.track(mark), thread::current());
         {
             let mut sleepers = track.sleepers.lock().unwrap_or_else(PoisonError::into_inner);
-            sleepers.retain(|(_, thread)| thread.id() != me.id());
-            sleepers.push((mark.value(), me));
+            let at = sleepers.partition_point(|&(value, _)| value > mark.value());
+            let mut peers = sleepers[at..].iter().take_while(|&&(value, _)| value == mark.value());
+            // A run of timeouts waits for one mark many times.
+            if deadline.is_none() || peers.all(|(_, thread)| thread.id() != me.id()) {
+                sleepers.insert(at, (mark.value(), me));
+            }
             track.wanted.fetch_min(mark.value(), SeqCst);
         }
         while track.reached.load(SeqCst) < mark.value() {

@@ -4,9 +4,10 @@
 //! recorded, and a call or a wait by what it took in the replay. Nothing else moves it, so the
 //! replayer's own work, and any lateness, come out of the gaps that follow.
 
+use super::Run;
 use super::board::Board;
 use crate::pace::{self, Lateness, Pacer, Timing, now};
-use crate::plan::{Mark, Plan, Step, traits};
+use crate::plan::{Mark, Step, traits};
 use iotape_model::{Nanos, RecorderCost};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -33,17 +34,17 @@ pub struct Clock<'a> {
 }
 
 impl<'a> Clock<'a> {
-    pub fn new(plan: &Plan, timing: Timing, scale: f64, stop: &'a AtomicBool) -> Clock<'a> {
+    pub fn new(run: &Run<'a>, timing: Timing) -> Clock<'a> {
         Clock {
             timing,
             lateness: Lateness::default(),
             behind: Nanos::ZERO,
             start: Nanos::ZERO,
-            scale,
-            cost: plan.cost,
-            works: plan.works,
-            stop,
-            pacer: Pacer::for_this_thread(),
+            scale: run.options.scale,
+            cost: run.plan.cost,
+            works: run.plan.works,
+            stop: &run.options.stop,
+            pacer: Pacer::for_this_thread().crowded(run.crowded),
             due: Nanos::ZERO,
             credit: Nanos::ZERO,
             seen: Nanos::ZERO,

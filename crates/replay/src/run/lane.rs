@@ -33,7 +33,7 @@ impl<'a> Lane<'a> {
         Lane {
             copy,
             index,
-            clock: Clock::new(run.plan, timing, run.options.scale, &run.options.stop),
+            clock: Clock::new(run, timing),
             issuer: Issuer::new(
                 &copy.slots,
                 &copy.way,

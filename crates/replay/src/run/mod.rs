@@ -36,6 +36,8 @@ struct Run<'a> {
     log: Option<&'a Log>,
     memory: Memory,
     descriptors: Option<OwnedFd>,
+    /// Whether more lanes keep time than there are CPUs.
+    crowded: bool,
     caller: Thread,
     /// Set if a thread could not do its part, so that the others give up.
     failed: AtomicBool,
@@ -90,6 +92,7 @@ pub fn run(
         log,
         memory: Memory::new(&plan.needs, threads).map_err(ReplayError::Resources)?,
         descriptors: std::fs::File::open("/proc/self/fd").ok().map(Into::into),
+        crowded: threads - roots.len() > thread::available_parallelism().map_or(1, usize::from),
         caller: thread::current(),
         failed: false.into(),
         ready: Gate::default(),
