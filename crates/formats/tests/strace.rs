@@ -220,6 +220,7 @@ fn a_long_trace_reads_the_same_across_blocks_however_it_was_saved() {
     for saved in [
         text.replace('\n', "\r").into_bytes(),
         titled.into(),
+        text.replace("pread64", "\x1b[1;33mpread64\x1b[0m").replace(' ', "\u{a0}").into(),
         text.replace('\n', " \n\n").into(),
         wide,
     ] {

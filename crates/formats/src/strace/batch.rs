@@ -102,6 +102,7 @@ impl Batch {
         self.records.clear();
         self.open.clear();
         self.arguments.rewind(Mark::default());
+        remove_styling(&mut self.block);
         let block = std::mem::take(&mut self.block);
         self.seen.clear();
         self.seen.resize((block.len() / 256).next_power_of_two(), (0, 0, 0));
@@ -210,6 +211,25 @@ impl Batch {
     pub fn line(&self, record: &Record) -> &[u8] {
         &self.block[record.line.0 as usize..record.line.1 as usize]
     }
+}
+
+/// Undoes a terminal's colours and a web page's no-break spaces. strace escapes both in its strings.
+pub(super) fn remove_styling(text: &mut Vec<u8>) {
+    if memchr::memchr2(0x1b, 0xa0, text).is_none() {
+        return;
+    }
+    let (mut rest, mut plain) = (Cursor(text), Vec::with_capacity(text.len()));
+    while !rest.0.is_empty() {
+        if rest.eat(b"\x1b[") {
+            rest.take_while(|byte| byte.is_ascii_digit() || byte == b';');
+            _ = rest.eat(b"m") || rest.eat(b"K");
+        } else if rest.eat(b"\xc2\xa0") {
+            plain.push(b' ');
+        } else {
+            plain.extend_from_slice(rest.take(1));
+        }
+    }
+    *text = plain;
 }
 
 impl Record {

@@ -3,6 +3,8 @@
 use iotape_model::constants::O_DIRECT;
 use iotape_model::{Action, BlindSpot, Call, Field, Sys, Text};
 
+const MOST_WATCHED: usize = 64;
+
 #[derive(Default)]
 pub(super) struct Watch {
     reported: Vec<BlindSpot>,
@@ -26,11 +28,9 @@ impl Watch {
         let result = call.outcome.value()?;
         match call.action() {
             Action::Clone => self.has_children |= result > 0,
-            Action::Open if call.has_flag(O_DIRECT) => {
-                if self.loaded_libaio && !self.shows_aio && !self.idle_direct.contains(&result) {
-                    self.idle_direct.truncate(63);
-                    self.idle_direct.push(result);
-                }
+            Action::Open if call.has_flag(O_DIRECT) && self.loaded_libaio && !self.shows_aio => {
+                self.idle_direct.truncate(MOST_WATCHED - 1);
+                self.idle_direct.push(result);
             }
             Action::Open if !self.loaded_libaio => {
                 let name = call.text(Text::Path)?.rsplit(|&byte| byte == b'/').next()?;

@@ -44,7 +44,8 @@ pub fn detect(head: &[u8], path: Option<&Path>) -> bool {
     if head.is_empty() {
         return siblings(path).len() > 1;
     }
-    let text = decode_head(head);
+    let mut text = decode_head(head);
+    batch::remove_styling(&mut text);
     let signs = ["% time     seconds", "+++ exited with ", "+++ killed by ", "strace: ", "--- SIG"];
     let starts_with_call = matches!(batch::Body::parse(&text).1, batch::Body::Call(name, _) if Sys::from_name(name).is_some());
     text.split(|&byte| byte == b'\n').any(|line| survey::is_call(line.trim_ascii_end()))
@@ -73,14 +74,14 @@ pub fn open(input: Input) -> Result<Reader, Error> {
         let no_calls = || Error::invalid(&name, Place::Whole, NO_CALLS);
         let (set, batch) = Set::open(files, &progress)?.ok_or_else(no_calls)?;
         dialect = set.dialect();
-        (Lines::Set(set), dialect.header(&batch)?)
+        (Lines::Set(Box::new(set)), dialect.header(&batch)?)
     } else {
         let header = dialect.header(&batch)?;
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
         let mut feed = Feed::new(name.clone(), batch, Some(blocks), workers)?;
         feed.clock = dialect.clock;
         feed.tid = files.first().filter(|_| !names_threads).map(|(tid, _)| *tid);
-        (Lines::File(feed), header)
+        (Lines::File(Box::new(feed)), header)
     };
     Ok(Box::new(Strace {
         name,
@@ -103,8 +104,8 @@ fn first_batch(input: Input, size: usize, arch: Option<Arch>) -> Result<(Batch, 
 }
 
 enum Lines {
-    File(Feed),
-    Set(Set),
+    File(Box<Feed>),
+    Set(Box<Set>),
 }
 
 struct Strace {
@@ -156,7 +157,7 @@ impl Source for Strace {
     fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
         while self.assembler.queue.is_empty() && !self.ended {
             let feed = match &mut self.lines {
-                Lines::File(feed) => feed.advance()?.then_some(&*feed),
+                Lines::File(feed) => feed.advance()?.then_some(&**feed),
                 Lines::Set(set) => set.advance()?,
             };
             match feed {

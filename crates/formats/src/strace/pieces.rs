@@ -146,7 +146,9 @@ impl Assembler {
         match self.waiting.remove(&tid) {
             Some(piece) if piece.name == name => self.extend(piece, rest),
             other => {
-                other.map(|piece| self.abandon(piece));
+                if let Some(piece) = other {
+                    self.abandon(piece);
+                }
                 let piece = self.new_piece(feed, tid, name);
                 if piece.sys.args().is_empty() {
                     return self.extend(piece, rest);
