@@ -2,6 +2,7 @@
 // here send what those ask for: registers, facts about files, and copies of the program's memory.
 #include "calls/aio.h"
 #include "calls/faults.h"
+#include "calls/strangers.h"
 #include "calls/uring.h"
 #include "calls/waits.h"
 
@@ -107,8 +108,9 @@ int enter_call(u64 *arguments)
 	thread->held = false;
 	state->narrow = row >= ROW_I386;
 	state->executing = plans[row].kind == PLAN_EXEC;
-	if (!state->introduced)
-		introduce(thread);
+	if (scope != SCOPE_CHOSEN && !state->introduced && !thread->adopted)
+		describe_stranger(thread);
+	state->introduced = true;
 
 	read_registers(state->call.registers, (void *)arguments[0], row >= ROW_I386);
 	if (plans[row].kind == PLAN_SOCKETCALL)
@@ -216,7 +218,7 @@ int exit_call(u64 *arguments)
 		finish_special(thread, plan);
 	send_call(thread, plan->registers);
 	if (traces_faults && plan->kind == PLAN_EXEC && call->result == 0)
-		send_mappings(thread);
+		send_mappings(thread, FOR_EXIT);
 	return 0;
 }
 
@@ -255,11 +257,8 @@ SEC("tp_btf/task_rename")
 int note_name(u64 *arguments)
 {
 	struct thread *thread = thread_of((void *)arguments[0]);
-	if (!thread)
-		return 0;
-	struct name name = { head_now(thread, RECORD_NAME) };
-	bpf_probe_read_kernel_str(name.text, sizeof name.text, (void *)arguments[1]);
-	send(&name, sizeof name);
+	if (thread)
+		send_name(thread, (void *)arguments[1]);
 	return 0;
 }
 

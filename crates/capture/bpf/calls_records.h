@@ -77,7 +77,7 @@ enum {
 	RECORD_NAME = 7,
 	// struct wait; whether uninterruptible, -, the waker
 	RECORD_WAIT = 8,
-	// A head: the first sight of a thread whose making was not seen
+	// A head; STRANGER_*: the first sight of a thread whose making was not seen
 	RECORD_STRANGER = 9,
 	// A head: the thread made a call in a convention that has no rows
 	RECORD_FOREIGN = 10,
@@ -136,6 +136,19 @@ enum {
 	// It is mapped from the address `place` up to `owner`. In the head, `small` has the low bits
 	// of vm_flags, and `number` the first page.
 	FILE_MAPPED = 2,
+	// A stranger's descriptor `place`; `owner` stands for the open file. In the head, `number` is
+	// whether it closes on exec.
+	FILE_BROUGHT = 3,
+	// A stranger's working folder; only the path is filled in.
+	FILE_FOLDER = 4,
+};
+
+enum {
+	STRANGER_UNDESCRIBED = 0,
+	// Its name, folder and descriptors follow.
+	STRANGER_DESCRIBED = 1,
+	// Another thread with the same descriptors was described.
+	STRANGER_SIBLING = 2,
 };
 
 enum {

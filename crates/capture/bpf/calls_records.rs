@@ -76,6 +76,11 @@ pub const OPEN_HOW_BYTES: u32 = 24;
 pub const FILE_DESCRIPTOR: u32 = 0;
 pub const FILE_REGISTERED: u32 = 1;
 pub const FILE_MAPPED: u32 = 2;
+pub const FILE_BROUGHT: u32 = 3;
+pub const FILE_FOLDER: u32 = 4;
+pub const STRANGER_UNDESCRIBED: u32 = 0;
+pub const STRANGER_DESCRIBED: u32 = 1;
+pub const STRANGER_SIBLING: u32 = 2;
 pub const FAULT_WRITE: u32 = 1;
 pub const FAULT_MAJOR: u32 = 2;
 #[repr(C)]

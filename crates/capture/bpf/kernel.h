@@ -71,6 +71,7 @@ struct kiocb {
 struct fdtable {
 	unsigned int max_fds;
 	struct file **fd;
+	unsigned long *close_on_exec;
 } KERNEL;
 
 struct files_struct {

@@ -95,10 +95,16 @@ fn a_cgroup_is_traced_with_its_newcomers_and_no_outsider() {
     let recorder = Background::recorder(&scratch, &["--cgroup", "/sys/fs/cgroup/traced"]);
     fs::write("/sys/fs/cgroup/traced/cgroup.procs", servers[1].id()).unwrap();
     servers.iter_mut().for_each(|server| server.ask(2));
+    // This one is gone before the recorder hears of it.
+    recorder.signal(Signal::STOP);
+    scratch.run("sh").args(["-c", "exec 3> held; echo $$ > /sys/fs/cgroup/traced/cgroup.procs; echo one >&3; echo three > brief"]).ok();
+    recorder.signal(Signal::CONT);
     let trace = interrupt(recorder, &scratch);
 
     assert_eq!(file_totals(&scratch, "served"), [0, 2, 0, 200]);
     assert_eq!(file_totals(&scratch, late.join("served").to_str().unwrap()), [0, 2, 0, 200]);
+    assert_eq!(file_totals(&scratch, "held"), [0, 1, 0, 4]);
+    assert_eq!(file_totals(&scratch, "brief"), [0, 1, 0, 6]);
     assert!(trace.events.iter().all(|event| event.pid != Some(Pid(servers[2].0.0.id()))));
     scratch.iotape(["record", "--cgroup", "."]).refused("not a cgroup");
 }

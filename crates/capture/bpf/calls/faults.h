@@ -239,6 +239,7 @@ int end_major_fault(void *context)
 struct listing {
 	struct thread *thread;
 	u64 address;
+	u64 owner;
 };
 
 static long send_mapping(u32 step, struct listing *listing)
@@ -251,15 +252,15 @@ static long send_mapping(u32 step, struct listing *listing)
 		head.detail = FILE_MAPPED;
 		head.small = BPF_CORE_READ(mapping, vm_flags);
 		head.number = BPF_CORE_READ(mapping, vm_pgoff);
-		send_file(FOR_EXIT, head, file, BPF_CORE_READ(mapping, vm_start), BPF_CORE_READ(mapping, vm_end));
+		send_file(listing->owner, head, file, BPF_CORE_READ(mapping, vm_start), BPF_CORE_READ(mapping, vm_end));
 	}
 	listing->address = range.last + 1;
 	return listing->address == 0;
 }
 
-// Tells of the program and its interpreter, which execve maps without a call to mmap.
-INLINE void send_mappings(struct thread *thread)
+// Tells of mappings that no recorded mmap made, such as those of execve.
+INLINE void send_mappings(struct thread *thread, u32 owner)
 {
-	struct listing listing = { thread, kernel_word(0) };
-	bpf_loop(256, send_mapping, &listing, 0);
+	struct listing listing = { thread, kernel_word(0), owner };
+	bpf_loop(1 << 17, send_mapping, &listing, 0);
 }

@@ -87,30 +87,20 @@ at_root:
 	return 1;
 }
 
-// Fills the owner's buffer with the running task's view of a file, but for `place` and `owner`, and
-// gives the length after the head. `start` is the dentry of the folder that an open started from.
-__noinline int describe(u32 owner, u64 address, u64 start)
+// Puts the running task's path for the struct path at `address` into the owner's buffer, and gives
+// the length after the head. `start` is the dentry of the folder that an open started from.
+__noinline int describe_path(u32 owner, u64 address, u64 start)
 {
-	struct file *from = (void *)address;
 	struct walking walking = { bpf_map_lookup_elem(&walks, &owner), buffer_for(owner) };
 	if (!walking.walk || !walking.buffer)
 		return 0;
 	struct open_file *file = &walking.buffer->file;
-	struct inode *inode = READ(from, f_inode);
-	read_facts(&file->facts, from);
-	file->blocks = READ(inode, i_blocks);
-	file->links = READ(inode, i_nlink);
-	file->special = READ(inode, i_rdev);
-	file->file_system = READ(READ(inode, i_sb), s_magic);
-	file->cached_pages = READ(READ(from, f_mapping), nrpages);
-	file->flags = READ(from, f_flags);
+	struct fs_struct *folders = bpf_get_current_task_btf()->fs;
 	file->below_start = -1;
 	file->has_path = false;
-
-	struct fs_struct *folders = bpf_get_current_task_btf()->fs;
 	*walking.walk = (struct walk){
-		.dentry = (u64)BPF_CORE_READ(from, f_path.dentry),
-		.mount = (u64)BPF_CORE_READ(from, f_path.mnt),
+		.dentry = (u64)READ((struct path *)address, dentry),
+		.mount = (u64)READ((struct path *)address, mnt),
 		.root = kernel_word(&folders->root.dentry),
 		.root_mount = kernel_word(&folders->root.mnt),
 		.start = start,
@@ -119,20 +109,44 @@ __noinline int describe(u32 owner, u64 address, u64 start)
 	return sizeof *file + (file->has_path ? walking.walk->length : 0);
 }
 
+// As describe_path, for a struct file and with its facts.
+__noinline int describe(u32 owner, u64 address, u64 start)
+{
+	struct file *from = (void *)address;
+	struct buffer *buffer = buffer_for(owner);
+	if (!buffer)
+		return 0;
+	struct open_file *file = &buffer->file;
+	struct inode *inode = READ(from, f_inode);
+	read_facts(&file->facts, from);
+	file->blocks = READ(inode, i_blocks);
+	file->links = READ(inode, i_nlink);
+	file->special = READ(inode, i_rdev);
+	file->file_system = READ(READ(inode, i_sb), s_magic);
+	file->cached_pages = READ(READ(from, f_mapping), nrpages);
+	file->flags = READ(from, f_flags);
+	return describe_path(owner, address + bpf_core_field_offset(from->f_path), start);
+}
+
 // A pointer of any provenance as a plain number.
 INLINE u64 address_of(const void *pointer)
 {
 	return kernel_word(&pointer);
 }
 
-INLINE u64 described_size(u32 owner, struct file *file, u64 start)
+INLINE u64 within_buffer(u32 length)
 {
-	u64 size = (u32)describe(owner, address_of(file), start);
+	u64 size = length;
 	OPAQUE(size);
 	if (size > sizeof(struct buffer) - sizeof(struct head))
 		size = 0;
 	OPAQUE(size);
 	return size;
+}
+
+INLINE u64 described_size(u32 owner, struct file *file, u64 start)
+{
+	return within_buffer(describe(owner, address_of(file), start));
 }
 
 // Sends a file_record. `head` has all but its time.

@@ -165,8 +165,13 @@ impl Decoder {
             RECORD_EXIT => Some(self.exit(head)),
             RECORD_NAME => Some(EventKind::Name(until_zero(&read::<Name>(bytes).text).into())),
             RECORD_STRANGER => {
+                let meet = match u32::from(head.detail) {
+                    STRANGER_DESCRIBED => Running::meet_newcomer,
+                    STRANGER_SIBLING => Running::meet_sibling,
+                    _ => Running::meet,
+                };
                 let time = Nanos(head.time) - self.queue.zero;
-                self.queue.events.extend(self.running.meet(Tid(head.tid), Pid(head.pid), time));
+                self.queue.events.extend(meet(&mut self.running, Tid(head.tid), Pid(head.pid), time));
                 None
             }
             RECORD_FOREIGN => Some(EventKind::Blind(BlindSpot::ForeignCalls)),
@@ -211,7 +216,7 @@ impl Decoder {
         if record.inner_id != u64::from(child) {
             self.outer_ids.insert((record.head.pid, record.inner_id as i64), child);
         }
-        let is_news = self.running.spawned(Tid(child));
+        let is_news = self.running.is_news(Tid(child));
         is_news.then_some(EventKind::Spawn { child: Tid(child), flags: record.flags as i64 })
     }
 
@@ -232,6 +237,12 @@ impl Decoder {
         let mut flags = open.facts.get(Field::OpenFlags)? & !O_CLOEXEC;
         match u32::from(head.detail) {
             FILE_MAPPED => return faults::mapping(head, described).map(EventKind::Mapping),
+            FILE_FOLDER | FILE_BROUGHT if !self.running.is_news(Tid(head.tid)) => return None,
+            FILE_FOLDER => return open.path.map(EventKind::Folder),
+            FILE_BROUGHT => {
+                open.same_as = self.running.same_as(Pid(head.pid), described.file.owner, fd);
+                flags |= if head.number != 0 { O_CLOEXEC } else { 0 };
+            }
             FILE_REGISTERED => {
                 open.ring = Some(self.urings.id(described.file.owner, false));
                 open.same_as = Some((Tid(head.tid), Fd(head.number as i32)));

@@ -2,8 +2,9 @@
 
 use crate::probe::Target;
 use crate::snapshot::{self, Snapshot};
-use foldhash::HashSet;
-use iotape_model::{Event, Nanos, Pid, Tid};
+use foldhash::{HashMap, HashSet};
+use iotape_model::constants::{CLONE_FILES, CLONE_FS, CLONE_THREAD, CLONE_VM};
+use iotape_model::{Event, EventKind, Fd, Nanos, Pid, Tid};
 use std::fs;
 use std::path::Path;
 
@@ -13,6 +14,14 @@ pub struct Running {
     snapshot: Snapshot,
     /// Living threads that a description has told of.
     described: HashSet<Tid>,
+    /// The processes that the kernel side described, each with the thread that it did so for.
+    newcomers: HashMap<Pid, Newcomer>,
+}
+
+struct Newcomer {
+    tid: Tid,
+    /// Its first descriptor of each open file.
+    open_files: HashMap<u64, Fd>,
 }
 
 impl Running {
@@ -33,13 +42,38 @@ impl Running {
         events
     }
 
-    /// Whether a new thread is news, and not one that was made in time to be described.
-    pub fn spawned(&self, child: Tid) -> bool {
-        !self.described.contains(&child)
+    /// The kernel side is about to describe the thread's process, all but its mounts.
+    pub fn meet_newcomer(&mut self, tid: Tid, pid: Pid, time: Nanos) -> Vec<Event> {
+        self.newcomers.insert(pid, Newcomer { tid, open_files: HashMap::default() });
+        let events = self.snapshot.running(pid, time).unwrap_or_default().into_iter();
+        let mounts = events.filter(|event| matches!(event.kind, EventKind::Mount(_)));
+        mounts.map(|event| Event { tid, ..event }).collect()
+    }
+
+    /// Another thread of a process that the kernel side described.
+    pub fn meet_sibling(&mut self, child: Tid, pid: Pid, time: Nanos) -> Vec<Event> {
+        let flags = CLONE_VM | CLONE_THREAD | CLONE_FILES | CLONE_FS;
+        match self.newcomers.get(&pid).filter(|_| self.is_news(child)) {
+            Some(&Newcomer { tid, .. }) => vec![Event { time, tid, pid: Some(pid), kind: EventKind::Spawn { child, flags } }],
+            None => self.meet(child, pid, time),
+        }
+    }
+
+    /// An earlier descriptor of the newcomer's for the same open file.
+    pub fn same_as(&mut self, pid: Pid, open_file: u64, fd: Fd) -> Option<(Tid, Fd)> {
+        let newcomer = self.newcomers.get_mut(&pid)?;
+        let first = *newcomer.open_files.entry(open_file).or_insert(fd);
+        (first != fd).then_some((newcomer.tid, first))
+    }
+
+    /// Whether a thread is news, and not one that was there in time to be described from `/proc`.
+    pub fn is_news(&self, tid: Tid) -> bool {
+        !self.described.contains(&tid)
     }
 
     pub fn exited(&mut self, tid: Tid) {
         self.described.remove(&tid);
+        self.newcomers.retain(|_, newcomer| newcomer.tid != tid);
     }
 }
 
