@@ -168,7 +168,9 @@ impl TargetArgs {
         let source = if sources.is_empty() {
             first
         } else {
-            Box::new(Merged::new(first, sources, &aim.session))
+            // A held command's trace starts once the last of its recorders has loaded.
+            let zero = aim.held.as_ref().map_or(Nanos::ZERO, |_| aim.session.time(probe::now().0));
+            Box::new(Merged::new(first, sources, &aim.session).starting_at(zero))
         };
         if self.backend == Backend::Auto {
             output::note("tracing with BPF");

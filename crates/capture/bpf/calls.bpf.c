@@ -286,7 +286,7 @@ INLINE void on_exec(struct thread *thread, struct task_struct *task, u32 former)
 	struct buffer *buffer = buffer_for(FOR_EXEC);
 	if (state->active && state->unread && buffer) {
 		void *path = (void *)task->mm->env_end;
-		u64 size = bpf_probe_read_user_str(buffer->bytes, LONGEST_TEXT, path) - 1;
+		u64 size = read_user_text(buffer, path);
 		OPAQUE(size);
 		state->call.head.time = bpf_ktime_get_ns();
 		if (size < LONGEST_TEXT)

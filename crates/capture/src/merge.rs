@@ -20,6 +20,7 @@ pub struct Merged {
     session: Session,
     lent: Option<Event>,
     ticked: Nanos,
+    zero: Nanos,
 }
 
 impl Merged {
@@ -34,7 +35,14 @@ impl Merged {
         }
         let sources = std::iter::once(first).chain(others);
         let inputs = sources.map(|source| Input { source, next: None, has_ended: false }).collect();
-        Merged { header, inputs, session: session.clone(), lent: None, ticked: Nanos::ZERO }
+        Merged { header, inputs, session: session.clone(), lent: None, ticked: Nanos::ZERO, zero: Nanos::ZERO }
+    }
+
+    /// Moves time 0 to `zero`, before which the target did nothing. Block events until then are
+    /// other programs', and are left out.
+    pub fn starting_at(mut self, zero: Nanos) -> Merged {
+        self.header.wall_clock = self.header.wall_clock.map(|time| time + zero);
+        Merged { zero, ..self }
     }
 
     fn take_earliest(&mut self) -> Result<Option<Event>, SourceError> {
@@ -61,6 +69,12 @@ impl Source for Merged {
     fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
         loop {
             self.lent = self.take_earliest()?;
+            if let Some(event) = &mut self.lent {
+                if event.time < self.zero && matches!(event.kind, EventKind::Block(_)) {
+                    continue;
+                }
+                event.time = event.time - self.zero;
+            }
             match &self.lent {
                 Some(Event { kind: EventKind::Tick, time, .. }) if *time <= self.ticked => continue,
                 Some(Event { kind: EventKind::Tick, time, .. }) => self.ticked = *time,

@@ -12,6 +12,14 @@ INLINE long read_user_word(u64 *word, u64 address, bool narrow)
 	return bpf_probe_read_user(word, narrow ? 4 : 8, (void *)address);
 }
 
+// Copies a string of the program's, and gives its length: LONGEST_TEXT or more if it cannot.
+// For an empty one, older kernels give 0 where they otherwise count the zero byte.
+INLINE u64 read_user_text(struct buffer *buffer, const void *from)
+{
+	u64 length = bpf_probe_read_user_str(buffer->bytes, LONGEST_TEXT, from);
+	return length ? length - 1 : 0;
+}
+
 INLINE bool is_narrow(struct call *call)
 {
 	return call->head.small >= ROW_I386;
@@ -42,7 +50,7 @@ static __noinline bool send_copy(struct thread *thread, const volatile struct co
 	if (!from || !buffer)
 		return true;
 	if (copy->how == COPY_TEXT_IN) {
-		size = bpf_probe_read_user_str(buffer->bytes, LONGEST_TEXT, from) - 1;
+		size = read_user_text(buffer, from);
 		OPAQUE(size);
 		if (size >= LONGEST_TEXT)
 			return false;

@@ -133,7 +133,7 @@ static __noinline bool send_request_memory(struct uring_submit *submit, u8 piece
 	if (!buffer)
 		return false;
 	if (!bytes)
-		bytes = bpf_probe_read_user_str(buffer->bytes, LONGEST_TEXT, (void *)address) - 1;
+		bytes = read_user_text(buffer, (void *)address);
 	else if (bpf_probe_read_user(buffer->bytes, OPEN_HOW_BYTES, (void *)address))
 		return true;
 	OPAQUE(bytes);

@@ -1,14 +1,11 @@
 //! Aiming an object that includes `follow.h` at its target.
 
-#![allow(unsafe_code)]
-
 use super::records::*;
 use super::{Object, ProbeError};
-use aya::maps::{HashMap, Map};
+use aya::maps::{CgroupArray, HashMap};
 use iotape_model::Pid;
 use std::fs::{self, File};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -107,22 +104,8 @@ impl Object {
             ))
         };
         let folder = File::open(path).map_err(|error| unusable(&error))?;
-        let Some(Map::Unsupported(map)) = self.ebpf.map("cgroup") else {
-            unreachable!("follow.h's map, of a type that aya does not wrap")
-        };
-        set_first_element(map.fd().as_fd().as_raw_fd(), folder.as_raw_fd())
-            .map_err(|_| unusable(&"not a cgroup"))
+        let map = self.ebpf.map_mut("cgroup").expect("follow.h's map");
+        let mut slot = CgroupArray::try_from(map).map_err(ProbeError::refused("choose the cgroup"))?;
+        slot.set(0, folder.as_fd(), 0).map_err(|_| unusable(&"not a cgroup"))
     }
-}
-
-fn set_first_element(map: i32, value: i32) -> io::Result<()> {
-    const BPF_MAP_UPDATE_ELEM: libc::c_long = 2;
-    let key = 0u32;
-    let request = [map as u64, &raw const key as u64, &raw const value as u64, 0];
-    // SAFETY: `request` has the layout of this command's `bpf_attr`. The kernel only reads it, and
-    // the four bytes behind each of its two pointers, which outlive the call.
-    let result = unsafe {
-        libc::syscall(libc::SYS_bpf, BPF_MAP_UPDATE_ELEM, &request, size_of_val(&request))
-    };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
