@@ -191,6 +191,7 @@ impl TargetArgs {
     }
 
     /// Finds the target, which is every process if none is named, and holds CMD before it runs.
+    /// Without a CMD, Ctrl-C now stops the session; with one, it is CMD's to answer.
     pub fn aim(&self) -> Result<Aim> {
         let held = self.launch()?.map(|launch| launch.hold()).transpose()?;
         let target = match (&held, &self.cgroup) {
@@ -201,6 +202,9 @@ impl TargetArgs {
         };
         let session =
             Session { ring_bytes: self.buffer.map(|size| size.0), ..Session::starting_now() };
+        if held.is_none() {
+            stop_on_signals(&session.stop)?;
+        }
         Ok(Aim { target, session, held, duration: self.duration })
     }
 
@@ -235,13 +239,9 @@ pub struct Aim {
 }
 
 impl Aim {
-    /// Lets CMD run, and starts the clock of `--duration`. Without a CMD, Ctrl-C now stops the
-    /// session; with one, it is CMD's to answer.
+    /// Lets CMD run, and starts the clock of `--duration`.
     pub fn release(self) -> Result<Running> {
         let stop = self.session.stop.clone();
-        if self.held.is_none() {
-            stop_on_signals(&stop)?;
-        }
         let child = self.held.map(Held::release).transpose()?;
         if let Some(duration) = self.duration {
             let stop = stop.clone();
