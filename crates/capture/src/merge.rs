@@ -35,7 +35,14 @@ impl Merged {
         }
         let sources = std::iter::once(first).chain(others);
         let inputs = sources.map(|source| Input { source, next: None, has_ended: false }).collect();
-        Merged { header, inputs, session: session.clone(), lent: None, ticked: Nanos::ZERO, zero: Nanos::ZERO }
+        Merged {
+            header,
+            inputs,
+            session: session.clone(),
+            lent: None,
+            ticked: Nanos::ZERO,
+            zero: Nanos::ZERO,
+        }
     }
 
     /// Moves time 0 to `zero`, before which the target did nothing. Block events until then are

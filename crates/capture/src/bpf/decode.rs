@@ -171,7 +171,12 @@ impl Decoder {
                     _ => Running::meet,
                 };
                 let time = Nanos(head.time) - self.queue.zero;
-                self.queue.events.extend(meet(&mut self.running, Tid(head.tid), Pid(head.pid), time));
+                self.queue.events.extend(meet(
+                    &mut self.running,
+                    Tid(head.tid),
+                    Pid(head.pid),
+                    time,
+                ));
                 None
             }
             RECORD_FOREIGN => Some(EventKind::Blind(BlindSpot::ForeignCalls)),

@@ -54,7 +54,9 @@ impl Running {
     pub fn meet_sibling(&mut self, child: Tid, pid: Pid, time: Nanos) -> Vec<Event> {
         let flags = CLONE_VM | CLONE_THREAD | CLONE_FILES | CLONE_FS;
         match self.newcomers.get(&pid).filter(|_| self.is_news(child)) {
-            Some(&Newcomer { tid, .. }) => vec![Event { time, tid, pid: Some(pid), kind: EventKind::Spawn { child, flags } }],
+            Some(&Newcomer { tid, .. }) => {
+                vec![Event { time, tid, pid: Some(pid), kind: EventKind::Spawn { child, flags } }]
+            }
             None => self.meet(child, pid, time),
         }
     }

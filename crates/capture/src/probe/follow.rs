@@ -105,7 +105,8 @@ impl Object {
         };
         let folder = File::open(path).map_err(|error| unusable(&error))?;
         let map = self.ebpf.map_mut("cgroup").expect("follow.h's map");
-        let mut slot = CgroupArray::try_from(map).map_err(ProbeError::refused("choose the cgroup"))?;
+        let mut slot =
+            CgroupArray::try_from(map).map_err(ProbeError::refused("choose the cgroup"))?;
         slot.set(0, folder.as_fd(), 0).map_err(|_| unusable(&"not a cgroup"))
     }
 }

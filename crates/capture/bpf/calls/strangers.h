@@ -1,0 +1,62 @@
+// A process that enters the traced cgroup. It is described here and now: by the time the reader
+// could look in /proc, the process may have moved on, or be gone.
+#pragma once
+#include "faults.h"
+
+struct described {
+	u64 pid, files;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1024);
+	__type(key, struct described);
+	__type(value, u32);
+} described_processes SEC(".maps");
+
+INLINE void send_name(struct thread *thread, const char *text)
+{
+	struct name name = { head_now(thread, RECORD_NAME) };
+	bpf_probe_read_kernel_str(name.text, sizeof name.text, text);
+	send(&name, sizeof name);
+}
+
+static long send_brought_file(u32 fd, struct thread **thread)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct file *file = file_of(task, fd);
+	if (!file)
+		return 0;
+	struct head head = head_at(0, *thread, RECORD_FILE);
+	u64 *closing = (void *)kernel_word(&task->files->fdt->close_on_exec);
+	head.detail = FILE_BROUGHT;
+	head.number = kernel_word(closing + fd / 64) >> fd % 64 & 1;
+	send_file(FOR_ENTER, head, file, fd, address_of(file));
+	return 0;
+}
+
+static __noinline void describe_stranger(struct thread *thread)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct described key = { thread->pid, kernel_word(&task->files) };
+	struct buffer *buffer = buffer_for(FOR_ENTER);
+	if (!buffer)
+		return;
+	bool is_first = bpf_map_update_elem(&described_processes, &key, &thread->tid, BPF_NOEXIST) == 0;
+	buffer->head = head_now(thread, RECORD_STRANGER);
+	buffer->head.detail = is_first ? STRANGER_DESCRIBED : STRANGER_SIBLING;
+	thread->state.introduced = true;
+	send(buffer, sizeof buffer->head);
+	send_name(thread, task->comm);
+	if (!is_first)
+		return;
+
+	u64 size = within_buffer(describe_path(FOR_ENTER, address_of(&task->fs->pwd), 0));
+	buffer->head = head_now(thread, RECORD_FILE);
+	buffer->head.detail = FILE_FOLDER;
+	buffer->file.links = 1;
+	send(buffer, sizeof buffer->head + size);
+	bpf_loop(task->files->fdt->max_fds, send_brought_file, &thread, 0);
+	if (traces_faults)
+		send_mappings(thread, FOR_ENTER);
+}
