@@ -3,7 +3,7 @@
 use super::Cache;
 use super::nodes::{self, Name, Nodes, attributes, by_descriptor};
 use super::timer::{Kind, Timer};
-use fuser::consts::{FOPEN_DIRECT_IO, FOPEN_KEEP_CACHE, FUSE_PARALLEL_DIROPS};
+use fuser::consts::{FOPEN_DIRECT_IO, FOPEN_KEEP_CACHE, FUSE_ASYNC_DIO, FUSE_PARALLEL_DIROPS};
 use fuser::{
     FileAttr, FileType, Filesystem, KernelConfig, ReplyAttr, ReplyCreate, ReplyData,
     ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite, Request, TimeOrNow,
@@ -112,7 +112,7 @@ impl Server {
 
 impl Filesystem for Server {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::result::Result<(), i32> {
-        let _ = config.add_capabilities(FUSE_PARALLEL_DIROPS);
+        let _ = config.add_capabilities(FUSE_ASYNC_DIO | FUSE_PARALLEL_DIROPS);
         let _ = config.set_max_background(256);
         Ok(())
     }
