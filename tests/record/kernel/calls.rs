@@ -120,12 +120,18 @@ fn with_a_tiny_ring_recorded_and_lost_add_up() {
             .iter()
             .sum()
     };
-    // How often a thread is off its CPU differs from run to run.
+    // The machine's mounts, and how often a thread is off its CPU, differ from run to run.
     let others = |trace: &Trace| {
         trace
             .pick(|kind| {
-                (!matches!(kind, EventKind::Wait(_) | EventKind::Lost(_) | EventKind::Pending(_)))
-                    .then_some(())
+                (!matches!(
+                    kind,
+                    EventKind::Mount(_)
+                        | EventKind::Wait(_)
+                        | EventKind::Lost(_)
+                        | EventKind::Pending(_)
+                ))
+                .then_some(())
             })
             .len() as u64
     };
