@@ -10,16 +10,24 @@ pub const JOB: &str = "fio --name=job --filename=$D --direct=1 --ioengine=libaio
 pub const WAIT_FOR: &str = "wait_for() { until [ -e \"$1\" ]; do sleep 0.1; done; };";
 
 /// The direction, sector and sectors of each event of one action that carries data, sorted.
+/// What the block layer turned back with `EAGAIN` is queued again, and counts once.
 pub fn requests(scratch: &Scratch, trace: &str, action: &str) -> Vec<String> {
+    const EAGAIN: &str = "65525";
     let printed =
-        scratch.run("blkparse").args(["-q", "-i", trace, "-f", "%a %d %S %n\n"]).ok().stdout;
-    let request = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-        [found, kind, sector, sectors] if found == action && sectors != "0" => {
-            Some(format!("{} {sector} {sectors}", kind.trim_start_matches('F').get(..1)?))
+        scratch.run("blkparse").args(["-q", "-i", trace, "-f", "%a %d %S %n %e\n"]).ok().stdout;
+    let mut requests: Vec<String> = Vec::new();
+    for line in printed.lines() {
+        let [found, kind, sector, sectors, error] = line.split(' ').collect::<Vec<_>>()[..] else {
+            continue;
+        };
+        let direction = kind.trim_start_matches('F').get(..1).unwrap_or("F");
+        let request = format!("{direction} {sector} {sectors}");
+        if (action, found, error) == ("Q", "C", EAGAIN) {
+            requests.remove(requests.iter().rposition(|queued| *queued == request).unwrap());
+        } else if found == action && sectors != "0" {
+            requests.push(request);
         }
-        _ => None,
-    };
-    let mut requests: Vec<String> = printed.lines().filter_map(request).collect();
+    }
     requests.sort();
     requests
 }

@@ -122,6 +122,8 @@ impl DeviceQueue {
                 request
             }
             None => match self.complete_unissued(step) {
+                // It was told not to wait for a free request, and its owner will queue it again.
+                _ if step.block.error == iotape_model::Errno::EAGAIN.0 => return,
                 Some(request) => request,
                 // An empty completion of something unknown says nothing.
                 None if step.block.bytes == 0 => return,

@@ -34,7 +34,7 @@ fn event(time: u64, text: &str) -> Event {
         flags,
         sector: Sector(number(2)),
         bytes: number(3) as u32 * 512,
-        error: 0,
+        error: if words[0] == "refused" { iotape_model::Errno::EAGAIN.0 } else { 0 },
         cpu: 0,
         sequence: None,
         cgroup: None,
@@ -64,6 +64,11 @@ fn check(events: &str, expected: &[&str]) {
         format!("{op:?} {sector}+{} {parts:?} {issued} {completed}", bytes / 512)
     };
     assert_eq!(resolve(events).iter().map(show).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn an_attempt_that_found_no_free_request_is_no_request() {
+    check("Q W 8 8, refused W 8 8, Q W 8 8, D W 8 8, C W 8 8", &["Write 8+8 [2] 3 4"]);
 }
 
 #[test]
