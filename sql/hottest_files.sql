@@ -6,13 +6,13 @@ WITH transfers AS (
     UNION ALL
     SELECT coalesce(path2, path), coalesce(kind2, kind), 0, bytes_written, layer
     FROM operations WHERE bytes_written IS NOT NULL
+), totals AS (
+    SELECT path, sum(is_read * bytes) AS bytes_read, sum((1 - is_read) * bytes) AS bytes_written
+    FROM transfers
+    WHERE layer IN ('call', 'aio', 'io_uring') AND kind IN ('file', 'block-device')
+    GROUP BY path
 )
-SELECT path,
-       sum(is_read * bytes) AS bytes_read,
-       sum((1 - is_read) * bytes) AS bytes_written
-FROM transfers
-WHERE layer IN ('call', 'aio', 'io_uring') AND kind IN ('file', 'block-device')
-GROUP BY path
-HAVING sum(bytes) > 0
-ORDER BY sum(bytes) DESC, path
+SELECT * FROM totals
+WHERE bytes_read + bytes_written > 0
+ORDER BY bytes_read + bytes_written DESC, path
 LIMIT 100

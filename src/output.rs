@@ -68,14 +68,18 @@ enum Draft {
 }
 
 impl OutputFile {
-    /// Starts the file, unless it is one of `inputs`.
+    /// Starts the file, unless it is one of `inputs` or of their sets.
     pub fn create(path: &Path, inputs: &[&Path]) -> Result<OutputFile> {
         Self::start(path, inputs).with_context(|| cannot_write(path))
     }
 
     fn start(path: &Path, inputs: &[&Path]) -> Result<OutputFile> {
         let output = |file, draft| Ok(OutputFile { path: path.into(), file, draft });
-        if inputs.iter().any(|input| is_same_file(path, input)) {
+        if inputs
+            .iter()
+            .flat_map(|input| iotape_formats::files_of(input))
+            .any(|input| is_same_file(path, &input))
+        {
             bail!("it is also the input; choose another name");
         }
         if ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new).contains(&path) {
@@ -101,6 +105,11 @@ impl OutputFile {
                 output(file, Draft::Named(name))
             }
         }
+    }
+
+    /// The name that it is to have.
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// A handle to write through.

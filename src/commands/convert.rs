@@ -9,11 +9,12 @@ use clap::{ArgAction, ValueEnum};
 use iotape_export::{Csv, Exporter, JsonLines, Origin, Parquet, Perfetto};
 use iotape_formats::{LeftOut, blktrace, fio, ioapps, tape};
 use iotape_model::units::counted;
-use iotape_model::{Bytes, EventKind, Glob, Health, Source};
+use iotape_model::{Bytes, EventKind, Glob, Header, Health, Source};
 use iotape_transform::anonymize::{Anonymized, Pseudonyms, Spared};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// Write a trace in another format, or anonymise it
@@ -171,7 +172,7 @@ fn write(pass: Pass, format: Format, file: &OutputFile, label: &Path) -> Result<
     let out = file.writer()?;
     let written = match format {
         Format::Iot => write_tape(pass, out),
-        Format::Blktrace => write_blktrace(pass, out),
+        Format::Blktrace => write_blktrace(pass, out, file.path()),
         Format::Ioapps => write_ioapps(pass, out),
         Format::Fio => write_fio(pass, out, fio::Version::Three),
         Format::Fio2 => write_fio(pass, out, fio::Version::Two),
@@ -200,8 +201,28 @@ fn write_tape(pass: Pass, out: File) -> Result<Health> {
     Ok(health)
 }
 
-fn write_blktrace(pass: Pass, out: File) -> Result<Health> {
-    let mut writer = blktrace::Writer::merged(pass.header(), out);
+/// blkparse takes a file named `X.blktrace.0` to be CPU 0's alone, so that name gets a whole set.
+fn write_blktrace(pass: Pass, out: File, path: &Path) -> Result<Health> {
+    let header = Header { devices: Vec::new(), ..pass.header().clone() };
+    if !path.as_os_str().as_bytes().ends_with(b".blktrace.0") {
+        return write_block_events(pass, blktrace::Writer::merged(&header, out));
+    }
+    let (mut first, mut members) = (Some(out), Vec::new());
+    let create = |_, cpu: u32| {
+        let mut member = || {
+            if cpu == 0 {
+                return first.take().context("a set holds one device, and the trace has several; for one merged file, choose a name such as X.blktrace");
+            }
+            members.push(OutputFile::create(&path.with_extension(cpu.to_string()), &[])?);
+            members[members.len() - 1].writer()
+        };
+        member().map_err(|error| io::Error::other(format!("{error:#}")))
+    };
+    let health = write_block_events(pass, blktrace::Writer::new(&header, create)?)?;
+    members.into_iter().try_for_each(OutputFile::keep).map(|()| health)
+}
+
+fn write_block_events(pass: Pass, mut writer: blktrace::Writer<File>) -> Result<Health> {
     let (mut blocks, mut calls) = (0, 0);
     let health = pass.events(|event| {
         blocks += u64::from(matches!(event.kind, EventKind::Block(_)));

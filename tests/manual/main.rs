@@ -44,13 +44,13 @@ fn the_manuals_scripts_run() {
             .filter(|(language, _)| *language == "sh")
             .map(|(_, lines)| lines)
             .collect();
-        assert!(script.contains("iotape "), "{page}");
         let path = format!(
             "{}:{}",
             iotape_path().parent().unwrap().display(),
             std::env::var("PATH").unwrap()
         );
         let script = script.replace("cargo run --release --", "iotape").replace("tools/test", ":");
+        assert!(script.contains("iotape "), "{page}");
         scratch
             .shell(&format!("git init -q; seq 999 > notes; git add notes\n{script}"))
             .env("PATH", path)
@@ -80,13 +80,21 @@ fn every_command_in_the_manual_and_the_help_has_known_flags() {
             continue;
         };
         // The parser reads every flag before it gets to --help, and then runs nothing.
-        let flags = [" -- ", " | ", " > ", " #", " &", ";"]
-            .iter()
-            .fold(words, |words, end| words.split(end).next().unwrap());
+        let flags = before_the_shells_part(words);
         scratch.shell(&format!("set +u -f; \"$IOTAPE\" {flags} --help")).ok();
         checked += 1;
     }
     assert!(checked > commands.len());
+}
+
+/// A command line up to its `--`, or to the first pipe, redirection or comment outside quotes.
+fn before_the_shells_part(line: &str) -> &str {
+    let is_end = |&at: &usize| {
+        let starts = |end| line[at..].starts_with(end);
+        line[..at].matches(['\'', '"']).count().is_multiple_of(2)
+            && [" -- ", " | ", " > ", " #", " &", ";"].into_iter().any(starts)
+    };
+    &line[..line.char_indices().map(|(at, _)| at).find(is_end).unwrap_or(line.len())]
 }
 
 fn every_link_and_page_is_there() {

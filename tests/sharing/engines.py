@@ -32,7 +32,9 @@ def with_spark(folder: str, queries: list[str]) -> list[Rows]:
         "spark.scheduler.minRegisteredResourcesRatio": "1",
         "spark.scheduler.maxRegisteredResourcesWaitingTime": "300s",
     }
-    spark = SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
+    spark = (
+        SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
+    )
     spark.read.parquet(folder).createOrReplaceTempView("operations")
     results = [[row.asDict() for row in spark.sql(query).collect()] for query in queries]
     spark.stop()

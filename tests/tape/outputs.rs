@@ -36,6 +36,12 @@ fn output_never_overwrites_the_input_by_any_name() {
             .refused("also the input");
     }
     assert!(fs::read(tape).unwrap() == PROGRAM);
+    for member in ["set.7", "set.8"] {
+        scratch.write(member, "1.000100 sync() = 0 <0.000020>\n");
+    }
+    for input in ["set", "set.7"] {
+        scratch.iotape(["convert", input, "--to", "csv", "-o", "set.8"]).refused("also the input");
+    }
 }
 
 fn an_interrupted_conversion_leaves_the_earlier_file_and_no_draft() {

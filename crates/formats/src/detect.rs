@@ -1,7 +1,7 @@
 //! Tells a trace's format from its content.
 
 use crate::{Error, Input, Place, Progress, Reader, blktrace, fio, ioapps, strace, tape};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// How much of a file's start the formats' `detect` functions see.
@@ -23,6 +23,16 @@ pub fn open(path: &Path) -> Result<Trace, Error> {
         blktrace::first_member(path).or_else(|| strace::first_member(path))
     };
     from_input(Input::open(member.as_deref().unwrap_or(path), &Arc::default())?)
+}
+
+/// `path`, and the files of any set that it is the prefix or a member of.
+pub fn files_of(path: &Path) -> Vec<PathBuf> {
+    let per_cpu = blktrace::Set::find(path).map(|set| set.members.into_values().collect());
+    let sets: [Vec<PathBuf>; 2] = [per_cpu.unwrap_or_default(), strace::members(path)];
+    let is_read = |set: &Vec<PathBuf>| {
+        !path.is_file() || set.iter().any(|member| member.file_name() == path.file_name())
+    };
+    sets.into_iter().filter(is_read).flatten().chain([path.into()]).collect()
 }
 
 /// Opens a trace of any format. A member of a set brings in the others.

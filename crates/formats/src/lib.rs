@@ -15,7 +15,7 @@ pub mod strace;
 pub mod tape;
 mod text;
 
-pub use detect::{Trace, from_input, open};
+pub use detect::{Trace, files_of, from_input, open};
 pub use error::{Error, Place};
 pub use input::{Input, Progress};
 pub use left_out::LeftOut;

@@ -58,6 +58,11 @@ pub fn first_member(prefix: &Path) -> Option<PathBuf> {
     set::members(prefix).into_iter().next().map(|(_, path)| path)
 }
 
+/// The files of the set that has this prefix or member.
+pub(crate) fn members(path: &Path) -> Vec<PathBuf> {
+    set::members(path).into_iter().chain(siblings(Some(path))).map(|(_, path)| path).collect()
+}
+
 fn siblings(path: Option<&Path>) -> Vec<(u32, PathBuf)> {
     path.and_then(set::split_name).map(|(prefix, _)| set::members(&prefix)).unwrap_or_default()
 }
