@@ -68,6 +68,9 @@ pub fn collect(trace: &Path, label: String, read: &ReadArgs, traces: usize) -> R
     })?;
     let mut collected = collector.finish(label, health);
     collected.selection = selection(read);
+    if collected.selection.is_none() {
+        collected.span_the_run();
+    }
     Ok(collected)
 }
 

@@ -229,10 +229,26 @@ impl Explainer {
     }
 }
 
+/// The links, with the pieces of each merged request as one.
+fn joined(links: &[Link]) -> Vec<Link> {
+    let request =
+        |link: &Link| (link.device, link.op, link.issued, link.completed, link.role, link.evidence);
+    let join = |pieces: &[Link]| {
+        pieces[1..].iter().fold(pieces[0], |whole, piece| Link {
+            sector: whole.sector.min(piece.sector),
+            bytes: whole.bytes + piece.bytes,
+            queued: whole.queued.min(piece.queued),
+            ..whole
+        })
+    };
+    links.chunk_by(|a, b| request(a) == request(b)).map(join).collect()
+}
+
 fn explain(op: &CallOp, links: &[Link], mut delays: Delays) -> Explanation {
     let during = op.start..op.finish;
     let parts = Parts::of(&during, links, &delays.misses, &delays.runnable);
-    let mut listed = links.to_vec();
+    let mut listed = joined(links);
+    let link_count = listed.len();
     listed.sort_by_key(|link| std::cmp::Reverse(link.completed - link.queued));
     listed.truncate(LISTED);
     listed.shrink_to_fit();
@@ -243,7 +259,7 @@ fn explain(op: &CallOp, links: &[Link], mut delays: Delays) -> Explanation {
         tid: op.thread.tid,
         during,
         parts,
-        link_count: links.len(),
+        link_count,
         links: listed,
         miss_count,
         misses: delays.misses,

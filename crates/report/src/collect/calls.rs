@@ -101,10 +101,14 @@ impl Calls {
             counted,
         });
         let path = moved.map(|moved| &moved.file.path).or_else(|| Some(op.file()?.0));
+        let place = path.map_or(NO_FILE, |path| self.files.number(path));
+        if let Some((device, _)) = moved.and_then(|moved| moved.file.inode) {
+            self.files.note_device(place, device);
+        }
         self.binner.add(Sample {
             start: start.0,
             duration: duration.unwrap_or_default().0,
-            place: path.map_or(NO_FILE, |path| self.files.number(path)),
+            place,
             actor: self.threads.number(op.thread, start),
             op: number,
             class,

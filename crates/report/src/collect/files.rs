@@ -1,7 +1,7 @@
 //! Paths, by number.
 
 use foldhash::HashMap;
-use iotape_model::{Bytes, path};
+use iotape_model::{Bytes, Device, path};
 
 /// The place of what has no file.
 pub const NO_FILE: u32 = 0;
@@ -14,6 +14,8 @@ pub struct Files {
     pub all: Vec<Bytes>,
     /// Whether some were binned.
     pub binned: bool,
+    /// The file system of each, where that was noted.
+    pub devices: Vec<Option<Device>>,
     numbers: HashMap<Bytes, u32>,
     folders: HashMap<Bytes, u32>,
     last: (Bytes, u32),
@@ -26,6 +28,7 @@ impl Files {
         Files {
             all: vec!["(no file)".into(), "(other files)".into()],
             binned: false,
+            devices: Vec::new(),
             numbers: HashMap::default(),
             folders: HashMap::default(),
             last: (Bytes::default(), NO_FILE),
@@ -41,6 +44,12 @@ impl Files {
             self.last = (path.clone(), number);
         }
         self.last.1
+    }
+
+    #[inline]
+    pub fn note_device(&mut self, number: u32, device: Device) {
+        self.devices.resize(self.all.len(), None);
+        self.devices[number as usize] = Some(device);
     }
 
     fn add(&mut self, path: &Bytes) -> u32 {

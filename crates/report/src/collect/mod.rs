@@ -12,11 +12,12 @@ pub(crate) use threads::Life;
 
 use crate::bins::Layer;
 use calls::Calls;
+use foldhash::HashSet;
 use iotape_analyze::compare::{Comparison, Profile, Profiler};
 use iotape_analyze::explain::{Explainer, Explanation};
 use iotape_analyze::{Summarizer, Summary};
 use iotape_model::units::counted;
-use iotape_model::{Bytes, Header, Health, Nanos, Operation, Times};
+use iotape_model::{Bytes, Device, Header, Health, Nanos, Operation, Times};
 use requests::Requests;
 
 /// How many of the slowest calls are taken apart.
@@ -50,6 +51,8 @@ pub struct Collected {
     pub(crate) call_ops: Vec<Op>,
     pub(crate) files: Vec<Bytes>,
     pub(crate) files_binned: bool,
+    /// The file system of each file that was read or written, where the trace says.
+    file_systems: Vec<Option<Device>>,
     pub(crate) threads: Vec<Life>,
     pub(crate) requests: Layer,
     pub(crate) request_ops: Vec<Op>,
@@ -150,6 +153,7 @@ impl Collector {
             call_ops: calls.ops.all,
             files: calls.files.all,
             files_binned: calls.files.binned,
+            file_systems: calls.files.devices,
             threads: calls.threads.all,
             requests: requests.binner.finish(),
             request_ops: requests.ops.all,
@@ -166,6 +170,29 @@ impl Collected {
     /// Whether it has block requests.
     pub fn has_requests(&self) -> bool {
         !self.devices.is_empty()
+    }
+
+    /// Stretches the time axis over the whole run, which can go on long after its last call.
+    pub fn span_the_run(&mut self) {
+        if self.summary.header.times != Times::None {
+            self.span.1 =
+                self.span.1.max(self.span.0.saturating_add(self.summary.health.duration.0));
+        }
+    }
+
+    /// The files that are known to lie on a traced device. Of the others, that no request shows
+    /// does not mean that the cache served them.
+    pub(crate) fn files_on_traced_devices(&self) -> Vec<u32> {
+        let file_system = |file: u32| self.file_systems.get(file as usize).copied().flatten();
+        let reached: HashSet<u32> = self.traffic.cells("files").map(|cell| cell.place).collect();
+        let named = self.summary.header.devices.iter().map(|info| info.device);
+        let traced: HashSet<Device> =
+            reached.iter().filter_map(|&file| file_system(file)).chain(named).collect();
+        let is_traced = |file: &u32| {
+            reached.contains(file)
+                || file_system(*file).is_some_and(|device| traced.contains(&device))
+        };
+        (1..self.files.len() as u32).filter(is_traced).collect()
     }
 
     pub(crate) fn has_calls(&self) -> bool {

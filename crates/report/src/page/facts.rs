@@ -58,7 +58,8 @@ pub fn of<'a>(trace: &'a Collected, tables: &mut Vec<u8>) -> Facts<'a> {
         "devices": trace.devices,
         "programs": trace.programs,
         "changes": trace.changes.as_ref().map(super::changes::of),
-        "linked": trace.linked,
+        "tracedFiles": trace.files_on_traced_devices(),
+    "linked": trace.linked,
         "explanations": explanations.collect::<Value>(),
     });
     let layers = [&trace.calls, &trace.requests, &trace.traffic];

@@ -114,6 +114,8 @@ interface Trace {
   threads: Thread[];
   devices: string[];
   programs: string[];
+  /** The files that are known to lie on a traced device. */
+  tracedFiles: number[];
   linked: number;
   explanations: Explanation[];
   callOps: Op[];

@@ -33,11 +33,11 @@ test("sqlite's reads and writes are those of stats", async () => {
 
 test("odd names are text, and no two look alike", async () => {
   const files = (await open("edge-names")).files.filter(
-    ({ writes, path }) => writes > 0 && path.startsWith("/srv/"),
+    ({ writes, path }) => writes > 0 && path.startsWith("/unknown-cwd/"),
   );
   await openView(page, "Files");
   await press("Writes");
-  await page.getByLabel("Filter files").fill("^/srv/");
+  await page.getByLabel("Filter files").fill("^/unknown-cwd/");
   const names = new Set();
   for (let pages = 0; pages <= files.length / 10; pages++) {
     await page.getByRole("group", { name: "Files, scrollable" }).press("PageDown");

@@ -38,11 +38,7 @@ test("the first screen says what ran, where the time went and what is missing", 
   assert.equal(await page.locator(".headline h2").textContent(), "33% of the time in I/O 330 ms of 1.00 s");
   assert.deepEqual(await tiles(), ["305", "800 KiB", "51.0 KiB", "1", "0"]);
   assert.match(await page.locator(".notices").innerText(), /Lost 3 events[^]*mapped files/);
-  assert.match(
-    await page.locator(".findings details").first().innerText(),
-    /at stake[^]*\/srv\/db\/[^]*Try:/,
-  );
-  await page.mouse.move(...(await pointOf("Latency of calls", 0.2, 0.5)));
+
   await page.mouse.move(...(await pointOf("IOPS (calls a second)", 0.2, 0.5)));
   // A read starts every 2 ms, and a point of the line covers between 6 and 8 ms.
   assert.match(await page.getByRole("tooltip").innerText(), /Reads: [3-6]\d\d\n/);
@@ -219,6 +215,21 @@ test("dense data is binned, says so, and keeps its totals and its slowest call",
   await open("detail");
   assert.equal((await tiles())[0], "10,000");
   assert.equal(await page.locator(".badge, .binned").count(), 0);
+});
+
+test("a finding leads to its file, and is hidden outside that file's time", async () => {
+  await open("dense");
+  const stall = page.locator(".findings details").first();
+  assert.match(await stall.innerText(), /750 ms at stake[^]*\/srv\/data\/[^]*process 100[^]*Try:/);
+  const path = await stall.getByRole("button").innerText();
+  await stall.getByRole("button").click();
+  assert.equal(
+    await page.getByRole("region", { name: "Details of the file" }).locator("h2").textContent(),
+    path,
+  );
+  await openView(page, "Overview");
+  await typeRange("10s", "11s");
+  assert.equal(await page.locator(".findings details").count(), 0);
 });
 
 test("two traces are side by side", async () => {

@@ -256,9 +256,9 @@ function showTraffic(trace, table, unattributed) {
         hint: "The share of the device's bytes whose link to this file is inferred",
       },
     ],
-    d3.range(1, trace.files.length).filter((file) => asked.bytes[file] + reached(file) > 0),
+    trace.tracedFiles.filter((file) => asked.bytes[file] + reached(file) > 0),
   );
   unattributed.textContent =
     `Not attributed to any file: ${size(device.read[0])} read, ${size(device.written[0])} written, ${size(device.overhead[0])} of overhead. ` +
-    "Writeback after the recording ended, and devices that were not traced, do not show.";
+    "Only files known to be on a traced device are listed. Writeback counts when it happens: that of earlier writes is in, and what came after the recording is not.";
 }
