@@ -6,21 +6,26 @@
 mod cell;
 mod reach;
 mod table;
+mod workers;
 
 pub use cell::{Cell, Sample};
 pub use table::{Detail, Layout, Table};
 
-use reach::Reaches;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use workers::Workers;
+
+/// How many samples go to the tables at a time.
+const BATCH: usize = 8192;
 
 /// Takes the samples of one kind: calls, block requests, or traffic.
 pub struct Binner {
-    exact: Vec<Sample>,
-    exact_limit: usize,
-    binning: bool,
-    tables: Vec<Table>,
-    reaches: Reaches,
+    layouts: &'static [Layout],
+    share: usize,
+    /// The samples that are in no table yet, and how many those may be.
+    held: Vec<Sample>,
+    held_limit: usize,
+    workers: Option<Workers>,
     slowest: BinaryHeap<Reverse<Sample>>,
     slowest_limit: usize,
 }
@@ -38,11 +43,11 @@ impl Binner {
     /// All limits are divided by `share`.
     pub fn new(layouts: &'static [Layout], exact: usize, slowest: usize, share: usize) -> Binner {
         Binner {
-            exact: Vec::new(),
-            exact_limit: exact / share,
-            binning: false,
-            tables: layouts.iter().map(|layout| Table::new(layout, share)).collect(),
-            reaches: Reaches::default(),
+            layouts,
+            share,
+            held: Vec::new(),
+            held_limit: exact / share,
+            workers: None,
             slowest: BinaryHeap::new(),
             slowest_limit: slowest.div_ceil(share),
         }
@@ -50,48 +55,35 @@ impl Binner {
 
     #[inline]
     pub fn add(&mut self, sample: Sample) {
-        if self.binning {
-            let cell = Cell::from(&sample);
-            self.reaches.note(&cell);
-            return self.bin(sample, &cell);
-        }
-        self.exact.push(sample);
-        if self.exact.len() > self.exact_limit {
-            self.start_binning();
+        self.held.push(sample);
+        if self.held.len() > self.held_limit {
+            self.bin_held();
         }
     }
 
-    #[cold]
-    fn start_binning(&mut self) {
-        self.binning = true;
-        let samples = std::mem::take(&mut self.exact);
-        samples.iter().for_each(|sample| self.reaches.note(&sample.into()));
-        samples.iter().for_each(|sample| self.bin(*sample, &sample.into()));
-    }
-
-    #[inline]
-    fn bin(&mut self, sample: Sample, cell: &Cell) {
-        for table in &mut self.tables {
-            table.add(cell, sample.class, &self.reaches);
+    #[inline(never)]
+    fn bin_held(&mut self) {
+        self.held_limit = BATCH - 1;
+        let batch = std::mem::replace(&mut self.held, Vec::with_capacity(BATCH));
+        for &sample in &batch {
+            if self.slowest.len() < self.slowest_limit {
+                self.slowest.push(Reverse(sample));
+            } else if let Some(mut least) = self.slowest.peek_mut()
+                && sample.duration > least.0.duration
+            {
+                least.0 = sample;
+            }
         }
-        if self.slowest.len() < self.slowest_limit {
-            self.slowest.push(Reverse(sample));
-        } else if let Some(mut least) = self.slowest.peek_mut()
-            && sample.duration > least.0.duration
-        {
-            least.0 = sample;
-        }
+        self.workers.get_or_insert_with(|| Workers::start(self.layouts, self.share)).send(batch);
     }
 
     pub fn finish(mut self) -> Layer {
-        if self.binning {
-            self.exact = self.slowest.into_iter().map(|sample| sample.0).collect();
-            self.tables.iter_mut().for_each(|table| table.finish(&self.reaches));
-        } else {
-            self.tables.clear();
+        if self.workers.is_some() {
+            self.bin_held();
+            self.held = self.slowest.into_iter().map(|sample| sample.0).collect();
         }
-        self.exact.sort_by_key(|sample| sample.start);
-        Layer { samples: self.exact, tables: self.tables }
+        self.held.sort_by_key(|sample| sample.start);
+        Layer { samples: self.held, tables: self.workers.map_or(Vec::new(), Workers::finish) }
     }
 }
 

@@ -1,6 +1,6 @@
-//! How many samples each place has had, and how far they reach in time and offset.
+//! How many samples a place has had, and how far they reach in time and offset.
 
-use super::Cell;
+use super::Sample;
 
 #[derive(Clone, Copy)]
 pub struct Reach {
@@ -19,29 +19,11 @@ impl Default for Reach {
 
 impl Reach {
     #[inline]
-    fn note(&mut self, cell: &Cell) {
+    pub fn note(&mut self, sample: &Sample) {
         self.count += 1;
-        self.times = (self.times.0.min(cell.start), self.times.1.max(cell.start));
-        if cell.has_offset() {
-            self.offsets = (self.offsets.0.min(cell.low), self.offsets.1.max(cell.low));
+        self.times = (self.times.0.min(sample.start), self.times.1.max(sample.start));
+        if let Some(offset) = sample.offset {
+            self.offsets = (self.offsets.0.min(offset), self.offsets.1.max(offset));
         }
-    }
-}
-
-#[derive(Default)]
-pub struct Reaches {
-    pub all: Reach,
-    pub places: Vec<Reach>,
-}
-
-impl Reaches {
-    #[inline]
-    pub fn note(&mut self, cell: &Cell) {
-        let place = cell.place as usize;
-        if self.places.len() <= place {
-            self.places.resize(place + 1, Reach::default());
-        }
-        self.places[place].note(cell);
-        self.all.note(cell);
     }
 }

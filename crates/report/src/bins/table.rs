@@ -4,8 +4,8 @@
 //! divide its own reach, and their number follows its share of the samples. So a busy file keeps
 //! its detail among a hundred thousand idle ones.
 
-use super::Cell;
-use super::reach::{Reach, Reaches};
+use super::reach::Reach;
+use super::{Cell, Sample};
 use foldhash::{HashMap, HashSet};
 use std::collections::hash_map::Entry;
 
@@ -44,7 +44,10 @@ pub struct Table {
     pub cells: Vec<Cell>,
     /// The width of the busiest place's bins in nanoseconds, once it is finished.
     pub width: u64,
-    places: HashMap<Key, u32>,
+    numbers: HashMap<Key, u32>,
+    /// By place.
+    reaches: Vec<Reach>,
+    samples: u64,
     budget: usize,
     /// The number of cells at which they are merged.
     limit: usize,
@@ -55,42 +58,65 @@ pub struct Table {
 impl Table {
     pub(super) fn new(layout: &'static Layout, share: usize) -> Table {
         let budget = layout.budget.div_ceil(share);
-        let places = HashMap::default();
-        Table { layout, cells: Vec::new(), width: 1, places, budget, limit: 2 * budget, level: 0 }
+
+        Table {
+            layout,
+            cells: Vec::new(),
+            width: 1,
+            numbers: HashMap::default(),
+            reaches: Vec::new(),
+            samples: 0,
+            budget,
+            limit: 2 * budget,
+            level: 0,
+        }
+    }
+
+    pub(super) fn add_all(&mut self, samples: &[Sample]) {
+        self.samples += samples.len() as u64;
+        for sample in samples {
+            let place = if self.layout.place { sample.place as usize } else { 0 };
+            if self.reaches.len() <= place {
+                self.reaches.resize(place + 1, Reach::default());
+            }
+            self.reaches[place].note(sample);
+        }
+        samples.iter().for_each(|sample| self.add(&sample.into(), sample.class));
     }
 
     #[inline]
-    pub(super) fn add(&mut self, cell: &Cell, class: u16, reaches: &Reaches) {
+    fn add(&mut self, cell: &Cell, class: u16) {
         let place = if self.layout.place { cell.place } else { 0 };
         let actor = if self.layout.actor { cell.actor } else { 0 };
         let op = if self.layout.op { cell.op } else { class };
-        match self.places.entry(self.key((place, actor, op), cell, reaches)) {
+        match self.numbers.entry(self.key((place, actor, op), cell)) {
             Entry::Occupied(entry) => self.cells[*entry.get() as usize].merge(cell),
             Entry::Vacant(entry) => {
                 entry.insert(self.cells.len() as u32);
                 self.cells.push(Cell { place, actor, op, ..*cell });
                 if self.cells.len() > self.limit {
-                    self.fit(reaches);
+                    self.fit();
                 }
             }
         }
     }
 
-    pub(super) fn finish(&mut self, reaches: &Reaches) {
-        self.fit(reaches);
-        self.places = HashMap::default();
+    pub(super) fn finish(mut self) -> Table {
+        self.fit();
+        self.numbers = HashMap::default();
         self.cells.sort_by_cached_key(|cell| cell.start);
-        let busiest = reaches.places.iter().max_by_key(|reach| reach.count);
-        let reach = busiest.filter(|_| self.layout.place).unwrap_or(&reaches.all);
-        self.width = 1 << shift(reach.times, self.bits(reach, reaches).0).min(63);
+        if let Some(busiest) = self.reaches.iter().max_by_key(|reach| reach.count) {
+            self.width = 1 << shift(busiest.times, self.bits(busiest).0).min(63);
+        }
+        self
     }
 
     /// The powers of two of a place's bins by time and by offset. Below 0, the first says how far
     /// the buckets of size and latency give way.
     #[inline]
-    fn bits(&self, reach: &Reach, reaches: &Reaches) -> (i32, i32) {
+    fn bits(&self, reach: &Reach) -> (i32, i32) {
         let Layout { place, detail, bits, .. } = *self.layout;
-        let share = length(reach.count) - length(reaches.all.count);
+        let share = length(reach.count) - length(self.samples);
         let allowed = bits + share + if place { SPARE_BITS } else { 0 } - self.level;
         // Bins that would hold only a sample or two cost as much as the samples.
         let worthwhile = match detail {
@@ -104,9 +130,9 @@ impl Table {
     }
 
     #[inline(always)]
-    fn key(&self, (place, actor, op): (u32, u32, u16), cell: &Cell, reaches: &Reaches) -> Key {
-        let reach = if self.layout.place { &reaches.places[place as usize] } else { &reaches.all };
-        let (time_bits, offset_bits) = self.bits(reach, reaches);
+    fn key(&self, (place, actor, op): (u32, u32, u16), cell: &Cell) -> Key {
+        let reach = &self.reaches[place as usize];
+        let (time_bits, offset_bits) = self.bits(reach);
         let coarser = 2 * time_bits.min(0).unsigned_abs();
         let bucket = |sum| quarter_octave(cell.mean(sum)).unbounded_shr(coarser);
         let detail = match self.layout.detail {
@@ -121,7 +147,7 @@ impl Table {
 
     /// Merges cells, ever more coarsely, until the budget holds.
     #[inline(never)]
-    fn fit(&mut self, reaches: &Reaches) {
+    fn fit(&mut self) {
         if self.cells.len() <= self.budget {
             return;
         }
@@ -131,23 +157,23 @@ impl Table {
         while self.cells.len() > room {
             // Merging what earlier reaches left apart may be enough.
             self.level += i32::from(!std::mem::take(&mut is_first));
-            self.merge(reaches);
+            self.merge();
         }
         self.limit = 2 * room;
     }
 
-    fn merge(&mut self, reaches: &Reaches) {
-        self.places.clear();
+    fn merge(&mut self) {
+        self.numbers.clear();
         let mut kept = 0;
         for at in 0..self.cells.len() {
             let cell = self.cells[at];
-            let key = self.key((cell.place, cell.actor, cell.op), &cell, reaches);
-            let place = *self.places.entry(key).or_insert(kept);
-            if place == kept {
+            let key = self.key((cell.place, cell.actor, cell.op), &cell);
+            let number = *self.numbers.entry(key).or_insert(kept);
+            if number == kept {
                 self.cells[kept as usize] = cell;
                 kept += 1;
             } else {
-                self.cells[place as usize].merge(&cell);
+                self.cells[number as usize].merge(&cell);
             }
         }
         self.cells.truncate(kept as usize);

@@ -39,8 +39,8 @@ test("odd names are text, and no two look alike", async () => {
   await press("Writes");
   await page.getByLabel("Filter files").fill("^/unknown-cwd/");
   const names = new Set();
-  for (let pages = 0; pages <= files.length / 10; pages++) {
-    await page.getByRole("group", { name: "Files, scrollable" }).press("PageDown");
+  for (let pages = 0; pages <= files.length / 10 + 1; pages++) {
+    await page.getByRole("group", { name: "Files, scrollable" }).press(pages ? "PageDown" : "Home");
     (await firstColumn("Files")).forEach((name) => names.add(name));
   }
   assert.equal(names.size, files.length);

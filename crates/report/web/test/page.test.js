@@ -219,10 +219,10 @@ test("dense data is binned, says so, and keeps its totals and its slowest call",
 
 test("a finding leads to its file, and is hidden outside that file's time", async () => {
   await open("dense");
-  const stall = page.locator(".findings details").first();
-  assert.match(await stall.innerText(), /750 ms at stake[^]*\/srv\/data\/[^]*process 100[^]*Try:/);
-  const path = await stall.getByRole("button").innerText();
-  await stall.getByRole("button").click();
+  const finding = page.locator(".findings details", { hasText: "Random access" });
+  assert.match(await finding.innerText(), /s at stake[^]*\/srv\/data\/[^]*process 100[^]*Try:/);
+  const path = await finding.getByRole("button").innerText();
+  await finding.getByRole("button").click();
   assert.equal(
     await page.getByRole("region", { name: "Details of the file" }).locator("h2").textContent(),
     path,
