@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         case!(a_lookup_that_overlaps_a_change_is_no_change_from_outside),
         case!(a_call_that_saw_a_change_before_that_returned_comes_after_it),
         case!(failed_calls_count_among_those_that_could_alter_a_file),
+        case!(a_file_is_at_risk_by_every_way_that_a_replay_could_reach_it),
         case!(growth_is_the_most_held_at_once),
         case!(a_path_beyond_the_limits_leaves_no_tree),
     ]
@@ -155,4 +156,23 @@ fn growth_is_the_most_held_at_once() {
 fn a_path_beyond_the_limits_leaves_no_tree() {
     let resolved = resolve(&"chdir(\"d\") = 0\n".repeat(3000));
     assert!(resolved.tree.beyond_limit.unwrap().contains("2,048 folders"));
+}
+
+fn a_file_is_at_risk_by_every_way_that_a_replay_could_reach_it() {
+    let at_risk = |calls: &[&str]| {
+        resolve(&calls.join("\n")).tree.altered.iter().any(|(path, _)| **path == *b"/v/f")
+    };
+    let (link, write) = (r#"symlink("/v/f", "a/l") = 0"#, r#"creat("b/l", 0644) = 4"#);
+    for calls in [
+        &[r#"open("current", O_WRONLY|O_TRUNC) = 3</v/f>"#][..],
+        &[r#"open("x", O_RDONLY) = 3</v/f>"#, r#"open("/dev/fd/3", O_WRONLY|O_TRUNC) = 4"#],
+        &[link, write],
+        &[link, r#"rename("a/l", "no/x") = 0"#, r#"creat("a/l", 0644) = 4"#],
+        &[link, r#"rename("a/l", "m") = ENOENT"#, r#"unlink("m/x") = ENOENT"#],
+        &[r#"symlink("/v/f", "a/k") = 0"#, r#"symlink("/c/k", "a/l") = 0"#, write],
+        &[r#"symlink("f", "a/k") = 0"#, r#"rename("a/k", "v/l") = ENOENT"#, write],
+    ] {
+        assert!(at_risk(calls), "{calls:?}");
+    }
+    assert!(!at_risk(&[link, r#"creat("a/other", 0644) = 4"#, r#"unlink("a/l") = 0"#]));
 }

@@ -13,7 +13,7 @@ use iotape_model::{Bytes, Call, Field, FileKind, Named, Sys, Tid, path};
 pub struct Located {
     pub place: Place,
     base: NodeKey,
-    via: Option<OpenKey>,
+    pub via: Option<OpenKey>,
 }
 
 impl Files {

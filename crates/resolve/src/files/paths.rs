@@ -7,7 +7,7 @@ use crate::Alteration;
 use crate::kinds::{self, KernelName};
 use crate::names::{self, NodeKey, Place, State, Trust};
 use iotape_model::constants::*;
-use iotape_model::{Action, Call, Errno, Field, FileKind, Text, path};
+use iotape_model::{Action, Call, Errno, Field, FileKind, Text};
 
 impl Files {
     /// Takes a call that names a path, or acts on a descriptor's file as such a call would.
@@ -43,13 +43,12 @@ impl Files {
             verdict::alteration(call).filter(|_| verdict::may_reach(call, named.kind))
         {
             self.names.may_alter(&named.path, how);
+            located.via.into_iter().for_each(|open| self.list_as_altered(open, how));
         }
         if let (Action::Symlink, Some(target)) = (call.action(), call.text(Text::Target))
-            && verdict != Verdict::Done
+            && let Some(ledger) = &mut self.names.ledger
         {
-            // In a replay the link may get made, and lead later calls to its target.
-            let target = path::absolute(path::split(&named.path).0, target);
-            self.names.may_alter(&target.into(), Alteration::Change);
+            ledger.hazards.link(&named.path, target);
         }
         acted.named = Some(named);
         match (call.action(), node) {
@@ -264,6 +263,9 @@ impl Files {
         };
         if let Some(named) = acted.named.as_mut().filter(|_| !has(O_TMPFILE)) {
             named.kind = self.opens[open].file.kind;
+        }
+        if has(O_TRUNC) {
+            self.list_as_altered(open, Alteration::Truncate);
         }
         self.blind.opened(&self.opens[open].file);
         acted.opened = Some(open);

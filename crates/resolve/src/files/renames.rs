@@ -47,6 +47,9 @@ impl Files {
         if renames {
             self.names.may_alter(&named.path, Alteration::Remove);
         }
+        if let (Some(old), Some(ledger)) = (&acted.named, &mut self.names.ledger) {
+            ledger.hazards.moved(&old.path, &named.path);
+        }
         acted.named2 = Some(named);
         let (Some(node), &Place::Entry(target)) = (moved, &to.place) else { return };
         if !renames || call.has_flag(RENAME_NOREPLACE) {

@@ -1,6 +1,7 @@
 //! What is kept only for the starting tree: the paths that a replay could alter, and the space
 //! that its writes need.
 
+use super::hazards::Hazards;
 use super::{Names, NodeKey};
 use crate::{Alteration, Content};
 use foldhash::HashMap;
@@ -9,6 +10,7 @@ use iotape_model::{Bytes, ChangeKind, Device, FileId, FileKind};
 #[derive(Default)]
 pub struct Ledger {
     pub altered: HashMap<Bytes, Alteration>,
+    pub hazards: Hazards,
     pub arrivals: HashMap<FileId, Content>,
     pub inodes: HashMap<(Device, u64), NodeKey>,
     /// An account for each folder that is written in.
@@ -26,6 +28,12 @@ impl Names {
     /// Takes it that a replay could do this to whatever is at `path`.
     pub fn may_alter(&mut self, path: &Bytes, how: Alteration) {
         if let Some(ledger) = &mut self.ledger {
+            let follows_last = how <= Alteration::Truncate;
+            ledger.hazards.follow(if follows_last {
+                path
+            } else {
+                iotape_model::path::split(path).0
+            });
             let worst = ledger.altered.entry(path.clone()).or_insert(how);
             *worst = how.max(*worst);
         }

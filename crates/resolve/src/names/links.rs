@@ -24,6 +24,10 @@ impl Names {
 
     fn aim(&mut self, link: NodeKey, target: Option<&Bytes>) {
         let Some(home) = self.nodes[link].home else { return };
+        if let (Some(target), Birth::Arrived) = (target, self.nodes[link].birth) {
+            let path = self.path_of_entry(home);
+            self.ledger.iter_mut().for_each(|ledger| ledger.hazards.link(&path, target));
+        }
         let target = target.cloned().map(Target::Path).unwrap_or_else(|| {
             let home = &self.entries[home];
             Target::Hidden(self.new_entry(home.folder, home.name.clone()))

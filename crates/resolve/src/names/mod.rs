@@ -6,6 +6,7 @@
 //! a race between traced threads or a change from outside.
 
 mod contents;
+mod hazards;
 mod ledger;
 mod links;
 mod node;

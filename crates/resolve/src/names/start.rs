@@ -3,7 +3,7 @@
 use super::node::{Folder, Node, Target};
 use super::{Birth, EntryKey, Listing, Names, NodeKey, State};
 use crate::limits::{self, Beyond};
-use crate::{Content, Data, Item, Padding, StartingTree};
+use crate::{Alteration, Content, Data, Item, Padding, StartingTree};
 use iotape_model::constants::{R_OK, W_OK, X_OK};
 use iotape_model::{Bytes, FileKind, path};
 
@@ -35,7 +35,10 @@ impl Names {
             }
         }
         tree.beyond_limit = self.beyond.map(|beyond| beyond.to_string());
-        let ledger = self.ledger.unwrap_or_default();
+        let mut ledger = self.ledger.unwrap_or_default();
+        for target in ledger.hazards.targets() {
+            ledger.altered.entry(target).or_insert(Alteration::Overwrite);
+        }
         tree.arrivals = ledger.arrivals;
         tree.altered = ledger.altered.into_iter().collect();
         tree.altered.sort();
