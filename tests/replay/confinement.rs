@@ -16,11 +16,12 @@ enum Way {
 
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
+        case!(the_roots_marker_is_out_of_reach),
         case!(a_folder_that_iotape_did_not_prepare_is_refused_and_left_alone),
         case!(an_ordinary_user_is_refused_a_private_root, Root, Program("setpriv")),
     ];
-    let tests: [(&str, fn(Way)); 3] = [
-        ("each_changing_call_stays_inside", each_changing_call_stays_inside),
+    let tests = [
+        ("each_changing_call_stays_inside", each_changing_call_stays_inside as fn(Way)),
         ("a_link_swapped_in_mid_run_stays_inside", a_link_swapped_in_mid_run_stays_inside),
         ("no_device_node_or_set_id_file_is_made", no_device_node_or_set_id_file_is_made),
     ];
@@ -224,4 +225,17 @@ fn an_ordinary_user_is_refused_a_private_root() {
     ]);
     replay.refused("cannot keep the replay inside its root");
     assert!(!scratch.join("made").exists());
+}
+
+fn the_roots_marker_is_out_of_reach() {
+    let scratch = Scratch::new();
+    let (home, fails) = (scratch.path().display(), "= -1 EIO (Input/output error)");
+    Script::of(&format!(
+        r#"chdir("{home}") = 0
+        symlink("/.iotape-root", "marker") {fails}
+        openat(AT_FDCWD, "marker", O_WRONLY|O_TRUNC) {fails}"#
+    ))
+    .save(&scratch);
+    assert_eq!(replay(&scratch, &[]).exits(1).json()["skipped"]["ignored"], 1);
+    assert!(scratch.join("root/.iotape-root").metadata().unwrap().size() > 0);
 }

@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         case!(processes_exclude_each_other_with_locks_as_they_did),
         case!(a_lock_that_was_granted_before_its_unlock_returned_is_granted),
         case!(a_read_that_overlapped_a_write_may_return_either_length),
+        case!(a_removed_working_folder_can_still_be_opened, Root),
         case!(each_process_has_its_own_working_folder),
         case!(a_pipe_that_the_trace_shows_late_does_not_block_the_replay),
         case!(five_thousand_threads_replay_at_once),
@@ -189,4 +190,14 @@ fn ten_thousand_short_processes_share_a_few_threads() {
         .map(|row| row["tid"].to_string());
     let threads = std::collections::BTreeSet::from_iter(threads).len();
     assert!((2..100).contains(&threads), "{threads} threads");
+}
+
+fn a_removed_working_folder_can_still_be_opened() {
+    replays_cleanly(
+        r#"mkdir("/w/q", 0755) = 0
+        chdir("/w/q") = 0
+        rmdir("../q") = 0
+        openat(AT_FDCWD, ".", O_RDONLY|O_DIRECTORY) = 3
+        close(3) = 0"#,
+    );
 }

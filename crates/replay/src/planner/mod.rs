@@ -214,6 +214,9 @@ impl<'a> Planner<'a> {
             return;
         }
         if outcome.is_err() {
+            if op.call.action() == Action::Chdir {
+                self.names.others_leave(None, op.thread.process);
+            }
             self.threads.skip_call(op, &mut self.lanes);
         }
         self.threads.note_pipe(op);

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use iotape_model::constants::*;
 use iotape_model::{
     Action, Bytes, CallOp, Change, ChangeKind, EntryUse, Field, FileId, FileKind, Nanos, OpenId,
-    Placed, Sys, Text, path,
+    Placed, ProcessId, Sys, Text, path,
 };
 
 /// The names in folders, and each lane's working folder.
@@ -19,10 +19,8 @@ pub struct Names {
     /// The changes of names, by folder and in all.
     changes_in: HashMap<FileId, Marks>,
     changes: Marks,
-    /// By lane, the folder that it is in, and `moves` when it went there.
-    folders: HashMap<usize, (Bytes, u64)>,
-    /// How often a folder has been moved or removed, after which a path may mean another.
-    moves: u64,
+    /// By lane, the folder that it is in, and for which process.
+    folders: HashMap<usize, (Bytes, ProcessId)>,
     spare_texts: Vec<Vec<u8>>,
 }
 
@@ -73,6 +71,11 @@ impl Names {
 
     pub fn leave_folder(&mut self, lane: usize) {
         self.folders.remove(&lane);
+    }
+
+    /// After a `chdir`, the same path may be another folder than the one that a lane is in.
+    pub fn others_leave(&mut self, moved: Option<usize>, process: ProcessId) {
+        self.folders.retain(|&other, (_, owner)| Some(other) == moved || *owner != process);
     }
 
     pub fn forget(&mut self, file: FileId) {
@@ -165,7 +168,7 @@ impl Planner<'_> {
                         first.base == named.base || op.first.open.is_some()
                     }) =>
             {
-                self.enter_folder(&named.base, op.entries);
+                self.enter_folder(&named.base, op);
                 spelled.relative = relative;
             }
             _ => {}
@@ -173,13 +176,13 @@ impl Planner<'_> {
         spelled
     }
 
-    fn enter_folder(&mut self, folder: &Bytes, entries: &[EntryUse]) {
-        let (lane, moves) = (self.lanes.current, self.names.moves);
-        if self.names.folders.get(&lane).is_some_and(|(at, when)| at == folder && *when == moves) {
+    fn enter_folder(&mut self, folder: &Bytes, op: &CallOp) {
+        let wanted = (folder.clone(), op.thread.process);
+        if self.names.folders.get(&self.lanes.current) == Some(&wanted) {
             return;
         }
-        self.names.folders.insert(lane, (folder.clone(), moves));
-        entries.iter().for_each(|used| self.names.entry(used).uses(&mut self.lanes));
+        self.names.folders.insert(self.lanes.current, wanted);
+        op.entries.iter().for_each(|used| self.names.entry(used).uses(&mut self.lanes));
         self.lanes.emit_with(Step::new(Op::OnPath, Sys::Chdir), [folder, &[]]);
     }
 
@@ -220,6 +223,10 @@ impl Planner<'_> {
         self.end(step, [&first.text, text.as_deref().unwrap_or(&second.text)], op.finish);
         if action == Action::Chdir {
             self.names.leave_folder(self.lanes.current);
+            let entered = op.first.named.filter(|_| !call.outcome.failed());
+            let entered = entered.map(|named| (named.path.clone(), op.thread.process));
+            self.names.folders.extend(entered.map(|folder| (self.lanes.current, folder)));
+            self.names.others_leave(Some(self.lanes.current), op.thread.process);
         }
         self.names.recycle(first);
         self.names.recycle(second);
@@ -284,7 +291,6 @@ impl Planner<'_> {
             && (is_folder(op.first.named)
                 || is_folder(op.second.named)
                 || op.call.sys == Sys::Rmdir);
-        self.names.moves += u64::from(moves_folder);
         let file = op.first.named.map_or(op.first.open.map(|open| open.file), |named| named.file);
         let Some(file) = file else { return };
         let lanes = &mut self.lanes;
@@ -316,10 +322,7 @@ impl Planner<'_> {
         let mut step = Step::new(Op::Arrive, Sys::Other);
         match change.kind {
             ChangeKind::Made => step.other = change.file.0 as i64,
-            ChangeKind::Removed => {
-                step.op = Op::Vanish;
-                self.names.moves += 1;
-            }
+            ChangeKind::Removed => step.op = Op::Vanish,
             ChangeKind::Resized(size) => {
                 (step.op, step.count) = (Op::Resize, size as i64);
                 let contents = self.contents.entry(change.file).or_default();

@@ -5,7 +5,8 @@ use crate::plan::LONGEST_TEXT;
 use crate::report::Skip;
 use iotape_model::constants::*;
 use iotape_model::{
-    Action, CallOp, Errno, Field, FileKind, Named, OpenFile, Placed, Subject, Sys, Text,
+    Action, CallOp, Errno, Field, FileKind, Named, OpenFile, Placed, ROOT_MARKER, Subject, Sys,
+    Text, path,
 };
 
 fn by_kind(kind: FileKind) -> Result<(), Skip> {
@@ -29,6 +30,11 @@ impl Planner<'_> {
     #[inline]
     pub(super) fn admit(&mut self, op: &CallOp) -> Result<(), Skip> {
         self.admit_subjects(op)?;
+        // A link that the trace does not own up to could lead any such spelling to the marker.
+        let is_marker = |name: &[u8]| name == ROOT_MARKER.as_bytes();
+        if op.call.texts().iter().any(|(_, text)| path::components(text).any(is_marker)) {
+            return Err(Skip::Ignored);
+        }
         match op.call.outcome.errno() {
             None if op.call.outcome == iotape_model::Outcome::Unknown => Err(Skip::Interrupted),
             Some(errno) if errno.is_interruption() => Err(Skip::Interrupted),
@@ -165,6 +171,9 @@ fn admit_arguments(op: &CallOp) -> Result<(), Skip> {
         }
         Action::Mknod if call.get(Field::Mode).is_some_and(|mode| mode & S_IFMT == S_IFCHR) => {
             return Err(Skip::CharDevice);
+        }
+        Action::Chmod if op.first.file().is_some_and(|(path, _)| **path == *b"/") => {
+            return Err(Skip::User);
         }
         Action::Symlink => call.text(Text::Target).is_some(),
         Action::Truncate | Action::Allocate => call.get(Field::Count).is_some(),

@@ -51,3 +51,41 @@ fn restrict_changes(root: BorrowedFd) -> Result<(), RulesetError> {
         .restrict_self()?;
     Ok(())
 }
+
+/// Gives a root its permissions back when dropped, in case a trace reached it through a link.
+pub struct KeptMode<'a>(BorrowedFd<'a>, Option<Mode>);
+
+impl KeptMode<'_> {
+    pub fn of(root: BorrowedFd) -> KeptMode {
+        KeptMode(root, mode_of(root))
+    }
+}
+
+impl Drop for KeptMode<'_> {
+    fn drop(&mut self) {
+        if let Some(mode) = self.1.filter(|_| mode_of(self.0) != self.1) {
+            _ = rustix::fs::fchmod(self.0, mode);
+        }
+    }
+}
+
+fn mode_of(folder: BorrowedFd) -> Option<Mode> {
+    rustix::fs::fstat(folder).ok().map(|facts| Mode::from_raw_mode(facts.st_mode))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::fd::AsFd;
+
+    #[test]
+    fn a_root_gets_its_permissions_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = std::fs::File::open(folder.path()).unwrap();
+        let (before, kept) = (mode_of(root.as_fd()), KeptMode::of(root.as_fd()));
+        rustix::fs::fchmod(&root, Mode::from_raw_mode(0o757)).unwrap();
+        assert_ne!(mode_of(root.as_fd()), before);
+        drop(kept);
+        assert_eq!(mode_of(root.as_fd()), before);
+    }
+}

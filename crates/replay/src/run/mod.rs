@@ -84,6 +84,7 @@ pub fn run(
     if plan.needs.faults {
         kernel::survive_bus_errors();
     }
+    let _modes = Vec::from_iter(roots.iter().flatten().map(|&root| confine::KeptMode::of(root)));
     let threads = roots.len() * plan.lanes.len();
     let run = Run {
         plan,
