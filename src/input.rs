@@ -1,10 +1,10 @@
 //! Reading a trace: its flags, its passes, and the warnings that every command owes its user.
 
 use crate::{output, progress};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use iotape_model::units::counted;
 use iotape_model::{Bytes, Event, Glob, Header, Health, Nanos, Operation, Source};
-use iotape_model::{Damage, SourceError};
+use iotape_model::{Damage, ROOT_MARKER, SourceError};
 use iotape_resolve::Resolver;
 use iotape_transform::Selection;
 use std::ffi::OsString;
@@ -87,7 +87,7 @@ impl<'a> Pass<'a> {
         let mut resolver = Resolver::new(&self.header);
         self.resolve(
             &mut resolver,
-            |_, operation, selected| if selected { each(operation) } else { Ok(()) },
+            |operation, selected| if selected { each(operation) } else { Ok(()) },
         )
     }
 
@@ -135,29 +135,25 @@ impl<'a> Pass<'a> {
         self.source.next_event()
     }
 
-    /// Gives `each` every operation, with the event that led to it and whether it is selected.
+    /// Gives `each` every operation, and whether it is selected.
     pub fn resolve(
         mut self,
         resolver: &mut Resolver,
-        mut each: impl FnMut(Option<&Event>, &Operation, bool) -> Result<()>,
+        mut each: impl FnMut(&Operation, bool) -> Result<()>,
     ) -> Result<Health> {
-        let selection = &self.selection;
+        let selection = self.selection.clone();
         let mut result = Ok(());
-        let mut give = |event: Option<&Event>, operation: &Operation, result: &mut Result<()>| {
+        let mut give = |operation: &Operation, result: &mut Result<()>| {
             if result.is_ok() {
-                *result = each(event, operation, selection.keeps(operation));
+                *result = each(operation, selection.keeps(operation));
             }
         };
-        while let Some(event) = self.source.next_event().map_err(|error| anyhow!(error))? {
-            resolver.push(event, &mut |operation| give(Some(event), operation, &mut result));
+        while let Some(event) = self.next_event().map_err(|error| anyhow!(error))? {
+            resolver.push(event, &mut |operation| give(operation, &mut result));
             std::mem::replace(&mut result, Ok(()))?;
-            if let Some(progress) = &mut self.progress {
-                progress.tick();
-            }
         }
-        resolver.finish(&mut |operation| give(None, operation, &mut result));
-        result?;
-        Ok(resolver.health(self.source.damage()))
+        resolver.finish(&mut |operation| give(operation, &mut result));
+        result.map(|()| resolver.health(self.source.damage()))
     }
 }
 
@@ -212,6 +208,21 @@ impl Rereadable {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+}
+
+/// Refuses a trace that lies under `root`, where preparing would remove it.
+pub fn refuse_under(root: &Path, trace: &Path) -> Result<()> {
+    let trace = if trace == Path::new("-") { Path::new("/dev/stdin") } else { trace };
+    let Ok(root) = root.canonicalize() else { return Ok(()) };
+    let mut files =
+        iotape_formats::files_of(trace).into_iter().filter_map(|file| file.canonicalize().ok());
+    match files.find(|file| file.starts_with(&root) && root.join(ROOT_MARKER).exists()) {
+        Some(file) => bail!(
+            "{} is inside the root, which is emptied first; move it out, or choose another root",
+            Bytes::from(file.as_path())
+        ),
+        None => Ok(()),
     }
 }
 

@@ -34,6 +34,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
+    input::refuse_under(&args.root, &args.trace)?;
     let (tree, map, health) = read_tree(&args.trace, &args.read, &args.map)?;
     input::warn_about(&health);
     let bar = Bar::new("preparing", Unit::Bytes);
@@ -68,7 +69,7 @@ pub fn read_tree(
     let mut resolver = Resolver::with_tree(pass.header());
     let (mut calls, mut requests) = (false, false);
     let mut changes = Vec::new();
-    let mut health = pass.resolve(&mut resolver, |_, operation, _| {
+    let mut health = pass.resolve(&mut resolver, |operation, _| {
         if let Operation::Outside { time, change, .. } = operation
             && changes.len() < MOST_CHANGES
         {

@@ -156,6 +156,9 @@ fn on_files(args: &Args) -> Result<Report> {
     let pass = Pass::open(&args.trace, &args.read)?;
     let header = pass.header().clone();
     let options = args.options(&header)?;
+    if let Place::Root(root) = &options.place {
+        input::refuse_under(root, &args.trace)?;
+    }
     let (planned, health) = plan(pass, &options)?;
     input::warn_about(&health);
     let Some(tape) = tape else { return Ok(planned.run(&mut shown_progress())?) };
@@ -182,8 +185,8 @@ pub fn replay(
 fn plan<'a>(pass: Pass, options: &'a Options) -> Result<(Planned<'a>, Health)> {
     let mut resolver = Resolver::with_tree(pass.header());
     let mut planner = Planner::new(pass.header(), options)?;
-    let health = pass
-        .resolve(&mut resolver, |_, operation, selected| Ok(planner.push(operation, selected)?))?;
+    let health =
+        pass.resolve(&mut resolver, |operation, selected| Ok(planner.push(operation, selected)?))?;
     Ok((planner.finish(resolver.starting_tree())?, health))
 }
 

@@ -36,6 +36,13 @@ fn output_never_overwrites_the_input_by_any_name() {
             .refused("also the input");
     }
     assert!(fs::read(tape).unwrap() == PROGRAM);
+    scratch.iotape(["prepare", "a.iot", "--root", "root"]).ok();
+    let inside = scratch.write("root/kept.iot", PROGRAM);
+    for command in ["prepare", "replay"] {
+        scratch.iotape([command, "root/kept.iot", "--root", "root"]).refused("inside the root");
+        scratch.iotape([command, "-", "--root", "root"]).stdin(&inside).refused("inside the root");
+    }
+    assert!(inside.exists());
     for member in ["set.7", "set.8"] {
         scratch.write(member, "1.000100 sync() = 0 <0.000020>\n");
     }
