@@ -250,7 +250,7 @@ impl Aim {
                 stop.store(true, Ordering::Relaxed);
             });
         }
-        Ok(Running { child, session: self.session, ended: None, has_told: false })
+        Ok(Running { child, session: self.session, ticks_since_end: 0 })
     }
 }
 
@@ -267,27 +267,27 @@ fn stop_on_signals(stop: &Arc<AtomicBool>) -> Result<()> {
     Ok(())
 }
 
+/// About a second's worth. Ticks are counted and not timed, since a reader that lags gets few.
+const LINGERING_TICKS: u64 = 100;
+
 /// A target that is being traced.
 pub struct Running {
     child: Option<Child>,
     session: Session,
-    /// When CMD was first seen to have ended.
-    ended: Option<Nanos>,
-    has_told: bool,
+    ticks_since_end: u64,
 }
 
 impl Running {
     /// Call this on each tick: once CMD has ended, Ctrl-C gives up on what it left running.
-    pub fn tick(&mut self, time: Nanos) {
+    pub fn tick(&mut self) {
         let Some(child) = &mut self.child else { return };
         if matches!(child.try_wait(), Ok(None)) {
             return;
         }
-        // The events may lag behind, so their time says nothing about when it ended.
-        let waited = time - *self.ended.get_or_insert_with(|| self.session.time(probe::now().0));
+        self.ticks_since_end += 1;
         if child.interruptions() > 0 {
             self.session.stop.store(true, Ordering::Relaxed);
-        } else if waited > Nanos::SECOND && !std::mem::replace(&mut self.has_told, true) {
+        } else if self.ticks_since_end == LINGERING_TICKS {
             output::note(
                 "the command has ended, but processes that it started still run; Ctrl-C stops tracing them",
             );
@@ -345,8 +345,8 @@ impl Source for Live {
         match &mut self.0 {
             Recorder::Bpf(source, running) => {
                 let event = source.next_event()?;
-                if let Some(Event { kind: EventKind::Tick, time, .. }) = event {
-                    running.tick(*time);
+                if let Some(Event { kind: EventKind::Tick, .. }) = event {
+                    running.tick();
                 }
                 Ok(event)
             }

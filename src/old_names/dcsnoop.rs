@@ -83,7 +83,7 @@ impl<W: Write> View<'_, W> {
                 EventKind::Name(name) => command = name.clone(),
                 EventKind::Lost(count) => health.lost += count,
                 _ => {
-                    running.tick(event.time);
+                    running.tick();
                     self.out.flush()?;
                 }
             }

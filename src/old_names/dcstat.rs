@@ -118,7 +118,7 @@ impl<W: Write> Lines<W> {
         while self.left > 0 {
             let goes_on = counter.pause();
             let now = session.time(probe::now().0) - zero;
-            running.tick(now);
+            running.tick();
             if now >= due || !goes_on {
                 self.print(now, read(&mut counter)?)?;
                 due = Nanos((now.0 / self.interval.0 + 1).saturating_mul(self.interval.0));

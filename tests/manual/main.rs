@@ -79,6 +79,10 @@ fn every_command_in_the_manual_and_the_help_has_known_flags() {
         else {
             continue;
         };
+        // This one would hand --help to its program.
+        if words.starts_with("ioprofiler-trace") {
+            continue;
+        }
         // The parser reads every flag before it gets to --help, and then runs nothing.
         let flags = before_the_shells_part(words);
         scratch.shell(&format!("set +u -f; \"$IOTAPE\" {flags} --help")).ok();
