@@ -4,6 +4,9 @@
 //! until as many requests have completed as had in the recording, so the depth is the same; which
 //! ones matters only for syncs and for writes that made a file longer. A ring's steps are made in
 //! their recorded order, whichever threads they belong to.
+//!
+//! An io_uring request can complete long before the program needs its place in the queue. There
+//! the replay waits only for what the program asked to wait for, and to stay within its depth.
 
 use super::Planner;
 use super::data::{Side, is_queued};
@@ -13,9 +16,12 @@ use crate::report::Skip;
 use foldhash::HashMap;
 use iotape_model::constants::IORING_SETUP_SQPOLL;
 use iotape_model::{
-    Action, CallOp, Errno, Field, FileId, Interface, OpenFile, OpenId, Outcome, ProcessId, Sys,
-    request_flags,
+    Action, CallOp, Errno, Field, FileId, Interface, Nanos, OpenFile, OpenId, Outcome, ProcessId,
+    Sys, request_flags,
 };
+
+/// A ring's depth is the most in flight during this many submissions, or the ones before them.
+const DEPTH_WINDOW: u64 = 1024;
 
 type Key = (ProcessId, i64);
 
@@ -52,11 +58,32 @@ struct Ring {
     awaited: Vec<(FileId, Option<Side>)>,
     /// The requests in flight, and whether each is one to wait for.
     flying: HashMap<u64, bool>,
+    submitted: u64,
+    /// The most in flight in this window and the last.
+    peaks: [usize; 2],
+}
+
+impl Ring {
+    /// Notes a submission, and gives how many more would have fitted in the queue.
+    fn room(&mut self) -> usize {
+        self.submitted += 1;
+        if self.submitted.is_multiple_of(DEPTH_WINDOW) {
+            self.peaks = [0, self.peaks[0]];
+        }
+        self.peaks[0] = self.peaks[0].max(self.flying.len());
+        self.peaks[0].max(self.peaks[1]) - self.flying.len()
+    }
+
+    /// The completions in the backlog from `time` on.
+    fn completed_since(&self, time: Nanos) -> i64 {
+        let since = |item: &&Happened| matches!(item, Happened::Completed(_, at) if *at >= time);
+        self.backlog.iter().filter(since).count() as i64
+    }
 }
 
 enum Happened {
-    Submitted { step: Step, file: OpenFile, side: Option<Side> },
-    Completed(Step),
+    Submitted { step: Step, file: OpenFile, side: Option<Side>, room: usize },
+    Completed(Step, Nanos),
 }
 
 fn key_of(op: &CallOp) -> Key {
@@ -112,8 +139,9 @@ impl Planner<'_> {
             ..Step::new(Op::Queue, op.call.sys)
         };
         let ring = self.rings.0.entry(key).or_default();
-        ring.backlog.push(Happened::Submitted { step, file: file.clone(), side });
         ring.flying.insert(op.serial, awaited);
+        let room = if op.interface == Interface::Uring { ring.room() } else { 0 };
+        ring.backlog.push(Happened::Submitted { step, file: file.clone(), side, room });
         ring.lane = self.lanes.current;
         self.needs.depth = self.needs.depth.max(ring.flying.len() as u32);
         Ok(())
@@ -157,7 +185,7 @@ impl Planner<'_> {
             let file = op.write.map(|write| write.file).or(op.first.open);
             ring.awaited.extend(file.map(|file| (file.file, side_of(op))));
         }
-        ring.backlog.push(Happened::Completed(step));
+        ring.backlog.push(Happened::Completed(step, op.finish));
         if ring.backlog.len() > 1 << 16 {
             self.reap(key, 0);
         }
@@ -211,7 +239,12 @@ impl Planner<'_> {
                     Sys::IoUringEnter => call.get(Field::Value).is_some_and(|least| least > 0),
                     _ => true,
                 };
-                let step = self.begin_on_ring(op, Op::Enter);
+                let least = call.get(Field::Value).filter(|_| call.sys == Sys::IoUringEnter);
+                let spare = ring
+                    .zip(least)
+                    .map(|(ring, least)| ring.completed_since(op.start).saturating_sub(least));
+                let step =
+                    Step { count: spare.unwrap_or(0).max(0), ..self.begin_on_ring(op, Op::Enter) };
                 self.flush(key, Step { mode: waits.into(), ..step });
             }
         }
@@ -256,16 +289,20 @@ impl Planner<'_> {
     /// Gives the backlog its steps, and ends them with `enter`.
     fn flush(&mut self, key: Key, enter: Step) {
         let Some(mut ring) = self.rings.0.remove(&key) else { return };
-        let mut batch = false;
+        let rooms = ring.backlog.iter().filter_map(|item| match item {
+            Happened::Submitted { room, .. } => Some(*room as i64),
+            Happened::Completed(..) => None,
+        });
+        let (room, mut batch) = (rooms.min().unwrap_or(0), false);
         for happened in std::mem::take(&mut ring.backlog) {
             let step = match happened {
-                Happened::Completed(step) => {
+                Happened::Completed(step, _) => {
                     ring.owes = true;
                     step
                 }
-                Happened::Submitted { mut step, file, side } => {
+                Happened::Submitted { mut step, file, side, .. } => {
                     if ring.owes && !batch {
-                        let wait = Step::new(Op::Enter, Sys::Other);
+                        let wait = Step { count: room, ..Step::new(Op::Enter, Sys::Other) };
                         self.enter_ring(&mut ring, Step { mode: 1, traits: traits::TIMED, ..wait });
                     }
                     batch = true;
@@ -300,7 +337,7 @@ impl Planner<'_> {
     fn enter_ring(&mut self, ring: &mut Ring, step: Step) {
         take_turn(&mut ring.last, &mut self.lanes);
         if step.mode == 1 {
-            ring.owes = false;
+            ring.owes = step.count > 0;
             for (file, side) in ring.awaited.drain(..) {
                 let contents = self.contents.entry(file).or_default();
                 contents.whole.uses(&mut self.lanes);

@@ -149,7 +149,9 @@ impl Issuer<'_> {
         let mut rest = self.slots.rest(step.other as u32);
         let Some(ring) = &mut rest.ring else { return error(libc::EBADF) };
         ring.collect(&mut self.finished);
-        let wanted = |ring: &Ring| if step.mode == 1 { ring.wanted(step.slot) } else { 0 };
+        let wanted = |ring: &Ring| {
+            if step.mode == 1 { ring.wanted(step.slot, step.count as isize) } else { 0 }
+        };
         let mut result = ring.turn(wanted(ring), step.has(traits::COUNTED), &mut self.finished);
         while result >= 0 && wanted(ring) > 0 {
             result = ring.turn(wanted(ring), false, &mut self.finished);
@@ -195,11 +197,11 @@ impl Issuer<'_> {
 }
 
 impl Ring {
-    /// How many completions to wait for, given that those on the file in `slot` are all wanted.
-    fn wanted(&self, slot: u32) -> usize {
+    /// How many completions to wait for: all but `spare`, and all on the file in `slot`.
+    fn wanted(&self, slot: u32, spare: isize) -> usize {
         let on_file = |request: &&Request| request.step.slot == slot && request.result.is_none();
         let on_file = if slot == 0 { 0 } else { self.requests.values().filter(on_file).count() };
-        (self.owed.max(0) as usize).max(self.awaited).max(on_file).min(self.flying)
+        ((self.owed - spare).max(0) as usize).max(self.awaited).max(on_file).min(self.flying)
     }
 
     /// Submits the batch, and waits for `wanted` completions.
