@@ -238,4 +238,8 @@ fn the_roots_marker_is_out_of_reach() {
     .save(&scratch);
     assert_eq!(replay(&scratch, &[]).exits(1).json()["skipped"]["ignored"], 1);
     assert!(scratch.join("root/.iotape-root").metadata().unwrap().size() > 0);
+
+    Script::of(r#"readlink("/old", "/.iotape-root", 99) = 13"#).save(&scratch);
+    replay(&scratch, &[]).ok();
+    assert!(!std::fs::read_link(scratch.join("root/old")).unwrap().ends_with(".iotape-root"));
 }

@@ -113,7 +113,7 @@ impl<'a> Builder<'a> {
         let (item, root) = (placed.item, self.cursor.root);
         let (folder, name) = self.cursor.enter(&placed.path)?;
         if let Some(target) = &placed.link {
-            return Ok(fs::symlinkat(&target[..], folder, name)?);
+            return Ok(link(&target[..], folder, name)?);
         }
         if placed.data().is_some() {
             let first = *self.first_names.entry(item.file).or_insert(&placed.path);
@@ -169,7 +169,7 @@ fn create(
             pad(made.as_fd(), padding)?;
             return Ok(Some(made));
         }
-        Content::Link(target) => fs::symlinkat(&target[..], folder, name)?,
+        Content::Link(target) => link(&target[..], folder, name)?,
         Content::Pipe => fs::mknodat(folder, name, FileType::Fifo, mode, 0)?,
         Content::Special => drop(fs::openat(folder, name, NEW_FILE, mode)?),
     }
@@ -213,4 +213,11 @@ fn pad(folder: BorrowedFd, padding: &Padding) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Makes a link, which never leads to the root's marker.
+fn link(target: &[u8], folder: BorrowedFd, name: &[u8]) -> rustix::io::Result<()> {
+    let is_marker = |name: &[u8]| name == iotape_model::ROOT_MARKER.as_bytes();
+    let reaches_marker = iotape_model::path::components(target).any(is_marker);
+    fs::symlinkat(if reaches_marker { b".iotape-nowhere" } else { target }, folder, name)
 }
