@@ -96,6 +96,12 @@ fn a_killed_recorder_leaves_it_unharmed() {
     let mut server = Server::start(&scratch);
     let mut recorder = server.attach(&scratch);
     server.order(b'w');
+    // If its tracer dies while a thread is held at a call's entry, the kernel interrupts that call.
+    eventually("every thread sleeps", || {
+        let threads = fs::read_dir(format!("/proc/{}/task", server.id())).unwrap();
+        let id = |thread: fs::DirEntry| thread.file_name().to_str().unwrap().parse().unwrap();
+        threads.flatten().all(|thread| status(id(thread), "State") == "S")
+    });
     recorder.kill().unwrap();
     recorder.wait().unwrap();
     server.finish();
