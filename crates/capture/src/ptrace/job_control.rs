@@ -10,7 +10,7 @@ use crate::launch::signals::pass_on;
 use iotape_model::Pid;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
@@ -20,13 +20,16 @@ const GRACE: Duration = Duration::from_millis(100);
 /// The command while it runs; 0 while it is stopped, and once it has ended.
 static RUNNING: AtomicI32 = AtomicI32::new(0);
 static ASKED_TO_STOP: AtomicBool = AtomicBool::new(false);
+/// One Ctrl-Z reaches both, and the command's stop can be seen before iotape's own signal.
+static STOP_IS_DUE: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn on_stop_request(_: c_int, info: &libc::siginfo_t, _: *mut c_void) {
-    match RUNNING.load(Relaxed) {
+    match RUNNING.load(SeqCst) {
+        _ if STOP_IS_DUE.load(SeqCst) => {}
         // SAFETY: `raise` is async-signal-safe.
         0 => drop(unsafe { libc::raise(libc::SIGSTOP) }),
         pid => {
-            ASKED_TO_STOP.store(true, Relaxed);
+            ASKED_TO_STOP.store(true, SeqCst);
             pass_on(info, pid);
         }
     }
@@ -42,7 +45,7 @@ pub(super) struct JobControl {
 impl JobControl {
     pub(super) fn new(command: Pid) -> JobControl {
         let command = command.0 as i32;
-        RUNNING.store(command, Relaxed);
+        RUNNING.store(command, SeqCst);
         let former = set_action(libc::SIGTSTP, on_stop_request as *const () as usize);
         JobControl { command, former, due: None }
     }
@@ -50,14 +53,16 @@ impl JobControl {
     /// The command has stopped. A SIGSTOP from elsewhere is not followed: its sender will continue
     /// the command alone, and the command could not run under a stopped tracer.
     pub(super) fn suspended(&mut self, signal: c_int) {
-        RUNNING.store(0, Relaxed);
-        if ASKED_TO_STOP.swap(false, Relaxed) || (signal == libc::SIGTSTP && in_foreground()) {
+        if ASKED_TO_STOP.swap(false, SeqCst) || (signal == libc::SIGTSTP && in_foreground()) {
             self.due = Some((Instant::now() + GRACE, signal));
+            STOP_IS_DUE.store(true, SeqCst);
         }
+        RUNNING.store(0, SeqCst);
     }
 
     pub(super) fn continued(&mut self) {
-        RUNNING.store(self.command, Relaxed);
+        RUNNING.store(self.command, SeqCst);
+        STOP_IS_DUE.store(false, SeqCst);
         self.due = None;
     }
 
@@ -70,6 +75,7 @@ impl JobControl {
     pub(super) fn stop_if_due(&mut self) {
         let Some((_, signal)) = self.due.take_if(|(due, _)| *due <= Instant::now()) else { return };
         let handler = set_action(libc::SIGTSTP, libc::SIG_DFL);
+        STOP_IS_DUE.store(false, SeqCst);
         // SAFETY: these take only numbers. The command has not been reaped, so its id is its own.
         unsafe {
             libc::raise(signal);
@@ -81,7 +87,8 @@ impl JobControl {
 
 impl Drop for JobControl {
     fn drop(&mut self) {
-        RUNNING.store(0, Relaxed);
+        STOP_IS_DUE.store(false, SeqCst);
+        RUNNING.store(0, SeqCst);
         // SAFETY: restores the action that the kernel gave.
         unsafe { libc::sigaction(libc::SIGTSTP, &self.former, ptr::null_mut()) };
     }
