@@ -83,7 +83,7 @@ enum {
 	RECORD_FOREIGN = 10,
 	// struct file_record; FILE_*
 	RECORD_FILE = 11,
-	// struct uring_submit; CALL_* bits
+	// struct uring_submit; CALL_* bits, the entries behind it, the completions not yet taken
 	RECORD_URING_SUBMIT = 12,
 	// struct completion
 	RECORD_URING_COMPLETE = 13,

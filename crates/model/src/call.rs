@@ -100,6 +100,10 @@ keys! {
         Fetched "fetched",
         /// The CPU time that the thread used since its last call that has this field.
         CpuTime "cpu_time",
+        /// The completions in an io_uring that the program had not taken when it made a request.
+        Unreaped "unreaped",
+        /// The requests that stood behind one in its queue when the polling thread took it.
+        Behind "behind",
     }
 }
 

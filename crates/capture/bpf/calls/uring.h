@@ -26,8 +26,19 @@ struct io_file_table {
 	struct io_fixed_file *files;
 } KERNEL;
 
+struct io_uring {
+	u32 head;
+	u32 tail;
+} KERNEL;
+
+struct io_rings {
+	struct io_uring sq, cq;
+} KERNEL;
+
 struct io_ring_ctx {
 	unsigned int flags;
+	struct io_rings *rings;
+	unsigned int cached_cq_tail;
 	u32 *sq_array;
 	void *sq_sqes;
 	unsigned int cached_sq_head;
@@ -169,8 +180,13 @@ int submit_request(u64 *arguments)
 	}
 	if (!bpf_map_lookup_elem(&urings, &submit.ring))
 		bpf_map_update_elem(&urings, &submit.ring, &thread->pid, BPF_ANY);
-	if (request->ctx->flags & IORING_SETUP_SQPOLL)
+	struct io_ring_ctx *ring = request->ctx;
+	struct io_rings *queues = (void *)kernel_word(&ring->rings);
+	submit.head.number = ring->cached_cq_tail - BPF_CORE_READ(queues, cq.head);
+	if (ring->flags & IORING_SETUP_SQPOLL) {
 		submit.head.detail = CALL_POLLED;
+		submit.head.small = BPF_CORE_READ(queues, sq.tail) - ring->cached_sq_head;
+	}
 
 	u8 needs = uring_needs[sqe->opcode];
 	if (needs & URING_FILE) {

@@ -173,7 +173,11 @@ fn request(record: &UringSubmit, pieces: &Pieces) -> Call {
     let set = ENTRY_FLAGS.into_iter().filter(|(bit, _)| sqe.flags & bit != 0);
     let mut flags = set.fold(URING, |flags, (_, flag)| flags | flag);
     flags |= if has_fixed_buffer { FIXED_BUFFER } else { 0 };
-    flags |= if record.head.has(CALL_POLLED) { SQPOLL } else { 0 };
+    call.set(Field::Unreaped, record.head.number.into());
+    if record.head.has(CALL_POLLED) {
+        flags |= SQPOLL;
+        call.set(Field::Behind, record.head.small.into());
+    }
     if matches!(sys.action(), Action::Open | Action::Close | Action::Socket) && sqe.file_index != 0
     {
         flags |= DIRECT_DESCRIPTOR;

@@ -6,6 +6,7 @@
 
 mod cost;
 mod data;
+mod depth;
 mod files;
 mod lanes;
 mod locks;
@@ -41,6 +42,8 @@ pub struct Planner<'a> {
     contents: HashMap<FileId, order::Contents>,
     locks: HashMap<FileId, locks::Locks>,
     rings: rings::Rings,
+    /// The rings whose last request is in a chain that has a link that was not queued.
+    broken_chains: HashSet<rings::Key>,
     /// A close, until the next operation tells whether it was the open file's last.
     closing: Option<files::Closing>,
     lenient: HashSet<Mark>,
@@ -86,6 +89,7 @@ impl<'a> Planner<'a> {
             contents: Default::default(),
             locks: Default::default(),
             rings: Default::default(),
+            broken_chains: Default::default(),
             closing: None,
             lenient: Default::default(),
             needs: Needs::default(),

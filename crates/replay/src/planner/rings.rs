@@ -5,11 +5,16 @@
 //! ones matters only for syncs and for writes that made a file longer. A ring's steps are made in
 //! their recorded order, whichever threads they belong to.
 //!
-//! An io_uring request can complete long before the program needs its place in the queue. There
-//! the replay waits only for what the program asked to wait for, and to stay within its depth.
+//! On an io_uring the replay waits only for what the program asked to wait for, and to stay within
+//! its [`Depth`].
+//!
+//! A polled ring's requests are taken by a thread of the kernel, while the program most often spins
+//! on the completion queue. Their steps go to the lane that last made a call on the ring, and the
+//! time until a completion made room for them is the storage's, not the thread's own.
 
 use super::Planner;
 use super::data::{Side, is_queued};
+use super::depth::Depth;
 use super::order::take_turn;
 use crate::plan::{Mark, Op, Step, traits};
 use crate::report::Skip;
@@ -20,10 +25,10 @@ use iotape_model::{
     Sys, request_flags,
 };
 
-/// A ring's depth is the most in flight during this many submissions, or the ones before them.
-const DEPTH_WINDOW: u64 = 1024;
+const LINKS: i64 = request_flags::LINK | request_flags::HARD_LINK;
 
-type Key = (ProcessId, i64);
+/// A ring, by its process and its number there.
+pub type Key = (ProcessId, i64);
 
 /// The rings of all processes.
 #[derive(Default)]
@@ -58,20 +63,35 @@ struct Ring {
     awaited: Vec<(FileId, Option<Side>)>,
     /// The requests in flight, and whether each is one to wait for.
     flying: HashMap<u64, bool>,
-    submitted: u64,
-    /// The most in flight in this window and the last.
-    peaks: [usize; 2],
+    depth: Depth,
+    /// When the polling thread took the first of the backlog's batch, and how many are to come.
+    polled: Option<(Nanos, u64)>,
+    /// When the completion came that made room for the last submission.
+    freed: Nanos,
 }
 
 impl Ring {
-    /// Notes a submission, and gives how many more would have fitted in the queue.
-    fn room(&mut self) -> usize {
-        self.submitted += 1;
-        if self.submitted.is_multiple_of(DEPTH_WINDOW) {
-            self.peaks = [0, self.peaks[0]];
-        }
-        self.peaks[0] = self.peaks[0].max(self.flying.len());
-        self.peaks[0].max(self.peaks[1]) - self.flying.len()
+    /// Ends the chain of the last request, whose later links are not queued with it.
+    fn end_chain(&mut self) {
+        let last = self.backlog.iter_mut().rev().find_map(|item| match item {
+            Happened::Submitted { step, .. } => Some(step),
+            Happened::Completed(..) => None,
+        });
+        last.into_iter().for_each(|step| step.offset2 &= !LINKS);
+    }
+
+    /// How many of the completions before the backlog's batch need not come before it.
+    fn room(&self) -> usize {
+        let is_completion = |item: &&Happened| matches!(item, Happened::Completed(..));
+        let mut during = 0;
+        let rooms = self.backlog.iter().skip_while(is_completion).filter_map(|item| match item {
+            Happened::Submitted { room, .. } => Some(room.saturating_sub(during)),
+            Happened::Completed(..) => {
+                during += 1;
+                None
+            }
+        });
+        rooms.min().unwrap_or(0)
     }
 
     /// The completions in the backlog from `time` on.
@@ -103,16 +123,32 @@ fn side_of(op: &CallOp) -> Option<Side> {
 
 impl Planner<'_> {
     pub(super) fn submit(&mut self, op: &CallOp) {
-        use request_flags::{HARD_LINK, LINK, SQPOLL};
-        let how = op.call.get(Field::RequestFlags).unwrap_or(0);
-        // No call submits a polled ring's requests, so each chain is a batch.
-        if self.queue(op).is_ok() && how & (SQPOLL | LINK | HARD_LINK) == SQPOLL {
-            self.reach(op.thread, op.start);
-            self.flush(key_of(op), Step::new(Op::Enter, Sys::Other));
+        let (key, how) = (key_of(op), op.call.get(Field::RequestFlags).unwrap_or(0));
+        let (is_polled, is_linked) = (how & request_flags::SQPOLL != 0, how & LINKS != 0);
+        if let Some(ring) = self.rings.0.get(&key).filter(|_| is_polled) {
+            self.lanes.current = ring.lane;
+        }
+        // What is linked behind a request that is not queued must not start before that ends.
+        let is_held_back = self.broken_chains.remove(&key);
+        if is_held_back || self.queue(op, how).is_err() {
+            self.rings.0.get_mut(&key).into_iter().for_each(Ring::end_chain);
+            self.broken_chains.extend(is_linked.then_some(key));
+        }
+        let Some(ring) = self.rings.0.get_mut(&key).filter(|_| is_polled) else { return };
+        // A batch is what the polling thread found in the queue when it looked.
+        let behind = op.call.unsigned(Field::Behind).unwrap_or(0);
+        let (_, left) = ring.polled.get_or_insert((op.start, u64::MAX));
+        *left = behind.min(left.saturating_sub(1));
+        if *left == 0 && !is_linked {
+            if self.prelude.is_none() {
+                self.end_prelude();
+            }
+            self.flush(key, Step::new(Op::Enter, Sys::Other));
         }
     }
 
-    fn queue(&mut self, op: &CallOp) -> Result<(), Skip> {
+    /// Adds a request to its ring's backlog, with the request flags `how`.
+    fn queue(&mut self, op: &CallOp, how: i64) -> Result<(), Skip> {
         let file = op.write.or(op.read).map(|transfer| transfer.file).or(op.first.open);
         let file = file.filter(|_| is_queued(op)).ok_or(Skip::Unknown)?;
         if op.write.is_some() { self.admit_write(file) } else { self.admit_open(file) }?;
@@ -120,7 +156,6 @@ impl Planner<'_> {
         if side.is_none() && op.call.action() != Action::Sync {
             return Err(Skip::Unsupported);
         }
-        let how = op.call.get(Field::RequestFlags).unwrap_or(0);
         if !self.rings.0.contains_key(&key) {
             let flags = if how & request_flags::SQPOLL != 0 { IORING_SETUP_SQPOLL } else { 0 };
             let mode = (op.interface == Interface::Uring).into();
@@ -140,18 +175,28 @@ impl Planner<'_> {
         };
         let ring = self.rings.0.entry(key).or_default();
         ring.flying.insert(op.serial, awaited);
-        let room = if op.interface == Interface::Uring { ring.room() } else { 0 };
+        let mut room = 0;
+        if op.interface == Interface::Uring {
+            let unreaped = op.call.unsigned(Field::Unreaped).unwrap_or(0);
+            room = ring.depth.submit(ring.flying.len(), unreaped);
+            ring.freed = ring.depth.freed(room).unwrap_or_default();
+        }
         ring.backlog.push(Happened::Submitted { step, file: file.clone(), side, room });
         ring.lane = self.lanes.current;
-        self.needs.depth = self.needs.depth.max(ring.flying.len() as u32);
+        self.needs.depth = self.needs.depth.max(ring.flying.len().max(ring.depth.peak()) as u32);
         Ok(())
     }
 
     /// Plans the end of an async request.
     pub(super) fn complete(&mut self, op: &CallOp) -> Result<(), Skip> {
         let key = key_of(op);
-        if !self.rings.0.get(&key).is_some_and(|ring| ring.flying.contains_key(&op.serial)) {
-            // It is of another kind, or its file was opened by a request linked before it.
+        let is_late = !self.rings.0.get_mut(&key).is_some_and(|ring| {
+            let is_flying = ring.flying.contains_key(&op.serial);
+            ring.depth.complete(op.finish, is_flying);
+            is_flying
+        });
+        if is_late {
+            // It is of another kind, or linked behind one that is, and is made on its own.
             if op.call.outcome.errno() == Some(Errno::ECANCELED) {
                 return Err(Skip::Interrupted);
             }
@@ -159,7 +204,7 @@ impl Planner<'_> {
             if !is_queued(op) {
                 return self.issue(op);
             }
-            self.queue(op)?;
+            self.queue(op, op.call.get(Field::RequestFlags).unwrap_or(0) & !LINKS)?;
         }
         let ring = self.rings.0.entry(key).or_default();
         let mut step = Step {
@@ -186,7 +231,7 @@ impl Planner<'_> {
             ring.awaited.extend(file.map(|file| (file.file, side_of(op))));
         }
         ring.backlog.push(Happened::Completed(step, op.finish));
-        if ring.backlog.len() > 1 << 16 {
+        if is_late || ring.backlog.len() > 1 << 16 {
             self.reap(key, 0);
         }
         Ok(())
@@ -289,11 +334,7 @@ impl Planner<'_> {
     /// Gives the backlog its steps, and ends them with `enter`.
     fn flush(&mut self, key: Key, enter: Step) {
         let Some(mut ring) = self.rings.0.remove(&key) else { return };
-        let rooms = ring.backlog.iter().filter_map(|item| match item {
-            Happened::Submitted { room, .. } => Some(*room as i64),
-            Happened::Completed(..) => None,
-        });
-        let (room, mut batch) = (rooms.min().unwrap_or(0), false);
+        let (room, polled, mut batch) = (ring.room() as i64, ring.polled.take(), false);
         for happened in std::mem::take(&mut ring.backlog) {
             let step = match happened {
                 Happened::Completed(step, _) => {
@@ -303,7 +344,12 @@ impl Planner<'_> {
                 Happened::Submitted { mut step, file, side, .. } => {
                     if ring.owes && !batch {
                         let wait = Step { count: room, ..Step::new(Op::Enter, Sys::Other) };
+                        let wait = Step { flags: polled.is_some().into(), ..wait };
                         self.enter_ring(&mut ring, Step { mode: 1, traits: traits::TIMED, ..wait });
+                    }
+                    if let Some((taken, _)) = polled.filter(|_| !batch) {
+                        self.lanes.resume_at(ring.freed.min(taken));
+                        self.threads.catch_up(taken, &mut self.lanes);
                     }
                     batch = true;
                     self.order_request(&mut step, ring.slot, &file, side);
@@ -379,6 +425,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn drop_process_rings(&mut self, process: ProcessId) {
+        self.broken_chains.retain(|key| key.0 != process);
         for key in self.rings.keys(|key, _| key.0 == process) {
             self.tear_down(key, Step::new(Op::TearDown, Sys::Other));
         }

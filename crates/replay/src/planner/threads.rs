@@ -35,6 +35,8 @@ pub struct Threads {
     /// The last exit of each process id, and the last of a thread whose process lives on.
     exits: HashMap<u32, Cause>,
     sibling_exit: Option<(ProcessId, Cause)>,
+    /// The last exit in each living process of a thread that made calls.
+    partial_exits: HashMap<ProcessId, Cause>,
     /// The last write to each pipe.
     pipes: HashMap<FileId, Cause>,
     runs: i64,
@@ -53,6 +55,7 @@ struct Played {
     held: VecDeque<Held>,
     /// When its last call ended.
     returned: Nanos,
+    has_called: bool,
     /// The number and longest sleep of the timeouts since it was last woken.
     run: Option<(i64, Nanos)>,
 }
@@ -126,14 +129,23 @@ impl Threads {
     pub fn exit(&mut self, thread: &Thread, last: bool, time: Nanos, lanes: &mut Lanes) {
         self.settle(Nanos(u64::MAX), lanes);
         let cause = Cause { thread: thread.id, time };
+        // A thread that makes no call at all, not even to exit, is one of io_uring's. Its work is
+        // the storage's, and it ends with the others.
+        let has_called = self.played[lanes.current].has_called;
         if last {
+            if let Some(exit) = self.partial_exits.remove(&thread.process).filter(|_| !has_called)
+                && let Some(mark) = self.signal(exit, lanes)
+            {
+                self.wait_for(mark, Nanos::ZERO, exit.time, lanes);
+            }
             self.infer_join(thread, time, lanes);
             self.exits.insert(thread.pid.0, cause);
         } else {
             self.sibling_exit = Some((thread.process, cause));
+            self.partial_exits.extend(has_called.then_some((thread.process, cause)));
         }
         // Without waits, the last gap of a thread that its process outlives is most often idle.
-        if last || self.has_waits {
+        if last || self.has_waits && has_called {
             lanes.work_until(time);
         }
         let traits = if last { traits::AWAITED } else { 0 };
@@ -178,9 +190,16 @@ impl Threads {
         lanes.work_until(start);
     }
 
+    /// Brings the current lane up to a time that may lie within a call of its thread.
+    pub fn catch_up(&mut self, time: Nanos, lanes: &mut Lanes) {
+        self.settle(time, lanes);
+        lanes.work_until(time);
+    }
+
     /// Notes the end of any call, and gives the gap before it.
     #[inline]
     pub fn returned(&mut self, op: &CallOp, lane: usize) -> Nanos {
+        self.played[lane].has_called = true;
         op.start - std::mem::replace(&mut self.played[lane].returned, op.finish)
     }
 

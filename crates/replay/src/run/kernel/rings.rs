@@ -28,7 +28,11 @@ enum Engine {
         context: i64,
         batch: Vec<Iocb>,
     },
-    Uring(Box<IoUring>),
+    /// A polling thread takes what it sees, so a batch reaches the queue all at once.
+    Uring {
+        ring: Box<IoUring>,
+        batch: Vec<Entry>,
+    },
     /// The kernel refused the ring, so requests are made one by one.
     Blocking,
 }
@@ -64,7 +68,7 @@ impl Issuer<'_> {
                 builder.setup_sqpoll(100);
             }
             let ring = builder.setup_clamp().build(entries as u32);
-            ring.map(|ring| Engine::Uring(Box::new(ring))).map_err(|cause| failure(&cause))
+            ring.map(|ring| Engine::Uring { ring: Box::new(ring), batch: Vec::new() }).map_err(|cause| failure(&cause))
         } else {
             let mut context = 0i64;
             // SAFETY: the kernel writes one word to `context`.
@@ -117,7 +121,10 @@ impl Issuer<'_> {
                 batch.push(iocb(step, fd, data, vectored));
                 None
             }
-            Engine::Uring(uring) => push(uring, &entry(step, fd, data, vectored)).err(),
+            Engine::Uring { batch, .. } => {
+                batch.push(entry(step, fd, data, vectored));
+                None
+            }
             Engine::Blocking if action == Action::Read => Some(self.read(step)),
             Engine::Blocking if action == Action::Write => Some(self.write(step)),
             Engine::Blocking => Some(self.on_file(step)),
@@ -152,6 +159,9 @@ impl Issuer<'_> {
         let wanted = |ring: &Ring| {
             if step.mode == 1 { ring.wanted(step.slot, step.count as isize) } else { 0 }
         };
+        while step.flags == 1 && wanted(ring) > 0 && ring.turn(0, false, &mut self.finished) >= 0 {
+            std::thread::yield_now();
+        }
         let mut result = ring.turn(wanted(ring), step.has(traits::COUNTED), &mut self.finished);
         while result >= 0 && wanted(ring) > 0 {
             result = ring.turn(wanted(ring), false, &mut self.finished);
@@ -183,7 +193,7 @@ impl Issuer<'_> {
             self.own_ring = Some(Box::new(IoUring::new(2).ok()?));
         }
         let ring = self.own_ring.as_mut()?;
-        push(ring, entry).ok()?;
+        push(ring, std::slice::from_ref(entry)).ok()?;
         loop {
             if let Some(completion) = ring.completion().next() {
                 return Some(completion.result().into());
@@ -207,9 +217,12 @@ impl Ring {
     /// Submits the batch, and waits for `wanted` completions.
     fn turn(&mut self, wanted: usize, always: bool, finished: &mut Vec<Finished>) -> i64 {
         match &mut self.engine {
-            Engine::Uring(ring) => {
-                let calls = always || wanted > 0 || !ring.submission().is_empty();
-                let result = if calls { enter(ring, wanted) } else { Ok(()) };
+            Engine::Uring { ring, batch } => {
+                let mut result = push(ring, batch);
+                batch.clear();
+                if always || wanted > 0 || !ring.submission().is_empty() {
+                    result = result.and_then(|()| enter(ring, wanted));
+                }
                 self.collect(finished);
                 result.err().unwrap_or(0)
             }
@@ -253,7 +266,7 @@ impl Ring {
 
     /// Takes the completions that can be had without a call.
     fn collect(&mut self, finished: &mut Vec<Finished>) {
-        while let Engine::Uring(ring) = &mut self.engine
+        while let Engine::Uring { ring, .. } = &mut self.engine
             && let Some(completion) = { ring.completion().next() }
         {
             self.ended(completion.user_data() as i64, completion.result().into(), finished);
@@ -298,10 +311,12 @@ fn enter(ring: &IoUring, wanted: usize) -> Result<(), i64> {
     }
 }
 
-fn push(ring: &mut IoUring, entry: &Entry) -> Result<(), i64> {
-    // SAFETY: every caller keeps what the entry points to until the request has ended.
-    while unsafe { ring.submission().push(entry) }.is_err() {
-        enter(ring, 0)?;
+fn push(ring: &mut IoUring, entries: &[Entry]) -> Result<(), i64> {
+    for entries in entries.chunks(ring.params().sq_entries() as usize) {
+        // SAFETY: every caller keeps what an entry points to until its request has ended.
+        while unsafe { ring.submission().push_multiple(entries) }.is_err() {
+            enter(ring, 0)?;
+        }
     }
     Ok(())
 }
