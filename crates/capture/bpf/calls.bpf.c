@@ -6,7 +6,6 @@
 #include "calls/uring.h"
 #include "calls/waits.h"
 
-#define TS_COMPAT 2
 #define X32_CALL 0x40000000
 #define TIF_32BIT (1 << 22)
 #define FOREIGN (-1)
@@ -172,7 +171,7 @@ static __noinline void finish_special(struct thread *thread, const volatile stru
 static __noinline bool join_call(struct call *call, struct thread *thread, struct task_struct *task)
 {
 	void *saved = (void *)bpf_task_pt_regs(task);
-	u64 row = row_of(task, ON_X86 ? ((struct pt_regs___x86 *)saved)->orig_ax : ((struct pt_regs___arm64 *)saved)->syscallno);
+	u64 row = row_of(task, call_number(saved));
 	OPAQUE(row);
 	if (thread->held || task->flags & PF_IO_WORKER || row >= ROWS || plans[row].kind == PLAN_NONE || plans[row].kind == PLAN_EXEC)
 		return false;
@@ -210,12 +209,17 @@ int exit_call(u64 *arguments)
 	const volatile struct plan *plan = &plans[row];
 	call->head.time = bpf_ktime_get_ns();
 	call->result = arguments[1];
+	bool does_more = plan->kind != PLAN_PLAIN;
 	// The call itself has brought in the pages that were absent at entry.
-	for (int i = 0; i < COPIES && plan->copies[i].how; i++)
-		if (plan->copies[i].how >= COPY_BYTES_OUT ? call->result >= 0 : state->unread & 1 << i)
+	for (int i = 0; i < COPIES && plan->copies[i].how; i++) {
+		if (plan->copies[i].how >= COPY_BYTES_OUT ? call->result >= 0 : state->unread & 1 << i) {
 			send_copy(thread, &plan->copies[i], i, FOR_EXIT);
+			does_more = true;
+		}
+	}
 	if (plan->kind != PLAN_PLAIN)
 		finish_special(thread, plan);
+	call->overhead = does_more ? bpf_ktime_get_ns() - call->head.time : 0;
 	send_call(thread, plan->registers);
 	if (traces_faults && plan->kind == PLAN_EXEC && call->result == 0)
 		send_mappings(thread, FOR_EXIT);

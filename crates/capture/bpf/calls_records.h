@@ -179,6 +179,8 @@ struct call {
 	struct head head;
 	u64 start;
 	s64 result;
+	// The time taken after `head.time` to send the pieces.
+	u64 overhead;
 	struct facts facts;
 	u64 registers[6];
 };
@@ -199,6 +201,8 @@ struct wait {
 	struct head head;
 	u64 duration;
 	u64 runnable;
+	// What the thread slept on, or 0.
+	u64 object;
 };
 
 // The names of its path follow, from the file up to the root, each ending in a zero byte.

@@ -109,6 +109,7 @@ pub struct Call {
     pub head: Head,
     pub start: u64,
     pub result: i64,
+    pub overhead: u64,
     pub facts: Facts,
     pub registers: [u64; 6],
 }
@@ -131,6 +132,7 @@ pub struct Wait {
     pub head: Head,
     pub duration: u64,
     pub runnable: u64,
+    pub object: u64,
 }
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]

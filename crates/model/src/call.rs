@@ -104,6 +104,8 @@ keys! {
         Unreaped "unreaped",
         /// The requests that stood behind one in its queue when the polling thread took it.
         Behind "behind",
+        /// The time that the recorder took after the call, beyond its usual cost.
+        Overhead "overhead",
     }
 }
 

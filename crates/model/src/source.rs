@@ -50,6 +50,8 @@ pub struct Header {
     pub layers: Layers,
     /// What the recorder was measured to add to a call.
     pub cost: Option<RecorderCost>,
+    /// How a sleep slows the work that follows it, on the machine that recorded.
+    pub warm_up: Option<WarmUp>,
     /// The block devices that were traced.
     pub devices: Vec<DeviceInfo>,
 }
@@ -136,6 +138,15 @@ pub struct RecorderCost {
     pub inside: Nanos,
     /// The part that falls in the gaps around it.
     pub outside: Nanos,
+}
+
+/// A thread that has slept finds the CPU's caches and predictors cold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WarmUp {
+    /// The time of a short stretch of ordinary code that has just run.
+    pub warm: Nanos,
+    /// Its time after a sleep.
+    pub cold: Nanos,
 }
 
 /// A traced block device.

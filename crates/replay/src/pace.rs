@@ -40,6 +40,12 @@ pub fn now() -> Nanos {
     read(ClockId::Monotonic)
 }
 
+/// The least time between two readings of that clock.
+pub(crate) fn reading_time() -> Nanos {
+    let readings = [(); 9].map(|()| now());
+    readings.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap_or_default()
+}
+
 /// The CPU time that this thread has used.
 pub(crate) fn cpu_time() -> Nanos {
     read(ClockId::ThreadCPUTime)

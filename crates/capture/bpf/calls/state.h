@@ -39,9 +39,11 @@ struct state {
 	u64 off_since;
 	u64 woken_at;
 	u64 unsent_wait;
+	u64 slept_on;
 	u32 waker;
 	bool sleeping;
 	bool uninterruptible;
+	bool woken_by_stranger;
 
 	struct faulting faulting;
 };

@@ -2,12 +2,34 @@
 #pragma once
 #include "files.h"
 
+#define TS_COMPAT 2
 #define TASK_INTERRUPTIBLE 1
 #define TASK_UNINTERRUPTIBLE 2
 // The least that a task's kernel stack has.
 #define STACK_BYTES 16384
 // A wake-up can overtake the switch that puts the thread to sleep, by about this much.
 #define OVERTAKING_NS 20000
+
+// The call that these saved registers entered the kernel for; negative after an interrupt or a fault.
+INLINE long call_number(void *saved)
+{
+	return ON_X86 ? ((struct pt_regs___x86 *)saved)->orig_ax : ((struct pt_regs___arm64 *)saved)->syscallno;
+}
+
+// Stands for what a sleeping task waits on: its call, and that call's first argument. A condition
+// variable takes turns with two futexes in one word.
+INLINE u64 object_of(struct task_struct *task)
+{
+	void *saved = (void *)bpf_task_pt_regs(task);
+	struct pt_regs___x86 *x86 = saved;
+	u64 first = !ON_X86 ? ((struct pt_regs___arm64 *)saved)->orig_x0 : task->thread_info.status & TS_COMPAT ? kernel_word(&x86->bx) : x86->di;
+	return (first < 4096 ? first : first & ~7ull) << 10 | ((call_number(saved) + 1) & 1023);
+}
+
+INLINE bool is_on_own_stack(struct task_struct *task, void *on_this_stack)
+{
+	return address_of(on_this_stack) - (u64)task->stack < STACK_BYTES;
+}
 
 // Whether the wake-up is the running thread's own doing, and not an interrupt's that landed on it.
 // An interrupt that lands in the kernel runs on another stack. So does delivery over the loopback
@@ -19,7 +41,7 @@ INLINE bool wakes_on_purpose(struct thread *waker, struct task_struct *task, voi
 	struct call *call = &waker->state.call;
 	if (waker->state.active && call->head.detail & CALL_HAS_FACTS && (call->facts.mode & S_IFMT) == S_IFSOCK)
 		return true;
-	return address_of(on_this_stack) - (u64)task->stack < STACK_BYTES;
+	return is_on_own_stack(task, on_this_stack);
 }
 
 SEC("tp_btf/sched_waking")
@@ -32,6 +54,7 @@ int note_waking(u64 *arguments)
 	struct thread *waker = thread_of(task);
 	bool has_waker = waker && waker != thread && wakes_on_purpose(waker, task, arguments);
 	thread->state.waker = has_waker ? waker->tid : 0;
+	thread->state.woken_by_stranger = !waker && !(task->flags & PF_KTHREAD) && call_number((void *)bpf_task_pt_regs(task)) >= 0 && is_on_own_stack(task, arguments);
 	thread->state.woken_at = bpf_ktime_get_ns();
 	return 0;
 }
@@ -45,6 +68,7 @@ INLINE void end_wait(struct thread *thread, u64 now)
 		bool was_woken = state->woken_at + OVERTAKING_NS >= state->off_since && state->woken_at <= now;
 		wait.head.detail = state->uninterruptible;
 		wait.head.number = was_woken ? state->waker : 0;
+		wait.object = was_woken && state->woken_by_stranger ? 0 : state->slept_on;
 		if (!was_woken || state->woken_at > state->off_since)
 			wait.runnable = was_woken ? now - state->woken_at : 0;
 	}
@@ -67,6 +91,7 @@ int note_switch(u64 *arguments)
 		from->state.off_since = from->held || from->exited || !from->state.introduced ? 0 : now;
 		from->state.sleeping = sleep != 0;
 		from->state.uninterruptible = (sleep & TASK_UNINTERRUPTIBLE) != 0;
+		from->state.slept_on = sleep & TASK_INTERRUPTIBLE ? object_of((void *)arguments[1]) : 0;
 	}
 	if (to && to->state.off_since && !(arriving->flags & PF_IO_WORKER)) {
 		end_wait(to, now ?: bpf_ktime_get_ns());

@@ -27,6 +27,10 @@ pub fn decode(row: &Row, record: &records::Call, pieces: &Pieces, call: &mut Cal
     convention::drop_unused_mode(call);
     if has_returned {
         call.outcome = convention::outcome(row.arch, call, record.result);
+        if record.overhead > 0 {
+            // Finer figures would only make the tape larger.
+            call.set(Field::Overhead, (record.overhead as i64 + 50) / 100 * 100);
+        }
     }
     add_facts(record, has_returned, pieces, call);
 }

@@ -1,24 +1,35 @@
-//! Measuring what the recorder adds to a call, on a thread of its own.
+//! Measuring what a replay must take out of the recorded gaps: the recorder's cost for a call, and
+//! what a sleep costs the work after it.
 
 use super::decode::read;
 use super::records::{self, RECORD_CALL};
 use crate::probe::{Object, ProbeError, now};
-use iotape_model::{Nanos, RecorderCost};
+use iotape_model::{Call, Field, Nanos, RecorderCost, Sys, Text, WarmUp};
+use rustix::fs::{MemfdFlags, memfd_create};
+use std::collections::BTreeMap;
 use std::fs::File;
+use std::hint::black_box;
 use std::os::unix::fs::FileExt;
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
-const BATCHES: usize = 41;
-const CALLS: u64 = 50;
+const BATCHES: usize = 21;
+const PAGES: u64 = 32;
+const SLEEPS: u64 = 21;
 
-/// The time of one cheap read; the median passes over batches that were interrupted.
+/// The time of a call that moves one page of a file in memory. As a program's calls do, these push
+/// the recorder's data out of the CPU's nearest cache. The median passes over interrupted batches.
 pub fn time_a_call() -> Option<Nanos> {
-    let zeros = File::open("/dev/zero").ok()?;
+    let file = File::from(memfd_create("calibration", MemfdFlags::CLOEXEC).ok()?);
+    let mut page = [0; 4096];
     let batch = |_| {
         let start = now();
-        (0..CALLS).for_each(|_| drop(zeros.read_at(&mut [0], 0)));
-        Nanos((now() - start).0 / CALLS)
+        for offset in (0..PAGES).map(|number| number * 4096) {
+            _ = file.write_at(&page, offset);
+            _ = file.read_at(&mut page, offset);
+        }
+        Nanos((now() - start).0 / PAGES / 2)
     };
     median((0..BATCHES).map(batch).collect())
 }
@@ -28,8 +39,8 @@ fn median(mut times: Vec<Nanos>) -> Option<Nanos> {
     times.get(times.len() / 2).copied()
 }
 
-/// Records the same calls that took `untraced` before the programs were attached. It empties the
-/// rings, so it must come before the target is followed.
+/// Records, on a thread of its own, the same calls that took `untraced` before the programs were
+/// attached. It empties the rings, so it must come before the target is followed.
 pub fn measure(object: &mut Object, untraced: Nanos) -> Result<Option<RecorderCost>, ProbeError> {
     let (tell_id, id) = mpsc::channel();
     let (start, started) = mpsc::channel();
@@ -42,18 +53,42 @@ pub fn measure(object: &mut Object, untraced: Nanos) -> Result<Option<RecorderCo
     let traced = start.send(()).ok().and_then(|()| worker.join().ok()?);
     // A join returns just before the thread has left the kernel, and sent its last records.
     while std::path::Path::new(&format!("/proc/self/task/{tid}")).exists() {
-        thread::sleep(std::time::Duration::from_micros(100));
+        thread::sleep(Duration::from_micros(100));
     }
-    let mut durations = Vec::new();
+    // The thread does nothing between its calls, so none of a gap is its own.
+    let (mut gaps, mut returned) = (Vec::new(), Nanos::ZERO);
     object.drain(|bytes| {
         let call: records::Call = read(bytes);
         if u32::from(call.head.kind) == RECORD_CALL {
-            durations.push(Nanos(call.head.time) - Nanos(call.start));
+            gaps.push(Nanos(call.start) - std::mem::replace(&mut returned, Nanos(call.head.time)));
         }
     });
-    Ok(traced.zip(median(durations)).map(|(traced, recorded)| {
-        let added = traced - untraced;
-        let inside = added.min(recorded - untraced);
-        RecorderCost { inside, outside: added - inside }
-    }))
+    let both = traced.zip(median(gaps));
+    Ok(both.map(|(traced, outside)| RecorderCost { inside: traced - untraced - outside, outside }))
+}
+
+/// Times a stretch of ordinary code after a sleep as short as fast storage's, and once it is warm.
+pub fn warm_up() -> Option<WarmUp> {
+    let (cold, warm) = (0..SLEEPS)
+        .map(|round| {
+            thread::sleep(Duration::from_micros(100));
+            let [cold, .., warm] = [0, 1, 2, 3].map(|turn| {
+                let start = now();
+                black_box(ordinary_work(black_box(round * 4 + turn)));
+                now() - start
+            });
+            (cold, warm)
+        })
+        .unzip();
+    Some(WarmUp { warm: median(warm)?, cold: median(cold)? })
+}
+
+/// What programs do between calls: allocate, format, look up and compare, on data that changes.
+fn ordinary_work(seed: u64) -> usize {
+    let number = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
+    let call = Call::new(Sys::Openat).with(Field::Offset, number as i64);
+    let call = call.with_text(Text::Path, format!("/{number:x}/{:.2}", number as f64).as_str());
+    let text = format!("{call:?}");
+    let words = text.split(|letter: char| !letter.is_alphanumeric());
+    BTreeMap::from_iter(words.map(|word| (word.to_uppercase(), word.parse::<u64>().ok()))).len()
 }

@@ -146,7 +146,7 @@ impl Decoder {
     fn decode_other(&mut self, head: &Head, bytes: &[u8]) {
         let kind = match u32::from(head.kind) {
             RECORD_WAIT => {
-                let records::Wait { duration, runnable, .. } = read(bytes);
+                let records::Wait { duration, runnable, object, .. } = read(bytes);
                 let (duration, runnable) = (Nanos(duration), Nanos(runnable));
                 let waker = (head.number != 0).then_some(Tid(head.number));
                 Some(EventKind::Wait(Wait {
@@ -154,6 +154,7 @@ impl Decoder {
                     runnable,
                     waker,
                     uninterruptible: head.detail != 0,
+                    object: (object != 0).then_some(object),
                 }))
             }
             RECORD_PENDING => self.pending(&read(bytes)),

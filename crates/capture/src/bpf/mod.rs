@@ -80,12 +80,19 @@ impl Recorder {
         let uring_error = attach_uring(&mut object).err();
         let cost = untraced.map_or(Ok(None), |time| calibrate::measure(&mut object, time))?;
 
+        let warm_up = options.timing.then(calibrate::warm_up).flatten();
+
         let Session { zero, wall_clock, .. } = Session::starting_now();
         (session.zero, session.wall_clock) = (zero, wall_clock);
         object.set_session(session);
         let layers = Layers { faults: options.faults, waits: options.timing, ..Layers::default() };
-        let mut header =
-            Header { cost, layers, wall_clock: Some(wall_clock), ..snapshot::header(Origin::Bpf) };
+        let mut header = Header {
+            cost,
+            warm_up,
+            layers,
+            wall_clock: Some(wall_clock),
+            ..snapshot::header(Origin::Bpf)
+        };
         header.attached = !matches!(target, Target::Held(_));
         match target {
             Target::Held(pid) => snapshot::describe_process(&mut header, *pid, command),

@@ -2,7 +2,9 @@
 
 use super::column::Plain;
 use super::wire::{Cursor, Malformed, put_string};
-use iotape_model::{Bytes, Damage, Device, DeviceInfo, Header, Nanos, Origin, RecorderCost, Times};
+use iotape_model::{
+    Bytes, Damage, Device, DeviceInfo, Header, Nanos, Origin, RecorderCost, Times, WarmUp,
+};
 use std::str::FromStr;
 
 const TIMES: [(&str, Times); 3] =
@@ -61,6 +63,7 @@ pub fn encode(header: &Header) -> Plain {
         attached,
         layers,
         cost,
+        warm_up,
         devices,
     } = header;
     let mut out = Entries::default();
@@ -90,6 +93,8 @@ pub fn encode(header: &Header) -> Plain {
     }
     out.number("cost_inside", cost.map(|cost| cost.inside.0));
     out.number("cost_outside", cost.map(|cost| cost.outside.0));
+    out.number("work_warm", warm_up.map(|work| work.warm.0));
+    out.number("work_cold", warm_up.map(|work| work.cold.0));
     for device in devices {
         out.number("device", Some(device.device.to_kernel()));
         out.put("device_name", &device.name);
@@ -135,6 +140,8 @@ fn apply(header: &mut Header, key: &[u8], value: &[u8]) {
         (b"cost_outside", ..) => {
             header.cost.get_or_insert_with(RecorderCost::default).outside = time()
         }
+        (b"work_warm", ..) => header.warm_up.get_or_insert_with(WarmUp::default).warm = time(),
+        (b"work_cold", ..) => header.warm_up.get_or_insert_with(WarmUp::default).cold = time(),
         (b"device", ..) => {
             let device = Device::from_kernel(number(value).unwrap_or(0));
             header.devices.push(DeviceInfo { device, name: Bytes::default(), bytes: None });

@@ -34,7 +34,7 @@ named! {
         Duration "duration", Result "result", Error "error", Other "other", Status "status",
         Runnable "runnable", Uninterruptible "uninterruptible", AroundOffset "around_offset",
         AroundBytes "around_bytes", Write "write", Major "major", Slow "slow", Op "op", Sector "sector",
-        Cpu "cpu", Sequence "sequence", Cgroup "cgroup", From "from", To "to",
+        Cpu "cpu", Sequence "sequence", Cgroup "cgroup", From "from", To "to", Object "object",
     }
 }
 
@@ -208,11 +208,12 @@ fn split_other(event: &EventKind, keys: &mut Keys, rest: &mut Call) -> Option<Ti
             rest.set_text(Text::Name, file_system.clone());
             Kind::Mount
         }
-        EventKind::Wait(Wait { duration, runnable, waker, uninterruptible }) => {
+        EventKind::Wait(Wait { duration, runnable, waker, uninterruptible, object }) => {
             keys.set(Key::Duration, duration.0 as i64);
             keys.set(Key::Runnable, runnable.0 as i64);
             keys.set_some(Key::Other, waker.map(|tid| tid.0.into()));
             keys.set(Key::Uninterruptible, (*uninterruptible).into());
+            keys.set_some(Key::Object, object.map(|object| object as i64));
             Kind::Wait
         }
         EventKind::Fault(fault) => split_fault(fault, keys, rest),
@@ -336,6 +337,7 @@ pub fn join(kind: Kind, name: &[u8], keys: &Keys, rest: &Call) -> Option<EventKi
             runnable: Nanos(keys.get(Key::Runnable)? as u64),
             waker: other,
             uninterruptible: keys.is(Key::Uninterruptible),
+            object: keys.get(Key::Object).map(|object| object as u64),
         }),
         Kind::Fault => EventKind::Fault(Fault {
             address: unsigned(Field::Address),

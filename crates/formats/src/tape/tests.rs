@@ -132,6 +132,7 @@ fn kind(random: &mut Rng) -> EventKind {
             runnable: time(random),
             waker: maybe(random, tid),
             uninterruptible: random.bool(),
+            object: maybe(random, |random| random.u64(..)),
         }),
         12 => EventKind::Fault(Fault {
             address: maybe(random, number),
@@ -189,6 +190,7 @@ fn header(random: &mut Rng) -> Header {
             block: random.bool(),
             waits: random.bool(),
         },
+        warm_up: maybe(random, |random| WarmUp { warm: time(random), cold: time(random) }),
         cost: maybe(random, |random| RecorderCost { inside: time(random), outside: time(random) }),
         devices: (0..random.usize(..3))
             .map(|_| DeviceInfo {

@@ -12,7 +12,7 @@ pub use step::{ANY_ERROR, LAST_SLOT, LONGEST_TEXT, Loaded, Mark, Op, Step, trait
 
 use crate::Report;
 use foldhash::{HashMap, HashSet};
-use iotape_model::{RecorderCost, Tid};
+use iotape_model::{RecorderCost, Tid, WarmUp};
 
 /// The lane that does what the trace needs and no replayed thread did: the changes made from
 /// outside, and those of calls that were not selected. It keeps no time.
@@ -28,14 +28,41 @@ pub struct Plan {
     pub needs: Needs,
     /// Reads that a write, planned later, turned out to overlap.
     pub lenient: HashSet<Mark>,
-    /// For a run of timeouts, the wake-up that ends it.
-    pub cuts: HashMap<i64, Mark>,
+    pub cuts: Cuts,
     /// What the recorder added to each call.
     pub cost: RecorderCost,
+    /// How a call that sleeps slows the work after it.
+    pub warm_up: Option<WarmUp>,
     /// Whether own time is known to be work on a CPU, so that it is spent on one.
     pub works: bool,
     /// The figures that are known before the replay.
     pub report: Report,
+}
+
+/// What ends runs of sleeps early, by the number of each run. It is known only after their steps
+/// are written.
+#[derive(Default)]
+pub struct Cuts {
+    pub wake_ups: HashMap<i64, Mark>,
+    pub polls: HashMap<i64, Poll>,
+    runs: i64,
+}
+
+/// What a run of sleeps was looking for.
+#[derive(Clone, Copy)]
+pub struct Poll {
+    pub mark: Mark,
+    /// The sleep during which it happened, counted from 1.
+    pub last: i64,
+    /// Whether that sleep lasts until it has. The mark is then of an earlier step.
+    pub insists: bool,
+}
+
+impl Cuts {
+    pub fn new_run(&mut self) -> i64 {
+        self.runs += 1;
+        self.runs
+    }
 }
 
 /// One lane's part of a plan.

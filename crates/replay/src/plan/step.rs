@@ -60,7 +60,8 @@ macro_rules! ops {
 ops! {
     /// Only takes its time and waits for its marks.
     Wait,
-    /// Sleeps for `count` nanoseconds, as one of the run of timeouts numbered `other`.
+    /// Sleeps for `count` nanoseconds, as one of the run of timeouts numbered `other`, and as
+    /// number `mode` in the run of polls numbered `offset`.
     Sleep,
     /// Gives the signal `count`. It is not numbered among the lane's steps.
     Signal,

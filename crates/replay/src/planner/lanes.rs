@@ -3,7 +3,7 @@
 use crate::Timing;
 use crate::plan::{LanePlan, Mark, Op, Spool, Step, WORLD, traits};
 use foldhash::HashMap;
-use iotape_model::{Nanos, Sys, Tid};
+use iotape_model::{Nanos, Sys, Tid, WarmUp};
 use std::io;
 
 /// All lanes. Steps go to the current one.
@@ -13,6 +13,8 @@ pub struct Lanes {
     pub timing: Timing,
     /// The trace's time at which the replay begins.
     pub begin: Nanos,
+    /// How a call that slept had slowed the work after it.
+    pub warm_up: Option<WarmUp>,
     pub spool: Spool,
     /// The first failure to write, which ends the planning.
     pub failure: Option<io::Error>,
@@ -29,8 +31,10 @@ pub struct Lane {
     pub cursor: Nanos,
     /// The calls skipped since the last step.
     pub skipped: i64,
-    /// The own time since the last step.
+    /// The own time since the last step, as on a warm CPU.
     work: Nanos,
+    /// How much more of the recorded own time ran on a cold one.
+    cold: Nanos,
     /// The recorded time at which the last step ended.
     idle_from: Nanos,
     /// The steps that are not on disk yet, between which a signal can still go.
@@ -48,6 +52,20 @@ struct Placed {
     to: Nanos,
 }
 
+impl Lane {
+    #[inline]
+    fn work_until(&mut self, time: Nanos, warm_up: Option<WarmUp>) {
+        let mut work = time - self.cursor;
+        if let Some(WarmUp { warm, cold }) = warm_up.filter(|_| self.cold > Nanos::ZERO) {
+            let slowed = work.min(self.cold);
+            self.cold = self.cold - slowed;
+            work = work - slowed + Nanos(slowed.0 * warm.0 / cold.0);
+        }
+        self.work += work;
+        self.cursor = self.cursor.max(time);
+    }
+}
+
 impl Lanes {
     pub fn new(timing: Timing) -> io::Result<Lanes> {
         Ok(Lanes {
@@ -55,6 +73,7 @@ impl Lanes {
             current: WORLD,
             timing,
             begin: Nanos::ZERO,
+            warm_up: None,
             spool: Spool::new()?,
             failure: None,
             after: Vec::new(),
@@ -92,9 +111,18 @@ impl Lanes {
     /// Counts the recorded time up to `time` as the thread's own.
     #[inline]
     pub fn work_until(&mut self, time: Nanos) {
+        self.all[self.current].work_until(time, self.warm_up);
+    }
+
+    /// Leaves out the recorded time up to `time`, which was the recorder's or another thread's.
+    pub fn pass_over(&mut self, time: Nanos) {
         let lane = self.lane();
-        lane.work += time - lane.cursor;
         lane.cursor = lane.cursor.max(time);
+    }
+
+    /// Notes that the thread slept in a call that is replayed.
+    pub fn cool(&mut self) {
+        self.lane().cold = self.warm_up.map_or(Nanos::ZERO, |work| work.cold);
     }
 
     /// Leaves out the recorded time up to `time`, which the last step stands for.
@@ -165,8 +193,7 @@ impl Lanes {
         let mark = Mark::signal(index, time.0 / 16 + 1);
         let lane = &mut self.all[index];
         lane.plan.signals = lane.plan.signals.max(mark.value());
-        lane.work += time - lane.cursor;
-        lane.cursor = lane.cursor.max(time);
+        lane.work_until(time, self.warm_up);
 
         let place = lane.places.partition_point(|placed| placed.to < time);
         let (word, from, work) = match lane.places.get_mut(place) {

@@ -16,6 +16,7 @@ mod order;
 mod rings;
 mod skip;
 mod threads;
+mod timeouts;
 
 use crate::plan::{Mark, Needs, Op, Plan, Step, WORLD, traits};
 use crate::report::Skip;
@@ -24,7 +25,7 @@ use foldhash::{HashMap, HashSet};
 use iotape_model::constants::{O_CREAT, O_TRUNC};
 use iotape_model::{
     Action, CallOp, Field, FileId, FileKind, Header, Interface, Nanos, OpenId, Operation, Sys,
-    Thread, Times,
+    Thread, Times, WarmUp,
 };
 use iotape_resolve::StartingTree;
 use lanes::Lanes;
@@ -77,10 +78,16 @@ impl<'a> Planner<'a> {
         let mut threads = threads::Threads::default();
         threads.has_waits = header.layers.waits;
         let estimates = report.timing == Timing::Diff && header.cost.is_none();
+        let mut lanes = Lanes::new(report.timing).map_err(ReplayError::Spool)?;
+        let is_credible = |work: &WarmUp| {
+            Nanos::ZERO < work.warm && work.warm < work.cold && work.cold < Nanos::MILLISECOND
+        };
+        lanes.warm_up =
+            header.warm_up.filter(is_credible).filter(|_| report.timing == Timing::Diff);
         Ok(Planner {
             options,
             header: header.clone(),
-            lanes: Lanes::new(report.timing).map_err(ReplayError::Spool)?,
+            lanes,
             threads,
             names: Default::default(),
             slots: Default::default(),
@@ -223,7 +230,11 @@ impl<'a> Planner<'a> {
             }
             self.threads.skip_call(op, &mut self.lanes);
         }
-        self.threads.note_pipe(op);
+        if let Some(overhead) = op.call.unsigned(Field::Overhead) {
+            self.lanes.work_until(op.finish);
+            self.lanes.pass_over(op.finish + Nanos(overhead).min(Nanos::MILLISECOND));
+        }
+        self.threads.note_data(op, lane);
         let gap = self.threads.returned(op, lane);
         if let Some(estimate) = &mut self.estimate {
             estimate.add(op, gap);
@@ -357,6 +368,7 @@ impl<'a> Planner<'a> {
             lenient: self.lenient,
             cuts: self.threads.cuts,
             cost: self.estimate.map(|times| times.cost()).or(self.header.cost).unwrap_or_default(),
+            warm_up: self.lanes.warm_up,
             works: self.header.layers.waits,
             report: self.report,
         };

@@ -5,8 +5,9 @@
 //! spent waiting for a CPU is left out: the replay's threads compete for CPUs in their turn.
 
 use super::lanes::{Lanes, signed};
+use super::timeouts::Timeouts;
 use crate::Timing;
-use crate::plan::{Mark, Op, Step, traits};
+use crate::plan::{Cuts, Mark, Op, Step, traits};
 use foldhash::HashMap;
 use iotape_model::{
     Action, CallOp, FileId, FileKind, Nanos, ProcessId, Sys, Thread, ThreadId, Wait,
@@ -23,8 +24,7 @@ const JOIN: Nanos = Nanos::MILLISECOND;
 /// The traced threads.
 #[derive(Default)]
 pub struct Threads {
-    /// For a run of timeouts, the wake-up that ends it.
-    pub cuts: HashMap<i64, Mark>,
+    pub cuts: Cuts,
     /// Whether the trace has the threads' waits.
     pub has_waits: bool,
     /// By lane. A thread stays until its lane is needed, since it wakes its parent after its exit.
@@ -37,9 +37,12 @@ pub struct Threads {
     sibling_exit: Option<(ProcessId, Cause)>,
     /// The last exit in each living process of a thread that made calls.
     partial_exits: HashMap<ProcessId, Cause>,
+    /// The last exit among each living process's threads and children.
+    departures: HashMap<ProcessId, Cause>,
+    /// The parent of each living process.
+    parents: HashMap<ProcessId, ProcessId>,
     /// The last write to each pipe.
     pipes: HashMap<FileId, Cause>,
-    runs: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -51,13 +54,13 @@ struct Cause {
 #[derive(Default)]
 struct Played {
     id: ThreadId,
+    process: ProcessId,
     pid: u32,
     held: VecDeque<Held>,
     /// When its last call ended.
     returned: Nanos,
     has_called: bool,
-    /// The number and longest sleep of the timeouts since it was last woken.
-    run: Option<(i64, Nanos)>,
+    timeouts: Timeouts,
 }
 
 /// A time off the CPU.
@@ -66,6 +69,7 @@ struct Held {
     from: Nanos,
     to: Nanos,
     cause: Off,
+    object: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,7 +104,12 @@ impl Threads {
         let fresh = if self.idle.len() < IDLE_LANES { lanes.add(thread.tid) } else { None };
         let lane = fresh.or_else(|| self.idle.pop_front())?;
         self.played.resize_with(lanes.all.len(), Played::default);
-        let played = Played { id: thread.id, pid: thread.pid.0, ..Played::default() };
+        let played = Played {
+            id: thread.id,
+            process: thread.process,
+            pid: thread.pid.0,
+            ..Played::default()
+        };
         let former = std::mem::replace(&mut self.played[lane], played);
         if fresh.is_none() {
             self.lane_of.remove(&former.id);
@@ -117,12 +126,17 @@ impl Threads {
     /// Starts the current lane's thread.
     pub fn spawn(&mut self, parent: Option<&Thread>, time: Nanos, lanes: &mut Lanes) {
         self.played[lanes.current].returned = time;
-        let from = lanes.lane().cursor;
+        let (from, process) = (lanes.lane().cursor, self.played[lanes.current].process);
         let cause = parent.and_then(|parent| self.signal(Cause { thread: parent.id, time }, lanes));
-        self.settle_one(
-            Held { from, to: time, cause: cause.map_or(Off::Storage, Off::Until) },
-            lanes,
-        );
+        let cause = cause.map_or(Off::Storage, Off::Until);
+        self.settle_one(Held { from, to: time, cause, object: None }, lanes);
+        let Some(parent) = parent else { return };
+        if parent.process != process {
+            self.parents.insert(process, parent.process);
+        }
+        if let Some(&lane) = self.lane_of.get(&parent.id) {
+            self.played[lane].timeouts.end_polls();
+        }
     }
 
     /// Ends the current lane's thread.
@@ -140,9 +154,14 @@ impl Threads {
             }
             self.infer_join(thread, time, lanes);
             self.exits.insert(thread.pid.0, cause);
+            self.departures.remove(&thread.process);
+            self.departures.extend(self.parents.remove(&thread.process).map(|up| (up, cause)));
         } else {
             self.sibling_exit = Some((thread.process, cause));
-            self.partial_exits.extend(has_called.then_some((thread.process, cause)));
+            if has_called {
+                self.partial_exits.insert(thread.process, cause);
+                self.departures.insert(thread.process, cause);
+            }
         }
         // Without waits, the last gap of a thread that its process outlives is most often idle.
         if last || self.has_waits && has_called {
@@ -161,14 +180,17 @@ impl Threads {
         let woken = waker.filter(|_| !wait.uninterruptible && wait.runnable < wait.duration);
         let cause = woken.map(|thread| Cause { thread, time: time - wait.runnable });
         let cause = match cause.and_then(|cause| self.signal(cause, lanes)) {
-            Some(mark) => Off::Until(mark),
+            Some(mark) => {
+                self.end_polls_of(woken, time - wait.duration, lanes);
+                Off::Until(mark)
+            }
             None if lanes.timing != Timing::Diff => return,
             None if wait.runnable >= wait.duration => Off::Preempted,
             None if wait.uninterruptible => Off::Storage,
             None => Off::Timeout,
         };
         let held = &mut self.played[lanes.current].held;
-        held.push_back(Held { from: time - wait.duration, to: time, cause });
+        held.push_back(Held { from: time - wait.duration, to: time, cause, object: wait.object });
         if held.len() > HELD_WAITS
             && let Some(oldest) = held.pop_front()
         {
@@ -176,18 +198,34 @@ impl Threads {
         }
     }
 
+    /// The current lane's thread began at `time` to wait for `waker`, which may have polled for that.
+    fn end_polls_of(&mut self, waker: Option<ThreadId>, time: Nanos, lanes: &mut Lanes) {
+        let Some(&poller) = waker.and_then(|waker| self.lane_of.get(&waker)) else { return };
+        if self.played[poller].timeouts.may_poll_for(time) {
+            let waiter = std::mem::replace(&mut lanes.current, poller);
+            if let Some(mark) = self.signal(Cause { thread: self.played[waiter].id, time }, lanes) {
+                self.played[poller].timeouts.polled_for(mark, false, &mut self.cuts);
+            }
+            lanes.current = waiter;
+        }
+    }
+
     /// Brings the current lane up to the start of a call that is replayed. The waits within the
     /// call were the storage's, and are dropped.
     #[inline]
     pub fn begin_call(&mut self, thread: &Thread, start: Nanos, lanes: &mut Lanes) {
+        let mut slept = false;
         if !self.played[lanes.current].held.is_empty() {
             self.settle(start, lanes);
-            self.played[lanes.current].held.clear();
+            slept = self.played[lanes.current].held.drain(..).any(|it| it.cause != Off::Preempted);
         }
         if self.sibling_exit.is_some() {
             self.infer_join(thread, start, lanes);
         }
         lanes.work_until(start);
+        if slept {
+            lanes.cool();
+        }
     }
 
     /// Brings the current lane up to a time that may lie within a call of its thread.
@@ -214,9 +252,13 @@ impl Threads {
         self.settle(op.finish, lanes);
     }
 
-    /// Notes a call's write to a pipe.
+    /// Notes what a call read or wrote.
     #[inline]
-    pub fn note_pipe(&mut self, op: &CallOp) {
+    pub fn note_data(&mut self, op: &CallOp, lane: usize) {
+        let moved = op.write.or(op.read).is_some_and(|data| data.file.kind.is_storage());
+        if moved || op.call.action() == Action::Sync {
+            self.played[lane].timeouts.end_polls();
+        }
         if let Some(write) = op.write.filter(|write| write.file.kind == FileKind::Pipe) {
             self.pipes.insert(write.file.file, Cause { thread: op.thread.id, time: op.start });
         }
@@ -297,35 +339,38 @@ impl Threads {
         }
     }
 
-    fn settle_one(&mut self, Held { from, to, cause }: Held, lanes: &mut Lanes) {
+    fn settle_one(&mut self, Held { from, to, cause, object }: Held, lanes: &mut Lanes) {
         lanes.work_until(from);
         let length = to - lanes.lane().cursor;
-        let run = &mut self.played[lanes.current].run;
-        let number = match cause {
-            Off::Preempted => return lanes.lane().cursor = lanes.lane().cursor.max(to),
+        let timeouts = &mut self.played[lanes.current].timeouts;
+        let mut sleep = Step { count: signed(length), ..Step::new(Op::Sleep, Sys::Other) };
+        match cause {
+            Off::Preempted => return lanes.pass_over(to),
             Off::Until(mark) => {
-                // A thread that sleeps with a timeout until it is told to go on would have timed
-                // out less often had it been told sooner.
-                if let Some((number, longest)) = run.take()
-                    && longest >= length.max(Nanos::MILLISECOND)
-                {
-                    self.cuts.insert(number, mark);
-                }
+                timeouts.wake(object, length, mark, &mut self.cuts);
                 return self.wait_for(mark, from, to, lanes);
             }
-            Off::Storage => 0,
+            Off::Storage => {}
             Off::Timeout => {
-                self.runs += i64::from(run.is_none());
-                let (number, longest) = run.get_or_insert((self.runs, length));
-                *longest = length.max(*longest);
-                *number
+                timeouts.time_out(object, from..=to, &mut sleep, &mut self.cuts);
+                self.look_for_departure(lanes);
             }
-        };
+        }
         if lanes.timing == Timing::Diff && length > Nanos::ZERO {
-            let sleep = Step::new(Op::Sleep, Sys::Other);
-            lanes.emit(Step { count: signed(length), other: number, ..sleep });
+            lanes.emit(sleep);
         }
         lanes.resume_at(to);
+    }
+
+    /// The current lane's thread may have been polling for the exit of a thread or a child.
+    fn look_for_departure(&mut self, lanes: &mut Lanes) {
+        let Played { process, timeouts, .. } = &self.played[lanes.current];
+        if let Some(&exit) = self.departures.get(process)
+            && timeouts.may_poll_for(exit.time)
+            && let Some(mark) = self.signal(exit, lanes)
+        {
+            self.played[lanes.current].timeouts.polled_for(mark, true, &mut self.cuts);
+        }
     }
 
     fn wait_for(&mut self, mark: Mark, from: Nanos, to: Nanos, lanes: &mut Lanes) {

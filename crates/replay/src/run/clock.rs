@@ -2,13 +2,14 @@
 //!
 //! In `diff` timing the lane keeps one absolute deadline, `due`. Own time moves it on by what was
 //! recorded, and a call or a wait by what it took in the replay. Nothing else moves it, so the
-//! replayer's own work, and any lateness, come out of the gaps that follow.
+//! replayer's own work, and any lateness, come out of the gaps that follow. The plan has own
+//! time as on a warm CPU; after a call that slept, the first of it is stretched.
 
-use super::Run;
 use super::board::Board;
+use super::{Run, kernel};
 use crate::pace::{self, Lateness, Pacer, Timing, now};
 use crate::plan::{Mark, Step, traits};
-use iotape_model::{Nanos, RecorderCost};
+use iotape_model::{Nanos, RecorderCost, WarmUp};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Work shorter than this is not worth asking the kernel whether it was interrupted.
@@ -25,6 +26,13 @@ pub struct Clock<'a> {
     scale: f64,
     cost: RecorderCost,
     works: bool,
+    warm_up: Option<WarmUp>,
+    /// How much more own time runs on a cold CPU.
+    cold: Nanos,
+    /// How often the thread had slept when it last asked.
+    sleeps: i64,
+    /// What a reading of the clock adds to the time of a call.
+    reading: Nanos,
     stop: &'a AtomicBool,
     pacer: Pacer,
     due: Nanos,
@@ -43,6 +51,10 @@ impl<'a> Clock<'a> {
             scale: run.options.scale,
             cost: run.plan.cost,
             works: run.plan.works,
+            warm_up: run.plan.warm_up,
+            cold: Nanos::ZERO,
+            sleeps: 0,
+            reading: pace::reading_time(),
             stop: &run.options.stop,
             pacer: Pacer::for_this_thread().crowded(run.crowded),
             due: Nanos::ZERO,
@@ -63,6 +75,7 @@ impl<'a> Clock<'a> {
             self.due = self.due.max(now());
         }
         self.seen = self.pacer.wait_until(self.start, self.stop);
+        self.has_slept();
     }
 
     /// Waits until `step` may be made.
@@ -101,7 +114,13 @@ impl<'a> Clock<'a> {
             self.credit + skipped + if step.has(traits::COUNTED) { outside } else { Nanos::ZERO };
         let recorded = Nanos(step.time as u64);
         self.credit = (cost - recorded).min(MOST_CREDIT);
-        self.due += pace::scaled(recorded - cost, self.scale);
+        let mut own = recorded - cost;
+        if let Some(WarmUp { warm, cold }) = self.warm_up.filter(|_| self.cold > Nanos::ZERO) {
+            let slowed = own.min(self.cold);
+            self.cold = self.cold - slowed;
+            own = own - slowed + Nanos(slowed.0 * cold.0 / warm.0);
+        }
+        self.due += pace::scaled(own, self.scale);
         if self.works {
             self.work();
         } else {
@@ -138,7 +157,8 @@ impl<'a> Clock<'a> {
         self.due += self.seen - from - used;
     }
 
-    fn block(&mut self, mark: Mark, board: &Board) {
+    /// Waits for a mark that has not been posted.
+    pub fn block(&mut self, mark: Mark, board: &Board) {
         if self.timing != Timing::Diff {
             // Most waits are for a single short call, and a sleep costs many of those.
             let until = now() + Nanos(3_000);
@@ -153,6 +173,15 @@ impl<'a> Clock<'a> {
         let (from, used) = (self.seen, pace::cpu_time());
         board.wait(mark, None, self.stop);
         self.discount(from, used);
+        self.has_slept();
+    }
+
+    /// Whether the thread has slept since it last asked, where that matters.
+    fn has_slept(&mut self) -> bool {
+        self.warm_up.is_some() && {
+            let sleeps = kernel::sleeps();
+            std::mem::replace(&mut self.sleeps, sleeps) != sleeps
+        }
     }
 
     /// Posts a mark, and wakes those who wait for it.
@@ -178,6 +207,7 @@ impl<'a> Clock<'a> {
             }
             None => self.seen = self.pacer.wait_until(self.due, self.stop),
         }
+        self.has_slept();
     }
 
     /// The time at which the call that was just reached starts.
@@ -193,10 +223,14 @@ impl<'a> Clock<'a> {
     #[inline]
     pub fn call_ended(&mut self, step: &Step) -> Nanos {
         let started = std::mem::replace(&mut self.seen, now());
+        let took = self.seen - started;
         if step.has(traits::TIMED) {
-            self.due += self.seen - started;
+            self.due += took - self.reading;
+            if took > SHORT_WORK && self.has_slept() {
+                self.cold = self.warm_up.map_or(Nanos::ZERO, |work| work.warm);
+            }
         }
-        self.seen - started
+        took
     }
 
     /// Gives the time at which the lane ends.

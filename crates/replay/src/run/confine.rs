@@ -9,10 +9,17 @@ use landlock::{
     RulesetCreatedAttr, RulesetError,
 };
 use rustix::fs::{Mode, OFlags, ResolveFlags};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+const MOST_RULES: usize = 4096;
 
 /// Confines the calling thread to `root` for good, in the way asked for or the first that works.
-pub fn confine(root: BorrowedFd, way: Option<Confinement>) -> Result<Confinement, ReplayError> {
+/// `folders` are those in it that the replay will use.
+pub fn confine(
+    root: BorrowedFd,
+    way: Option<Confinement>,
+    folders: impl Iterator<Item = impl AsRef<[u8]>>,
+) -> Result<Confinement, ReplayError> {
     let private = || private_root(root).map(|()| Confinement::PrivateRoot);
     let descriptors = || can_resolve_in(root).map(|()| Confinement::Descriptors);
     let taken = match way {
@@ -22,7 +29,12 @@ pub fn confine(root: BorrowedFd, way: Option<Confinement>) -> Result<Confinement
     };
     let taken = taken.map_err(ReplayError::Unconfined)?;
     // This is a second fence, and older kernels lack it.
-    _ = restrict_changes(root);
+    let open = |path: &[u8]| {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+        rustix::fs::openat2(root, path, flags, Mode::empty(), within).ok()
+    };
+    _ = restrict_changes(root, folders.take(MOST_RULES).filter_map(|path| open(path.as_ref())));
     Ok(taken)
 }
 
@@ -38,8 +50,14 @@ fn can_resolve_in(root: BorrowedFd) -> std::io::Result<()> {
     Ok(())
 }
 
-fn restrict_changes(root: BorrowedFd) -> Result<(), RulesetError> {
+/// For each open, Landlock climbs from the file to the nearest folder that has a rule, at a cost
+/// that the program did not have. So the `folders` repeat the root's rule.
+fn restrict_changes(
+    root: BorrowedFd,
+    folders: impl Iterator<Item = OwnedFd>,
+) -> Result<(), RulesetError> {
     let changes = AccessFs::from_all(ABI::V3) & !AccessFs::from_read(ABI::V3);
+    let allowed = changes & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     Ruleset::default()
         // Where this right is unknown, Landlock forbids every move to another folder.
         .set_compatibility(CompatLevel::HardRequirement)
@@ -47,7 +65,8 @@ fn restrict_changes(root: BorrowedFd) -> Result<(), RulesetError> {
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(changes)?
         .create()?
-        .add_rule(PathBeneath::new(root, changes & !(AccessFs::MakeChar | AccessFs::MakeBlock)))?
+        .add_rule(PathBeneath::new(root, allowed))?
+        .add_rules(folders.map(|folder| Ok::<_, RulesetError>(PathBeneath::new(folder, allowed))))?
         .restrict_self()?;
     Ok(())
 }

@@ -81,13 +81,7 @@ impl<'a> Lane<'a> {
             }
             match step.op {
                 Op::Wait => {}
-                Op::Sleep => {
-                    self.clock.sleep(
-                        Nanos(step.count as u64),
-                        run.plan.cuts.get(&step.other).copied(),
-                        board,
-                    );
-                }
+                Op::Sleep => self.sleep(step),
                 Op::Signal => {
                     self.signalled = self.signalled.max(step.count as u64);
                     self.clock.post(Mark::signal(self.index, self.signalled), board);
@@ -99,6 +93,22 @@ impl<'a> Lane<'a> {
             self.clock.post(Mark::step(self.index, self.done), board);
         }
         Ok(())
+    }
+
+    fn sleep(&mut self, step: &Step) {
+        let (board, run) = (self.copy.board, self.copy.run);
+        let (length, cuts) = (Nanos(step.count as u64), &run.plan.cuts);
+        let wake_up = cuts.wake_ups.get(&step.other).copied();
+        let poll = cuts.polls.get(&step.offset).filter(|poll| step.mode <= poll.last);
+        let Some(poll) = poll.filter(|_| wake_up.is_none()) else {
+            return self.clock.sleep(length, wake_up, board);
+        };
+        if !board.has(poll.mark) {
+            self.clock.sleep(length, None, board);
+        }
+        if poll.insists && step.mode == poll.last && !board.has(poll.mark) {
+            self.clock.block(poll.mark, board);
+        }
     }
 
     #[inline]

@@ -183,7 +183,11 @@ impl Run<'_> {
     }
 
     fn copy(&self, number: usize, root: Option<BorrowedFd>) -> Result<Tally, ReplayError> {
-        let way = root.map(|root| confine::confine(root, self.options.confinement)).transpose()?;
+        let Options { map, confinement, .. } = self.options;
+        let items = self.tree.items.iter();
+        let folders = items.filter(|item| matches!(item.content, Content::Folder(_)));
+        let folders = folders.filter_map(|item| map.apply(&item.path));
+        let way = root.map(|root| confine::confine(root, *confinement, folders)).transpose()?;
         let contents =
             self.tree.items.iter().map(|item| &item.content).chain(self.tree.arrivals.values());
         let has_pipes =

@@ -68,7 +68,8 @@ impl Issuer<'_> {
                 builder.setup_sqpoll(100);
             }
             let ring = builder.setup_clamp().build(entries as u32);
-            ring.map(|ring| Engine::Uring { ring: Box::new(ring), batch: Vec::new() }).map_err(|cause| failure(&cause))
+            ring.map(|ring| Engine::Uring { ring: Box::new(ring), batch: Vec::new() })
+                .map_err(|cause| failure(&cause))
         } else {
             let mut context = 0i64;
             // SAFETY: the kernel writes one word to `context`.
