@@ -133,6 +133,7 @@ fn events() -> Vec<Event> {
             runnable: Nanos(5),
             waker: Some(Tid(8)),
             uninterruptible: true,
+            moved: None,
             object: None,
         }),
         EventKind::Fault(Fault {

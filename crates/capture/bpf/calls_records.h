@@ -75,7 +75,7 @@ enum {
 	RECORD_EXIT = 6,
 	// struct name
 	RECORD_NAME = 7,
-	// struct wait; whether uninterruptible, -, the waker
+	// struct wait; whether uninterruptible, whether it moved to another CPU, the waker
 	RECORD_WAIT = 8,
 	// A head; STRANGER_*: the first sight of a thread whose making was not seen
 	RECORD_STRANGER = 9,

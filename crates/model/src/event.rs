@@ -145,6 +145,8 @@ pub struct Wait {
     pub waker: Option<Tid>,
     /// Whether the sleep was uninterruptible, as it is for storage.
     pub uninterruptible: bool,
+    /// Whether the thread went on on another CPU.
+    pub moved: Option<bool>,
     /// A number that is the same each time the thread sleeps on one thing, such as a futex or a
     /// poll set. It is absent if a stranger ended the sleep.
     pub object: Option<u64>,

@@ -64,6 +64,7 @@ INLINE void end_wait(struct thread *thread, u64 now)
 	struct state *state = &thread->state;
 	u64 duration = now - state->off_since;
 	struct wait wait = { head_at(now, thread, RECORD_WAIT), duration + state->unsent_wait, duration };
+	wait.head.small = state->left_cpu != bpf_get_smp_processor_id();
 	if (state->sleeping) {
 		bool was_woken = state->woken_at + OVERTAKING_NS >= state->off_since && state->woken_at <= now;
 		wait.head.detail = state->uninterruptible;
@@ -89,6 +90,7 @@ int note_switch(u64 *arguments)
 		u32 sleep = (u8)arguments[0] ? 0 : arguments[3];
 		// In a cgroup or on the whole machine, threads are followed from their first call.
 		from->state.off_since = from->held || from->exited || !from->state.introduced ? 0 : now;
+		from->state.left_cpu = bpf_get_smp_processor_id();
 		from->state.sleeping = sleep != 0;
 		from->state.uninterruptible = (sleep & TASK_UNINTERRUPTIBLE) != 0;
 		from->state.slept_on = sleep & TASK_INTERRUPTIBLE ? object_of((void *)arguments[1]) : 0;

@@ -6,6 +6,7 @@ use super::records::{self, RECORD_CALL};
 use crate::probe::{Object, ProbeError, now};
 use iotape_model::{Call, Field, Nanos, RecorderCost, Sys, Text, WarmUp};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::hint::black_box;
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 const BATCHES: usize = 21;
 const PAGES: u64 = 32;
-const SLEEPS: u64 = 21;
+const SLEEPS: u64 = 15;
 
 /// The time of a call that moves one page of a file in memory. As a program's calls do, these push
 /// the recorder's data out of the CPU's nearest cache. The median passes over interrupted batches.
@@ -67,19 +68,25 @@ pub fn measure(object: &mut Object, untraced: Nanos) -> Result<Option<RecorderCo
     Ok(both.map(|(traced, outside)| RecorderCost { inside: traced - untraced - outside, outside }))
 }
 
-/// Times a stretch of ordinary code after a sleep as short as fast storage's, and once it is warm.
+/// Times a stretch of ordinary code on a CPU that it has just come to, and once it is warm.
 pub fn warm_up() -> Option<WarmUp> {
-    let (cold, warm) = (0..SLEEPS)
-        .map(|round| {
-            thread::sleep(Duration::from_micros(100));
-            let [cold, .., warm] = [0, 1, 2, 3].map(|turn| {
-                let start = now();
-                black_box(ordinary_work(black_box(round * 4 + turn)));
-                now() - start
-            });
-            (cold, warm)
-        })
-        .unzip();
+    let allowed = sched_getaffinity(None).ok()?;
+    let cpus = (0..CpuSet::MAX_CPU).filter(move |&cpu| allowed.is_set(cpu));
+    let round = |(round, cpu)| {
+        let mut only = CpuSet::new();
+        only.set(cpu);
+        // Where the move is refused, the sleep alone must do.
+        _ = sched_setaffinity(None, &only);
+        thread::sleep(WarmUp::SLEEP.into());
+        let [cold, .., warm] = [0, 1, 2, 3].map(|turn| {
+            let start = now();
+            black_box(ordinary_work(black_box(round * 4 + turn)));
+            now() - start
+        });
+        (cold, warm)
+    };
+    let rounds = move || (0..SLEEPS).zip(cpus.take(2).cycle()).map(round).unzip();
+    let (cold, warm) = thread::spawn(rounds).join().ok()?;
     Some(WarmUp { warm: median(warm)?, cold: median(cold)? })
 }
 

@@ -154,6 +154,7 @@ impl Decoder {
                     runnable,
                     waker,
                     uninterruptible: head.detail != 0,
+                    moved: Some(head.small != 0),
                     object: (object != 0).then_some(object),
                 }))
             }

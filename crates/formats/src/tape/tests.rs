@@ -132,6 +132,7 @@ fn kind(random: &mut Rng) -> EventKind {
             runnable: time(random),
             waker: maybe(random, tid),
             uninterruptible: random.bool(),
+            moved: maybe(random, |random| random.bool()),
             object: maybe(random, |random| random.u64(..)),
         }),
         12 => EventKind::Fault(Fault {

@@ -121,8 +121,9 @@ impl Lanes {
     }
 
     /// Notes that the thread slept in a call that is replayed.
-    pub fn cool(&mut self) {
-        self.lane().cold = self.warm_up.map_or(Nanos::ZERO, |work| work.cold);
+    pub fn cool(&mut self, sleep: Nanos, moved: bool) {
+        let cold = self.warm_up.map_or(Nanos::ZERO, |work| work.after(sleep, moved).cold);
+        self.lane().cold = cold.max(self.lane().cold);
     }
 
     /// Leaves out the recorded time up to `time`, which the last step stands for.

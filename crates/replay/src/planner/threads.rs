@@ -70,6 +70,7 @@ struct Held {
     to: Nanos,
     cause: Off,
     object: Option<u64>,
+    moved: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -129,7 +130,7 @@ impl Threads {
         let (from, process) = (lanes.lane().cursor, self.played[lanes.current].process);
         let cause = parent.and_then(|parent| self.signal(Cause { thread: parent.id, time }, lanes));
         let cause = cause.map_or(Off::Storage, Off::Until);
-        self.settle_one(Held { from, to: time, cause, object: None }, lanes);
+        self.settle_one(Held { from, to: time, cause, object: None, moved: false }, lanes);
         let Some(parent) = parent else { return };
         if parent.process != process {
             self.parents.insert(process, parent.process);
@@ -190,7 +191,13 @@ impl Threads {
             None => Off::Timeout,
         };
         let held = &mut self.played[lanes.current].held;
-        held.push_back(Held { from: time - wait.duration, to: time, cause, object: wait.object });
+        held.push_back(Held {
+            from: time - wait.duration,
+            to: time,
+            cause,
+            object: wait.object,
+            moved: wait.moved == Some(true),
+        });
         if held.len() > HELD_WAITS
             && let Some(oldest) = held.pop_front()
         {
@@ -214,17 +221,20 @@ impl Threads {
     /// call were the storage's, and are dropped.
     #[inline]
     pub fn begin_call(&mut self, thread: &Thread, start: Nanos, lanes: &mut Lanes) {
-        let mut slept = false;
+        let (mut slept, mut moved) = (Nanos::ZERO, false);
         if !self.played[lanes.current].held.is_empty() {
             self.settle(start, lanes);
-            slept = self.played[lanes.current].held.drain(..).any(|it| it.cause != Off::Preempted);
+            let within = self.played[lanes.current].held.drain(..);
+            for held in within.filter(|held| held.cause != Off::Preempted) {
+                (slept, moved) = (slept + (held.to - held.from), moved || held.moved);
+            }
         }
         if self.sibling_exit.is_some() {
             self.infer_join(thread, start, lanes);
         }
         lanes.work_until(start);
-        if slept {
-            lanes.cool();
+        if slept > Nanos::ZERO {
+            lanes.cool(slept, moved);
         }
     }
 
@@ -339,7 +349,7 @@ impl Threads {
         }
     }
 
-    fn settle_one(&mut self, Held { from, to, cause, object }: Held, lanes: &mut Lanes) {
+    fn settle_one(&mut self, Held { from, to, cause, object, .. }: Held, lanes: &mut Lanes) {
         lanes.work_until(from);
         let length = to - lanes.lane().cursor;
         let timeouts = &mut self.played[lanes.current].timeouts;

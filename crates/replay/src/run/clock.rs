@@ -29,8 +29,9 @@ pub struct Clock<'a> {
     warm_up: Option<WarmUp>,
     /// How much more own time runs on a cold CPU.
     cold: Nanos,
-    /// How often the thread had slept when it last asked.
+    /// How often the thread had slept when it last asked, and its CPU then.
     sleeps: i64,
+    cpu: usize,
     /// What a reading of the clock adds to the time of a call.
     reading: Nanos,
     stop: &'a AtomicBool,
@@ -54,6 +55,7 @@ impl<'a> Clock<'a> {
             warm_up: run.plan.warm_up,
             cold: Nanos::ZERO,
             sleeps: 0,
+            cpu: 0,
             reading: pace::reading_time(),
             stop: &run.options.stop,
             pacer: Pacer::for_this_thread().crowded(run.crowded),
@@ -75,7 +77,7 @@ impl<'a> Clock<'a> {
             self.due = self.due.max(now());
         }
         self.seen = self.pacer.wait_until(self.start, self.stop);
-        self.has_slept();
+        self.last_sleep();
     }
 
     /// Waits until `step` may be made.
@@ -173,15 +175,15 @@ impl<'a> Clock<'a> {
         let (from, used) = (self.seen, pace::cpu_time());
         board.wait(mark, None, self.stop);
         self.discount(from, used);
-        self.has_slept();
+        self.last_sleep();
     }
 
-    /// Whether the thread has slept since it last asked, where that matters.
-    fn has_slept(&mut self) -> bool {
-        self.warm_up.is_some() && {
-            let sleeps = kernel::sleeps();
-            std::mem::replace(&mut self.sleeps, sleeps) != sleeps
-        }
+    /// If that matters and the thread has slept since it last asked, whether it is on another CPU.
+    fn last_sleep(&mut self) -> Option<bool> {
+        self.warm_up?;
+        let (sleeps, cpu) = (kernel::sleeps(), rustix::thread::sched_getcpu());
+        let moved = std::mem::replace(&mut self.cpu, cpu) != cpu;
+        (std::mem::replace(&mut self.sleeps, sleeps) != sleeps).then_some(moved)
     }
 
     /// Posts a mark, and wakes those who wait for it.
@@ -207,7 +209,7 @@ impl<'a> Clock<'a> {
             }
             None => self.seen = self.pacer.wait_until(self.due, self.stop),
         }
-        self.has_slept();
+        self.last_sleep();
     }
 
     /// The time at which the call that was just reached starts.
@@ -226,8 +228,10 @@ impl<'a> Clock<'a> {
         let took = self.seen - started;
         if step.has(traits::TIMED) {
             self.due += took - self.reading;
-            if took > SHORT_WORK && self.has_slept() {
-                self.cold = self.warm_up.map_or(Nanos::ZERO, |work| work.warm);
+            if took > SHORT_WORK
+                && let Some((work, moved)) = self.warm_up.zip(self.last_sleep())
+            {
+                self.cold = self.cold.max(work.after(took, moved).warm);
             }
         }
         took
