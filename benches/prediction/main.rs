@@ -6,6 +6,7 @@
 
 mod sample;
 
+use iotape_testkit::bench::seconds;
 use iotape_testkit::delay_fs::{Cache, DelayFs, Delays};
 use iotape_testkit::workload::{self, Workload};
 use iotape_testkit::{Run, Scratch};
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const STORAGE: [&str; 3] = ["tmpfs", "disk", "delayed"];
+const LEAST_ROUNDS: usize = 6;
 const MOST_ROUNDS: usize = 200;
 
 struct Choices {
@@ -48,92 +50,117 @@ fn choices() -> Choices {
     choices
 }
 
-/// One workload's timings, by storage.
+/// One workload's timings.
 struct Trial<'a> {
     workload: &'a Workload,
     /// In memory: the starting data and the tapes.
     scratch: Scratch,
-    places: &'a [(&'a str, PathBuf)],
     size: u32,
-    real: Vec<Sample>,
-    control: Vec<Sample>,
-    recorded: Vec<Sample>,
-    /// By the storage recorded on, and the one replayed on.
-    replayed: Vec<((usize, usize), Sample)>,
+    places: Vec<Place<'a>>,
+}
+
+/// What was timed on one storage.
+struct Place<'a> {
+    name: &'a str,
+    folder: &'a Path,
+    real: Sample,
+    control: Sample,
+    recorded: Sample,
+    /// By the storage that was recorded on.
+    replayed: Vec<(usize, Sample)>,
+    spent: Duration,
+}
+
+impl Place<'_> {
+    fn rounds(&self) -> usize {
+        self.real.0.len()
+    }
+
+    fn is_resolved(&self) -> bool {
+        let replayed = self.replayed.iter().map(|(_, sample)| sample);
+        [&self.real, &self.control, &self.recorded]
+            .into_iter()
+            .chain(replayed)
+            .all(Sample::is_resolved)
+    }
 }
 
 impl<'a> Trial<'a> {
-    fn new(workload: &'a Workload, places: &'a [(&'a str, PathBuf)], size: u32) -> Trial<'a> {
+    fn new(workload: &'a Workload, storage: &'a [(&'a str, PathBuf)], size: u32) -> Trial<'a> {
         let scratch = Scratch::under("/dev/shm");
         workload.set_up(&scratch, &scratch.join("start"), size);
-        let samples = || places.iter().map(|_| Sample::default()).collect();
-        let pairs = (0..places.len()).flat_map(|on| (0..places.len()).map(move |from| (from, on)));
-        let pairs = pairs.filter(|(from, on)| from != on || places.len() == 1);
-        let replayed = pairs.map(|pair| (pair, Sample::default())).collect();
-        Trial {
-            workload,
-            scratch,
-            places,
-            size,
-            real: samples(),
-            control: samples(),
-            recorded: samples(),
-            replayed,
-        }
+        let place = |(on, (name, folder)): (usize, &'a (&'a str, PathBuf))| {
+            let others = (0..storage.len()).filter(|&from| from != on || storage.len() == 1);
+            let replayed = others.map(|from| (from, Sample::default())).collect();
+            let (real, control, recorded, spent) = Default::default();
+            Place { name, folder, real, control, recorded, replayed, spent }
+        };
+        let places = storage.iter().enumerate().map(place).collect();
+        let trial = Trial { workload, scratch, size, places };
+        (0..storage.len()).for_each(|on| _ = trial.record(on, 0));
+        trial
     }
 
-    /// Takes each timing once. Every round records anew, so that the recording's own scatter is
-    /// part of the replay's.
-    fn round(&mut self) {
-        for on in 0..self.places.len() {
-            let times = [false, true, false].map(|recorded| self.run(on, recorded));
-            let swap = self.real[on].0.len() % 2 * 2;
-            self.real[on].0.push(times[swap]);
-            self.recorded[on].0.push(times[1]);
-            self.control[on].0.push(times[2 - swap]);
-        }
-        for cell in 0..self.replayed.len() {
-            let time = self.replay(self.replayed[cell].0);
-            self.replayed[cell].1.0.push(time);
-        }
+    /// Takes each timing on one storage once. Replays take the other storages' recordings in turn,
+    /// so that the recordings' own scatter is part of theirs.
+    fn round(&mut self, on: usize) {
+        let (start, round) = (Instant::now(), self.places[on].rounds());
+        let first = self.run(on);
+        let recorded = self.record(on, round + 1);
+        let replay = |&(from, _): &(usize, Sample)| {
+            self.replay(from, round % (self.places[from].rounds() + 1), on)
+        };
+        let replays = Vec::from_iter(self.places[on].replayed.iter().map(replay));
+        let last = self.run(on);
+        let place = &mut self.places[on];
+        let (real, control) = if round % 2 == 0 { (first, last) } else { (last, first) };
+        place.real.0.push(real);
+        place.control.0.push(control);
+        place.recorded.0.push(recorded);
+        place.replayed.iter_mut().zip(replays).for_each(|((_, sample), time)| sample.0.push(time));
+        place.spent += start.elapsed();
     }
 
     fn data(&self, on: usize) -> PathBuf {
-        self.places[on].1.join("data")
+        self.places[on].folder.join("data")
     }
 
-    fn tape(&self, on: usize) -> PathBuf {
-        self.scratch.join(format!("{on}.iot"))
+    fn tape(&self, on: usize, number: usize) -> PathBuf {
+        self.scratch.join(format!("{on}-{number}.iot"))
     }
 
-    /// Runs the program on fresh data. A shell times it, so that the recorder's start is left out.
-    fn run(&self, on: usize, recorded: bool) -> f64 {
+    /// Gives `measure` a fresh data folder.
+    fn on_fresh_data(&self, on: usize, measure: impl FnOnce(&Path) -> f64) -> f64 {
         let data = self.data(on);
         self.scratch.run("cp").args(["-a", "start"]).arg(&data).ok();
         sync(&data);
-        let timer = r#"from=$EPOCHREALTIME; "$@" >/dev/null; echo "$from $EPOCHREALTIME""#;
-        let run = match recorded {
-            true => self
-                .scratch
-                .iotape(["record", "--backend=bpf", "-o"])
-                .arg(self.tape(on))
-                .args(["--", "bash"]),
-            false => Run::new("bash"),
-        };
-        let run =
-            run.args(["-ec", timer, "timer"]).args(self.workload.command(&self.scratch, self.size));
-        let times = run.current_dir(&data).env("LC_ALL", "C").ok().stdout;
-        let times = Vec::from_iter(
-            times.split_whitespace().map(|time| time.parse::<f64>().expect("a time")),
-        );
+        let time = measure(&data);
         clear(&data);
-        times[1] - times[0]
+        time
     }
 
-    fn replay(&self, (from, on): (usize, usize)) -> f64 {
-        let (data, root) = (self.data(from), self.places[on].1.join("root"));
-        let replay = self.scratch.iotape(["replay", "--json", "--only"]).arg(&data);
-        let report = replay.arg(self.tape(from)).arg("--root").arg(&root).finish();
+    fn run(&self, on: usize) -> f64 {
+        let command = self.workload.command(&self.scratch, self.size);
+        let run = Run::new(&command[0]).args(&command[1..]).env("LC_ALL", "C");
+        self.on_fresh_data(on, |data| seconds(run.current_dir(data)))
+    }
+
+    /// The time is the tape's, which leaves out the recorder's start.
+    fn record(&self, on: usize, number: usize) -> f64 {
+        let tape = self.tape(on, number);
+        let record = self.scratch.iotape(["record", "--backend=bpf", "-o"]).arg(&tape).arg("--");
+        let record =
+            record.args(self.workload.command(&self.scratch, self.size)).env("LC_ALL", "C");
+        self.on_fresh_data(on, |data| seconds(record.current_dir(data)));
+        let stats = self.scratch.iotape(["stats", "--json"]).arg(&tape).ok().json();
+        assert_eq!(stats["lost"], 0);
+        stats["duration_s"].as_f64().expect("a time")
+    }
+
+    fn replay(&self, from: usize, number: usize, on: usize) -> f64 {
+        let root = self.places[on].folder.join("root");
+        let replay = self.scratch.iotape(["replay", "--json", "--only"]).arg(self.data(from));
+        let report = replay.arg(self.tape(from, number)).arg("--root").arg(&root).finish();
         assert!(report.status < 2, "{}", report.stderr);
         let report = report.json();
         if report["mismatches"] != 0 {
@@ -144,16 +171,6 @@ impl<'a> Trial<'a> {
         }
         clear(&root);
         report["elapsed_s"].as_f64().expect("a time")
-    }
-
-    fn is_resolved(&self) -> bool {
-        let replayed = self.replayed.iter().map(|(_, sample)| sample);
-        self.real
-            .iter()
-            .chain(&self.control)
-            .chain(&self.recorded)
-            .chain(replayed)
-            .all(Sample::is_resolved)
     }
 }
 
@@ -183,27 +200,21 @@ fn main() {
     let places = Vec::from_iter(places.filter(|(name, _)| storage.contains(name)));
 
     let start = Instant::now();
-    let mut trials = Vec::from_iter(
-        workloads.into_iter().map(|workload| (Trial::new(workload, &places, size), Duration::ZERO)),
-    );
-    // The next round goes to the unresolved workload that has had the least time.
+    let mut trials =
+        Vec::from_iter(workloads.into_iter().map(|workload| Trial::new(workload, &places, size)));
+    // Once all have enough rounds for an interval, the next goes to the unresolved workload and
+    // storage that has had the least time.
     loop {
-        let open = trials
-            .iter_mut()
-            .filter(|(trial, _)| !trial.is_resolved() && trial.real[0].0.len() < MOST_ROUNDS);
-        let Some((trial, spent)) =
-            open.min_by_key(|(trial, spent)| (trial.real[0].0.len().min(6), *spent))
-        else {
-            break;
-        };
-        if start.elapsed() > budget && *spent > Duration::ZERO {
-            break;
+        let all = (0..trials.len()).flat_map(|trial| (0..places.len()).map(move |on| (trial, on)));
+        let open = all.map(|(trial, on)| (trial, on, &trials[trial].places[on]));
+        let open = open.filter(|(.., place)| !place.is_resolved() && place.rounds() < MOST_ROUNDS);
+        let next = open.min_by_key(|(.., place)| (place.rounds().min(LEAST_ROUNDS), place.spent));
+        match next.filter(|(.., place)| place.rounds() == 0 || start.elapsed() < budget) {
+            Some((trial, on, _)) => trials[trial].round(on),
+            None => break,
         }
-        let round = Instant::now();
-        trial.round();
-        *spent += round.elapsed();
     }
-    print(&Vec::from_iter(trials.iter().map(|(trial, _)| trial)));
+    print(&trials);
 }
 
 fn percent(fraction: f64) -> String {
@@ -214,16 +225,17 @@ fn verdict(samples: [&Sample; 2]) -> &'static str {
     if samples.iter().all(|sample| sample.is_resolved()) { "yes" } else { "no" }
 }
 
-fn print(trials: &[&Trial]) {
+fn print(trials: &[Trial]) {
     println!(
         "| workload | recorded on | run on | program | replay | error | runs | resolved |\n|{}",
         "---|".repeat(8)
     );
     let mut errors = Vec::new();
-    for Trial { workload, places, real, replayed, .. } in trials {
-        for ((from, on), replay) in replayed {
-            let (name, real, error) = (workload.name, &real[*on], replay.error(&real[*on]));
-            let (from, on, resolved) = (places[*from].0, places[*on].0, verdict([real, replay]));
+    for Trial { workload, places, .. } in trials {
+        let cells = places.iter().flat_map(|on| on.replayed.iter().map(move |cell| (on, cell)));
+        for (Place { name: on, real, .. }, (from, replay)) in cells {
+            let (name, error) = (workload.name, replay.error(real));
+            let (from, resolved) = (places[*from].name, verdict([real, replay]));
             println!(
                 "| {name} | {from} | {on} | {real} | {replay} | {} | {} | {resolved} |",
                 percent(error),
@@ -248,12 +260,12 @@ fn print(trials: &[&Trial]) {
         "\n| workload | storage | program | again (control) | resolved | while recorded | resolved |\n|{}",
         "---|".repeat(7)
     );
-    for Trial { workload, places, real, control, recorded, .. } in trials {
-        for (on, real) in real.iter().enumerate() {
-            let [control, recorded] = [&control[on], &recorded[on]].map(|other| {
+    for Trial { workload, places, .. } in trials {
+        for Place { name, real, control, recorded, .. } in places {
+            let [control, recorded] = [control, recorded].map(|other| {
                 format!("{} | {}", percent(other.error(real)), verdict([real, other]))
             });
-            println!("| {} | {} | {real} | {control} | {recorded} |", workload.name, places[on].0);
+            println!("| {} | {name} | {real} | {control} | {recorded} |", workload.name);
         }
     }
 }

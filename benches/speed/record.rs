@@ -166,11 +166,19 @@ type Program = fn(Tracer, &Scratch, u64) -> f64;
 
 fn program_row(name: &str, program: Program, scale: u64) -> Row {
     let time = |tracer| program(tracer, &Scratch::under(env!("CARGO_TARGET_TMPDIR")), scale);
-    let [bare, ours] = interleaved(5, [&|| time(Tracer::None), &|| time(Tracer::Iotape)]);
+    let plain = || time(Tracer::None);
+    let rounds = (15 / scale as usize).max(3);
+    let [bare, ours, empty] =
+        interleaved(rounds, [&plain, &|| time(Tracer::Iotape), &|| under_empty_programs(plain)]);
     let strace = time(Tracer::Strace);
     Row {
         job: format!("{name} while recorded ({bare:.2} s untraced)"),
-        measured: format!("{:.3} times untraced; strace {:.1} times", ours / bare, strace / bare),
+        measured: format!(
+            "{:.3} times untraced; empty programs {:.3}; strace {:.1}",
+            ours / bare,
+            empty / bare,
+            strace / bare
+        ),
         target: "at most 1.05 times untraced",
         holds: ours <= 1.05 * bare,
     }

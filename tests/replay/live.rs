@@ -22,17 +22,6 @@ pub fn cases() -> Vec<Case> {
         let needs = [workload.needs, &[Need::Bpf]].concat();
         cases.push(Case::new(name, &needs, || replays_in_each_timing(workload)));
     }
-    for engine in [
-        "libaio",
-        "io_uring",
-        "io_uring --fixedbufs --registerfiles --nonvectored=0",
-        "io_uring --sqthread_poll=1",
-    ] {
-        let name = format!("live::requests_keep_their_interface_and_depth::{engine}");
-        cases.push(Case::new(name, &[Need::Bpf, Need::Program("fio")], || {
-            requests_keep_their_interface_and_depth(engine)
-        }));
-    }
     cases
 }
 
@@ -70,10 +59,14 @@ fn an_ordinary_user_records_and_replays() {
 /// Records `script` in the folder `data`, then records its replay; gives the operations of both on
 /// that folder's files. The replay is in place, on what `setup` makes anew, so that nothing is
 /// prepared under the recorder's eyes.
-fn there_and_again(setup: &str, script: &str, with: &[&str]) -> [Vec<Value>; 2] {
-    let scratch = Scratch::new();
+pub fn there_and_again(
+    scratch: &Scratch,
+    setup: &str,
+    script: &str,
+    with: &[&str],
+) -> [Vec<Value>; 2] {
     let data = scratch.join("data").display().to_string();
-    let reset = || scratch.shell(&format!("rm -rf data; mkdir data; cd data; {setup}")).ok();
+    let reset = || scratch.shell(&format!("mkdir -p data; cd data; rm -rf ./*; {setup}")).ok();
     let record = |tape| scratch.iotape(["record", "-o", tape]).args(with).arg("--");
     reset();
     record("first.iot").args(["sh", "-ec", &format!("cd data; {script}")]).ok();
@@ -90,14 +83,14 @@ fn there_and_again(setup: &str, script: &str, with: &[&str]) -> [Vec<Value>; 2] 
     ];
     clean(record("second.iot").arg(iotape_testkit::iotape_path()).args(replay));
     ["first.iot", "second.iot"].map(|tape| {
-        let mut operations = operations(&scratch, tape);
+        let mut operations = operations(scratch, tape);
         operations.retain(|row| row["path"].as_str().is_some_and(|path| path.starts_with(&data)));
         operations
     })
 }
 
 /// By file, the calls of these names in order of their start, with their offsets and sizes.
-fn calls_by_file(operations: &[Value], names: &[&str]) -> BTreeMap<String, Vec<String>> {
+pub fn calls_by_file(operations: &[Value], names: &[&str]) -> BTreeMap<String, Vec<String>> {
     let mut chosen = Vec::from_iter(
         operations
             .iter()
@@ -113,7 +106,7 @@ fn calls_by_file(operations: &[Value], names: &[&str]) -> BTreeMap<String, Vec<S
     files
 }
 
-const DATA_CALLS: [&str; 14] = [
+pub const DATA_CALLS: [&str; 14] = [
     "read",
     "pread64",
     "readv",
@@ -135,50 +128,16 @@ fn a_replay_makes_the_same_calls_at_the_same_offsets() {
         for engine in sync vsync pvsync2; do
             fio --name=$engine --ioengine=$engine --rw=randrw --size=256k --bsrange=4k-16k --direct=1 --fsync=7
         done >/dev/null";
-    let [first, second] =
-        there_and_again(":", script, &[]).map(|operations| calls_by_file(&operations, &DATA_CALLS));
+    let [first, second] = there_and_again(&Scratch::new(), ":", script, &[])
+        .map(|operations| calls_by_file(&operations, &DATA_CALLS));
     assert!(first.len() >= 5, "{first:?}");
     assert_eq!(second, first);
 }
 
-/// The mean number of requests in flight, as each new one saw it. Unlike a mean over time, this
-/// does not depend on when a loaded machine lets the program run.
-fn mean_depth(operations: &[Value]) -> f64 {
-    let requests = operations.iter().filter(|row| row["layer"] != "call");
-    let spans = requests.map(|row| (number(&row["start_ns"]), number(&row["duration_ns"])));
-    let spans = Vec::from_iter(spans.map(|(start, duration)| start..start + duration));
-    let depths =
-        spans.iter().map(|span| spans.iter().filter(|other| other.contains(&span.start)).count());
-    depths.sum::<usize>() as f64 / spans.len() as f64
-}
-
-fn requests_keep_their_interface_and_depth(engine: &str) {
-    let job = format!(
-        "fio --name=j --filename=f --size=4m --rw=randrw --direct=1 --iodepth=16 --ioengine={engine} >/dev/null"
-    );
-    let [first, second] = there_and_again("head -c 4M /dev/urandom > f; sync f", &job, &[]);
-    let requests = |operations: &[Value]| {
-        let mut calls =
-            calls_by_file(operations, &DATA_CALLS).into_values().flatten().collect::<Vec<_>>();
-        calls.retain(|call| !call.contains("\"call\""));
-        calls.sort();
-        calls
-    };
-    assert_eq!(requests(&first).len(), 1024);
-    assert!(requests(&second) == requests(&first), "{:?}", requests(&second).first());
-    // An io_uring request ends when the device says so, and so its depth varies with the load.
-    if engine == "libaio" {
-        let (recorded, replayed) = (mean_depth(&first), mean_depth(&second));
-        assert!(
-            recorded > 15.0 && (replayed / recorded - 1.0).abs() < 0.1,
-            "{replayed} for {recorded}"
-        );
-    }
-}
-
 fn a_replay_touches_the_same_pages_and_syncs_them() {
     let job = "fio --name=j --filename=f --size=16m --io_size=200k --rw=randwrite --ioengine=mmap --fsync=10 >/dev/null";
-    let both = there_and_again("head -c 16M /dev/urandom > f", job, &["--with", "mmap"]);
+    let both =
+        there_and_again(&Scratch::new(), "head -c 16M /dev/urandom > f", job, &["--with", "mmap"]);
     let [first, second] = both.map(|operations| calls_by_file(&operations, &["fault", "msync"]));
     let count = |name| first.values().flatten().filter(|call| call.contains(name)).count();
     assert!(count("fault") >= 50 && count("msync") >= 4, "{first:?}");

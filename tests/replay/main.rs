@@ -5,9 +5,19 @@ mod confinement;
 mod corpus;
 mod live;
 mod ordering;
+mod rings;
 mod script;
+mod timing;
 
 fn main() -> std::process::ExitCode {
-    let groups = [confinement::cases, ordering::cases, command::cases, corpus::cases, live::cases];
+    let groups = [
+        confinement::cases,
+        ordering::cases,
+        command::cases,
+        corpus::cases,
+        live::cases,
+        rings::cases,
+        timing::cases,
+    ];
     iotape_testkit::main(groups.into_iter().flat_map(|cases| cases()))
 }

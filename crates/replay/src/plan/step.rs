@@ -98,7 +98,8 @@ ops! {
     /// Notes that the request `command` of the ring in `other` had completed by now.
     Expect,
     /// Submits the batch of the ring in `other`. With `mode` 1 it waits for as many completions as
-    /// are expected, less `count`, and for those of `slot`; without a call if `flags` is 1.
+    /// are expected, less `count`, and for those of `slot`; without a call if `flags` is 1. With
+    /// `command` 1 it has the kernel post completions even if it waits for none.
     Enter,
     /// Waits for all requests of the ring in `slot`, and frees it.
     TearDown,

@@ -255,6 +255,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn work_after_a_sleep_is_planned_as_on_a_warm_cpu() {
+        let work = |sleep, moved| {
+            let mut lanes = Lanes::new(Timing::Diff).unwrap();
+            lanes.warm_up = Some(WarmUp { warm: Nanos(1000), cold: Nanos(3000) });
+            lanes.cool(sleep, moved);
+            [600, 10_000].map(|time| {
+                lanes.work_until(Nanos(time));
+                lanes.lane().work.0
+            })
+        };
+        assert_eq!(work(Nanos::SECOND, false), [200, 8000]);
+        assert_eq!(work(Nanos(1), true), [200, 8000]);
+        assert_eq!(work(Nanos(WarmUp::SLEEP.0 / 2), false), [200, 9000]);
+        assert_eq!(work(Nanos::ZERO, false), [600, 10_000]);
+    }
+
+    #[test]
     fn a_late_signal_goes_into_the_gap_where_it_was_given() {
         let mut lanes = Lanes::new(Timing::Diff).unwrap();
         lanes.current = lanes.add(Tid(1)).unwrap();

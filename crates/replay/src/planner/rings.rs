@@ -19,12 +19,15 @@ use super::order::take_turn;
 use crate::plan::{Mark, Op, Step, traits};
 use crate::report::Skip;
 use foldhash::HashMap;
-use iotape_model::constants::IORING_SETUP_SQPOLL;
+use iotape_model::constants::*;
 use iotape_model::{
     Action, CallOp, Errno, Field, FileId, Interface, Nanos, OpenFile, OpenId, Outcome, ProcessId,
     Sys, request_flags,
 };
 
+/// More than the replayer takes for a step of a batch. It starts that much early on a polled one,
+/// so that this work comes out of the thread's own time.
+const QUEUEING: Nanos = Nanos::MICROSECOND;
 const LINKS: i64 = request_flags::LINK | request_flags::HARD_LINK;
 
 /// A ring, by its process and its number there.
@@ -55,6 +58,8 @@ struct Ring {
     last: Mark,
     /// The lane that last used it.
     lane: usize,
+    /// The only lane that the kernel lets use it, if it is of that kind.
+    issuer: Option<usize>,
     /// What has happened since its last step. A submission comes before the call that made it.
     backlog: Vec<Happened>,
     /// Whether completions are expected that no step has waited for.
@@ -108,6 +113,13 @@ enum Happened {
 
 fn key_of(op: &CallOp) -> Key {
     (op.thread.process, op.call.get(Field::Ring).unwrap_or(-1))
+}
+
+/// The flags of an io_uring that say who takes its requests, and when its completions are posted.
+fn setup_flags(given: i64) -> i64 {
+    // A ring that starts disabled belongs to the thread that enables it, which the plan does not do.
+    let defers = if given & IORING_SETUP_R_DISABLED == 0 { IORING_SETUP_DEFER_TASKRUN } else { 0 };
+    given & (IORING_SETUP_SQPOLL | IORING_SETUP_COOP_TASKRUN | defers)
 }
 
 fn side_of(op: &CallOp) -> Option<Side> {
@@ -266,7 +278,7 @@ impl Planner<'_> {
                 self.tear_down(key, Step::new(Op::TearDown, Sys::Other));
                 let step = Step {
                     count: call.get(Field::Count).unwrap_or(0),
-                    flags: call.get(Field::Flags).unwrap_or(0) & IORING_SETUP_SQPOLL,
+                    flags: setup_flags(call.get(Field::Flags).unwrap_or(0)),
                     mode: (call.sys == Sys::IoUringSetup).into(),
                     ..self.begin_on_ring(op, Op::SetUp)
                 };
@@ -290,7 +302,8 @@ impl Planner<'_> {
                     .map(|(ring, least)| ring.completed_since(op.start).saturating_sub(least));
                 let step =
                     Step { count: spare.unwrap_or(0).max(0), ..self.begin_on_ring(op, Op::Enter) };
-                self.flush(key, Step { mode: waits.into(), ..step });
+                let collects = least.is_some() && call.has_flag(IORING_ENTER_GETEVENTS);
+                self.flush(key, Step { mode: waits.into(), command: collects.into(), ..step });
             }
         }
         self.lanes.resume_at(op.finish);
@@ -304,8 +317,9 @@ impl Planner<'_> {
 
     fn set_up(&mut self, key: Key, step: Step) {
         let slot = self.slots.take_descriptor(&mut self.lanes);
-        let ring =
-            Ring { slot, last: self.lanes.mark(), lane: self.lanes.current, ..Ring::default() };
+        let (last, lane) = (self.lanes.mark(), self.lanes.current);
+        let issuer = (step.flags & IORING_SETUP_DEFER_TASKRUN != 0).then_some(lane);
+        let ring = Ring { slot, last, lane, issuer, ..Ring::default() };
         self.rings.0.insert(key, ring);
         self.lanes.emit(Step { slot, ..step });
     }
@@ -334,7 +348,10 @@ impl Planner<'_> {
     /// Gives the backlog its steps, and ends them with `enter`.
     fn flush(&mut self, key: Key, enter: Step) {
         let Some(mut ring) = self.rings.0.remove(&key) else { return };
+        let caller = self.lanes.current;
+        self.lanes.current = ring.issuer.unwrap_or(caller);
         let (room, polled, mut batch) = (ring.room() as i64, ring.polled.take(), false);
+        let lead = Nanos(QUEUEING.0 * ring.backlog.len() as u64);
         for happened in std::mem::take(&mut ring.backlog) {
             let step = match happened {
                 Happened::Completed(step, _) => {
@@ -349,7 +366,7 @@ impl Planner<'_> {
                     }
                     if let Some((taken, _)) = polled.filter(|_| !batch) {
                         self.lanes.resume_at(ring.freed.min(taken));
-                        self.threads.catch_up(taken, &mut self.lanes);
+                        self.threads.catch_up(taken - lead, &mut self.lanes);
                     }
                     batch = true;
                     self.order_request(&mut step, ring.slot, &file, side);
@@ -359,8 +376,15 @@ impl Planner<'_> {
             take_turn(&mut ring.last, &mut self.lanes);
             self.lanes.emit(Step { other: ring.slot.into(), ..step });
         }
+        if let Some((taken, _)) = polled.filter(|_| batch) {
+            self.threads.catch_up(taken, &mut self.lanes);
+        }
         self.enter_ring(&mut ring, enter);
-        ring.lane = self.lanes.current;
+        ring.lane = std::mem::replace(&mut self.lanes.current, caller);
+        if ring.lane != caller {
+            self.lanes.after(ring.last);
+            self.lanes.emit(Step::new(Op::Wait, Sys::Other));
+        }
         self.rings.0.insert(key, ring);
     }
 

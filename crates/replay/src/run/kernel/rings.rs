@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use io_uring::squeue::{Entry, Flags};
 use io_uring::types::{Fd, FsyncFlags, OpenHow};
 use io_uring::{IoUring, opcode};
-use iotape_model::constants::IORING_SETUP_SQPOLL;
+use iotape_model::constants::*;
 use iotape_model::{Action, Arch, Nanos, Sys, request_flags};
 
 /// News of an async request. It may end before or after the plan says how it should have.
@@ -63,13 +63,10 @@ impl Issuer<'_> {
     pub fn set_up(&mut self, step: &Step, depth: u32) -> i64 {
         let entries = step.count.clamp(1, 1 << 15).max(depth.into());
         let engine = if step.mode == 1 {
-            let mut builder = IoUring::builder();
-            if step.flags & IORING_SETUP_SQPOLL != 0 {
-                builder.setup_sqpoll(100);
-            }
-            let ring = builder.setup_clamp().build(entries as u32);
+            // An older kernel knows only the first of these flags.
+            let ring = build(entries as u32, step.flags)
+                .or_else(|_| build(entries as u32, step.flags & IORING_SETUP_SQPOLL));
             ring.map(|ring| Engine::Uring { ring: Box::new(ring), batch: Vec::new() })
-                .map_err(|cause| failure(&cause))
         } else {
             let mut context = 0i64;
             // SAFETY: the kernel writes one word to `context`.
@@ -160,12 +157,13 @@ impl Issuer<'_> {
         let wanted = |ring: &Ring| {
             if step.mode == 1 { ring.wanted(step.slot, step.count as isize) } else { 0 }
         };
-        while step.flags == 1 && wanted(ring) > 0 && ring.turn(0, false, &mut self.finished) >= 0 {
-            std::thread::yield_now();
+        while step.flags == 1 && wanted(ring) > 0 && ring.turn(0, None, &mut self.finished) >= 0 {
+            std::hint::spin_loop();
         }
-        let mut result = ring.turn(wanted(ring), step.has(traits::COUNTED), &mut self.finished);
+        let recorded = Some(step).filter(|step| step.has(traits::COUNTED));
+        let mut result = ring.turn(wanted(ring), recorded, &mut self.finished);
         while result >= 0 && wanted(ring) > 0 {
-            result = ring.turn(wanted(ring), false, &mut self.finished);
+            result = ring.turn(wanted(ring), None, &mut self.finished);
         }
         result
     }
@@ -215,13 +213,20 @@ impl Ring {
         ((self.owed - spare).max(0) as usize).max(self.awaited).max(on_file).min(self.flying)
     }
 
-    /// Submits the batch, and waits for `wanted` completions.
-    fn turn(&mut self, wanted: usize, always: bool, finished: &mut Vec<Finished>) -> i64 {
+    /// Submits the batch, and waits for `wanted` completions. A `recorded` call is made in any case.
+    fn turn(
+        &mut self,
+        wanted: usize,
+        recorded: Option<&Step>,
+        finished: &mut Vec<Finished>,
+    ) -> i64 {
         match &mut self.engine {
             Engine::Uring { ring, batch } => {
                 let mut result = push(ring, batch);
                 batch.clear();
-                if always || wanted > 0 || !ring.submission().is_empty() {
+                if wanted == 0 && recorded.is_some_and(|step| step.command == 1) {
+                    result = result.and_then(|()| post_completions(ring));
+                } else if recorded.is_some() || wanted > 0 || !ring.submission().is_empty() {
                     result = result.and_then(|()| enter(ring, wanted));
                 }
                 self.collect(finished);
@@ -229,7 +234,7 @@ impl Ring {
             }
             Engine::Aio { context, batch } => {
                 let (context, mut batch) = (*context, std::mem::take(batch));
-                let reaps = wanted > 0 || always && batch.is_empty();
+                let reaps = wanted > 0 || recorded.is_some() && batch.is_empty();
                 self.submit(context, &batch, finished);
                 batch.clear();
                 self.engine = Engine::Aio { context, batch };
@@ -298,13 +303,39 @@ impl Drop for Ring {
         match self.engine {
             // SAFETY: it takes no pointer; it waits for the requests in flight.
             Engine::Aio { context, .. } => _ = unsafe { call(Sys::IoDestroy, [context]) },
-            _ => while self.flying > 0 && self.turn(self.flying, false, &mut Vec::new()) >= 0 {},
+            _ => while self.flying > 0 && self.turn(self.flying, None, &mut Vec::new()) >= 0 {},
         }
     }
 }
 
+fn build(entries: u32, flags: i64) -> Result<IoUring, i64> {
+    let mut builder = IoUring::builder();
+    if flags & IORING_SETUP_SQPOLL != 0 {
+        builder.setup_sqpoll(100);
+    }
+    if flags & IORING_SETUP_COOP_TASKRUN != 0 {
+        builder.setup_coop_taskrun();
+    }
+    if flags & IORING_SETUP_DEFER_TASKRUN != 0 {
+        builder.setup_single_issuer().setup_defer_taskrun();
+    }
+    builder.setup_clamp().build(entries).map_err(|cause| failure(&cause))
+}
+
 fn enter(ring: &IoUring, wanted: usize) -> Result<(), i64> {
-    match ring.submit_and_wait(wanted).map_err(|cause| failure(&cause)) {
+    unless_transient(ring.submit_and_wait(wanted))
+}
+
+/// Submits, and has the kernel post the completions that it holds back.
+fn post_completions(ring: &mut IoUring) -> Result<(), i64> {
+    let wakes = if ring.submission().need_wakeup() { IORING_ENTER_SQ_WAKEUP } else { 0 };
+    let (count, flags) = (ring.submission().len() as u32, (IORING_ENTER_GETEVENTS | wakes) as u32);
+    // SAFETY: the call is given no pointer.
+    unless_transient(unsafe { ring.submitter().enter::<()>(count, 0, flags, None) })
+}
+
+fn unless_transient(entered: std::io::Result<usize>) -> Result<(), i64> {
+    match entered.map_err(|cause| failure(&cause)) {
         Err(cause) if ![libc::EINTR, libc::EBUSY, libc::EAGAIN].map(error).contains(&cause) => {
             Err(cause)
         }
