@@ -7,7 +7,7 @@ use crate::prepare::{self, PrepareError};
 use foldhash::HashSet;
 use iotape_model::units::{Size, counted};
 use iotape_model::{Bytes, PathMap, Placed, path};
-use iotape_resolve::{Alteration, Content, Item, StartingTree};
+use iotape_resolve::{Alteration, Content, Item, STAND_IN_FOLDER, StartingTree};
 use rustix::fs::{Access, AtFlags, CWD};
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
@@ -90,7 +90,13 @@ fn under_root(tree: &StartingTree, root: &Path, map: &PathMap) -> Option<Problem
     Some(match Root::examine(root).and_then(admit).err()? {
         PrepareError::NoSpace { shortage, .. } => Cause::NoSpace.at(root, shortage),
         PrepareError::Io { error, .. } => cause_of(&error).at(root, error),
-        error => Cause::Refused.at(root, error),
+        error => {
+            let (text, name) = (error.to_string(), format!("{} ", Bytes::from(root)));
+            Cause::Refused.at(
+                root,
+                text.strip_prefix(&name).map_or(text.clone(), |rest| format!("it {rest}")),
+            )
+        }
     })
 }
 
@@ -127,7 +133,7 @@ fn in_place(tree: &StartingTree, map: &PathMap) -> Vec<Problem> {
     let mut findings = Findings::default();
     findings.problems.extend(tree.beyond_limit.iter().map(|limit| Cause::Refused.at("/", limit)));
     let real = |traced: &[u8]| map.apply(traced).map(|path| Bytes::from(&path[..]));
-    for item in &tree.items {
+    for item in tree.items.iter().filter(|item| !is_idle_stand_in(item, tree)) {
         let Some(path) = real(&item.path).filter(|path| !findings.explains(path)) else { continue };
         let found = match item.content {
             Content::Link(_) => fs::symlink_metadata(path.as_path()),
@@ -157,6 +163,17 @@ fn in_place(tree: &StartingTree, map: &PathMap) -> Vec<Problem> {
     }
     findings.problems.extend(lack_of_space(tree, map));
     findings.problems
+}
+
+/// Whether this stands in for a starting folder that the trace neither shows nor uses.
+fn is_idle_stand_in(item: &Item, tree: &StartingTree) -> bool {
+    let is_inside =
+        |path: &Bytes| path::under(path, &item.path).is_some_and(|rest| !rest.is_empty());
+    let (there, altered) = (tree.items.iter(), tree.altered.iter());
+    let paths = there.map(|item| &item.path).chain(altered.map(|(path, _)| path));
+    *item.path == *STAND_IN_FOLDER.as_bytes()
+        && item.needs == 0
+        && !paths.chain(&tree.absent).any(is_inside)
 }
 
 /// Blames the highest folder on the way that is at fault, or else the item.

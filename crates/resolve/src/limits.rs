@@ -33,9 +33,10 @@ impl fmt::Display for Beyond {
         match self {
             Beyond::Path => write!(
                 f,
-                "the trace has a path beyond the limit of {} bytes or {} folders",
+                "the trace has a path beyond the limit of {} bytes, {} folders, or {} bytes in one call",
                 figure(PATH_BYTES),
-                figure(DEPTH)
+                figure(DEPTH),
+                figure(SPELLING_BYTES)
             ),
             Beyond::Threads => {
                 write!(f, "the trace is beyond the limit of {} threads at once", figure(THREADS))

@@ -20,7 +20,7 @@ pub struct StartingTree {
     pub growth: Vec<(Bytes, u64)>,
     /// The folder that the trace started in: given, inferred, or the stand-in.
     pub cwd: Option<Bytes>,
-    /// The limit that the trace went beyond, if any. Such a tree is incomplete.
+    /// The limit that the trace went beyond, if any. Such a tree has no items.
     pub beyond_limit: Option<String>,
 }
 
@@ -41,7 +41,7 @@ pub struct Item {
     /// What the trace did with it: `R_OK`, `W_OK` and `X_OK`.
     pub needs: u8,
     /// The names and lengths of the extended attributes that it had.
-    pub attributes: Vec<(Bytes, u64)>,
+    pub attributes: Box<[(Bytes, u64)]>,
 }
 
 /// What a file is.
@@ -68,8 +68,10 @@ pub struct Data {
     pub needed: u64,
     /// Whether a read found its end there.
     pub read_to_end: bool,
-    /// The parts that hold data, in order: all of it, unless the trace shows that it was sparse.
-    pub extents: Vec<Range<u64>>,
+    /// Where its first hole starts; its size, unless the trace shows that it was sparse.
+    pub(crate) head: u64,
+    /// The data beyond that hole.
+    pub(crate) island: Range<u64>,
     /// How much of it was in the page cache.
     pub cached: u64,
     /// Whether it was a block device.
@@ -77,9 +79,14 @@ pub struct Data {
 }
 
 impl Data {
+    /// The parts that hold data, in order.
+    pub fn extents(&self) -> impl Iterator<Item = Range<u64>> {
+        [0..self.head, self.island.clone()].into_iter().filter(|extent| !extent.is_empty())
+    }
+
     /// The bytes that hold data.
     pub fn bytes(&self) -> u64 {
-        self.extents.iter().map(|extent| extent.end - extent.start).sum()
+        self.extents().map(|extent| extent.end - extent.start).sum()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::layout::{Layout, Placed};
 use super::removal::FOLDER;
-use super::{PrepareError, Prepared};
+use super::{PrepareError, Prepared, unless_stopped};
 use foldhash::HashMap;
 use iotape_model::{Bytes, FileId, path};
 use iotape_resolve::{Content, Data, Padding};
@@ -13,6 +13,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 
 const NEW_FILE: OFlags =
     OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
@@ -20,6 +21,9 @@ const CHUNK: u64 = 1 << 20;
 /// The kernel's limit on an extended attribute.
 const LONGEST_ATTRIBUTE: u64 = 64 << 10;
 const MOST_WARNINGS: usize = 10;
+
+/// Is told of each amount of data written, and can end the work with an error.
+type Wrote<'a> = &'a mut dyn FnMut(u64) -> io::Result<()>;
 
 /// An open folder under the root, which moves as paths ask for others.
 pub struct Cursor<'a> {
@@ -59,6 +63,7 @@ struct Builder<'a> {
     first_names: HashMap<FileId, &'a Bytes>,
     written: u64,
     total: u64,
+    stop: &'a AtomicBool,
     progress: &'a mut dyn FnMut(u64, u64),
     warnings: Vec<String>,
 }
@@ -67,6 +72,7 @@ pub fn build(
     layout: &Layout,
     root: OwnedFd,
     root_path: &Path,
+    stop: &AtomicBool,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Prepared, PrepareError> {
     let mut builder = Builder {
@@ -74,22 +80,21 @@ pub fn build(
         first_names: HashMap::default(),
         written: 0,
         total: layout.bytes(),
+        stop,
         progress,
         warnings: Vec::new(),
     };
     let (mut files, mut folders) = (0, 0);
     for placed in layout.items.iter().filter(|placed| placed.path.len() > 1) {
         let is_folder = placed.link.is_none() && matches!(placed.item.content, Content::Folder(_));
-        match builder.place(placed) {
-            Ok(()) => *if is_folder { &mut folders } else { &mut files } += 1,
-            Err(error) if is_about_one_file(&error) => {
-                builder.warnings.push(format!("could not make {}: {error}", placed.path));
-            }
-            Err(error) => {
-                let real = root_path.join(Bytes::from(&placed.path[1..]).as_path());
-                return Err(PrepareError::io("make", &real)(error));
-            }
+        let outcome = builder.place(placed);
+        if builder.judge(outcome, &placed.path, root_path)? {
+            *if is_folder { &mut folders } else { &mut files } += 1;
         }
+    }
+    for holder in &layout.holders {
+        let outcome = builder.cursor.enter(&path::absolute(holder, b"file")).map(drop);
+        builder.judge(outcome, holder, root_path)?;
     }
     let Builder { written: bytes, mut warnings, .. } = builder;
     if let Some(more) = warnings.len().checked_sub(MOST_WARNINGS).filter(|&more| more > 0) {
@@ -101,7 +106,7 @@ pub fn build(
 
 /// Whether the rest of the tree is still worth making: the map put one file in another's way, or
 /// this file system cannot hold a thing of this kind or name.
-fn is_about_one_file(error: &io::Error) -> bool {
+pub fn is_about_one_file(error: &io::Error) -> bool {
     use Errno as E;
     let errno = Errno::from_io_error(error);
     matches!(errno, Some(E::EXIST | E::NOTDIR | E::LOOP | E::NAMETOOLONG | E::INVAL | E::ILSEQ))
@@ -109,7 +114,24 @@ fn is_about_one_file(error: &io::Error) -> bool {
 }
 
 impl<'a> Builder<'a> {
+    /// Whether `path` was made. If not, that is a warning or the end of the work.
+    fn judge(
+        &mut self,
+        outcome: io::Result<()>,
+        path: &Bytes,
+        root: &Path,
+    ) -> Result<bool, PrepareError> {
+        let Err(error) = outcome else { return Ok(true) };
+        if !is_about_one_file(&error) {
+            let real = root.join(Bytes::from(path.strip_prefix(b"/").unwrap_or(path)).as_path());
+            return Err(PrepareError::io("make", &real)(error));
+        }
+        self.warnings.push(format!("could not make {path}: {error}"));
+        Ok(false)
+    }
+
     fn place(&mut self, placed: &'a Placed) -> io::Result<()> {
+        unless_stopped(self.stop)?;
         let (item, root) = (placed.item, self.cursor.root);
         let (folder, name) = self.cursor.enter(&placed.path)?;
         if let Some(target) = &placed.link {
@@ -126,6 +148,7 @@ impl<'a> Builder<'a> {
         let mut wrote = |bytes| {
             self.written += bytes;
             (self.progress)(self.written, self.total);
+            unless_stopped(self.stop)
         };
         let Some(made) = create(folder, name, &item.content, &mut wrote)? else { return Ok(()) };
         for (attribute, length) in &item.attributes {
@@ -147,7 +170,7 @@ pub fn make(folder: BorrowedFd, name: &[u8], content: &Content) -> io::Result<()
         return Err(Errno::INVAL.into());
     }
     super::space::require(folder, content)?;
-    create(folder, name, content, &mut |_| {}).map(drop)
+    create(folder, name, content, &mut |_| Ok(())).map(drop)
 }
 
 /// Gives the new file or folder, open.
@@ -155,7 +178,7 @@ fn create(
     folder: BorrowedFd,
     name: &[u8],
     content: &Content,
-    wrote: &mut dyn FnMut(u64),
+    wrote: Wrote,
 ) -> io::Result<Option<OwnedFd>> {
     let mode = Mode::from(0o644);
     match content {
@@ -166,7 +189,7 @@ fn create(
         }
         Content::Folder(padding) => {
             let made = make_folder(folder, name, 0o755)?;
-            pad(made.as_fd(), padding)?;
+            pad(made.as_fd(), padding, wrote)?;
             return Ok(Some(made));
         }
         Content::Link(target) => link(&target[..], folder, name)?,
@@ -182,25 +205,25 @@ fn make_folder(folder: BorrowedFd, name: &[u8], mode: u32) -> io::Result<OwnedFd
 }
 
 /// Every block is different, so that storage can neither compress nor share them.
-fn fill(file: &File, data: &Data, wrote: &mut dyn FnMut(u64)) -> io::Result<()> {
+fn fill(file: &File, data: &Data, wrote: Wrote) -> io::Result<()> {
     let mut random = fastrand::Rng::new();
     let mut buffer = vec![0; data.size.min(CHUNK) as usize];
-    for extent in &data.extents {
+    for extent in data.extents() {
         for offset in extent.clone().step_by(CHUNK as usize) {
             let chunk = &mut buffer[..(extent.end - offset).min(CHUNK) as usize];
             random.fill(chunk);
             file.write_all_at(chunk, offset)?;
-            wrote(chunk.len() as u64);
+            wrote(chunk.len() as u64)?;
         }
     }
-    if data.extents.last().map_or(0, |extent| extent.end) < data.size {
+    if data.extents().last().map_or(0, |extent| extent.end) < data.size {
         file.set_len(data.size)?;
     }
     Ok(())
 }
 
 /// Adds empty files whose entries take up the padding's bytes in a listing.
-fn pad(folder: BorrowedFd, padding: &Padding) -> io::Result<()> {
+fn pad(folder: BorrowedFd, padding: &Padding, wrote: Wrote) -> io::Result<()> {
     let mut bytes = padding.bytes;
     for left in (1..=padding.entries).rev() {
         // An entry is a head of 19 bytes, the name and a zero, rounded up to 8 bytes.
@@ -208,7 +231,7 @@ fn pad(folder: BorrowedFd, padding: &Padding) -> io::Result<()> {
         bytes = bytes.saturating_sub(length);
         let name = format!("{:~>width$x}", left, width = length as usize - 21);
         match fs::openat(folder, format!("~{name}"), NEW_FILE, Mode::from(0o644)) {
-            Ok(_) | Err(Errno::EXIST) => {}
+            Ok(_) | Err(Errno::EXIST) => wrote(0)?,
             Err(error) => return Err(error.into()),
         }
     }

@@ -1,8 +1,8 @@
 //! Decides where under the root each item of a starting tree goes.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use iotape_model::{Bytes, PathMap, path};
-use iotape_resolve::{Content, Data, Item, StartingTree};
+use iotape_resolve::{Content, Data, Item, Padding, StartingTree};
 
 /// As many links as the kernel follows in one path.
 const MOST_LINKS: usize = 40;
@@ -10,6 +10,8 @@ const MOST_LINKS: usize = 40;
 pub struct Layout<'a> {
     /// Each folder comes before what is in it.
     pub items: Vec<Placed<'a>>,
+    /// Folders that the replay may make files in, and that the map may leave no item for.
+    pub holders: Vec<Bytes>,
     /// The space that the replay's own writes need.
     pub growth: u64,
 }
@@ -80,7 +82,9 @@ impl<'a> Layout<'a> {
         });
         items.dedup_by(|later, first| later.path == first.path);
         let growth = growth(tree, map).fold(0, |sum: u64, (_, bytes)| sum.saturating_add(bytes));
-        Layout { items, growth }
+        let inside = |folder: &Bytes| links.resolve(path::absolute(folder, b"file").into());
+        let holders = holders(tree, map).into_iter().map(|at| path::split(&inside(&at)).0.into());
+        Layout { items, holders: holders.collect(), growth }
     }
 
     /// The bytes of data to write; a file with several names counts once.
@@ -88,9 +92,23 @@ impl<'a> Layout<'a> {
         self.files().fold(0, |sum: u64, (_, data)| sum.saturating_add(data.bytes()))
     }
 
+    /// How many names there are to make, with the folders' padding.
+    pub fn names(&self) -> u64 {
+        let add = |sum: u64, padding: Padding| sum.saturating_add(padding.entries);
+        self.folders().fold(self.items.len() as u64, add)
+    }
+
+    /// The padding of each folder.
+    pub fn folders(&self) -> impl Iterator<Item = Padding> {
+        self.items.iter().filter_map(|placed| match (&placed.link, &placed.item.content) {
+            (None, Content::Folder(padding)) => Some(*padding),
+            _ => None,
+        })
+    }
+
     /// The regular files, each under its first name.
     pub fn files(&self) -> impl Iterator<Item = (&Bytes, &'a Data)> {
-        let mut seen = foldhash::HashSet::default();
+        let mut seen = HashSet::default();
         self.items.iter().filter_map(move |placed| {
             let data = placed.data()?;
             seen.insert(placed.item.file).then_some((&placed.path, data))
@@ -104,6 +122,26 @@ pub fn growth(tree: &StartingTree, map: &PathMap) -> impl Iterator<Item = (Bytes
         let inside = path::absolute(folder, b"file");
         Some((path::split(&map.apply(&inside)?).0.into(), *bytes))
     })
+}
+
+/// The folders above the paths that the rules keep or lead to. An item brings its folders along,
+/// but a path that the trace makes is no item.
+fn holders(tree: &StartingTree, map: &PathMap) -> Vec<Bytes> {
+    let cwd = tree.cwd.as_deref().unwrap_or(b"/");
+    let moved = map.files.iter().chain(&map.folders).map(|(old, _)| old);
+    let mut holders: Vec<Bytes> = (map.only.iter().chain(moved))
+        .filter_map(|rule| Some(path::split(&map.apply(&path::absolute(cwd, rule))?).0.into()))
+        .collect();
+    if holders.is_empty() {
+        return holders;
+    }
+    // A folder that the replay makes, or must not find, may not be there before.
+    let absent: HashSet<_> = tree.absent.iter().filter_map(|path| map.apply(path)).collect();
+    holders.retain(|holder| {
+        let mut ends = (1..=holder.len()).filter(|&at| holder.get(at).is_none_or(|&b| b == b'/'));
+        !ends.any(|end| absent.contains(&holder[..end]))
+    });
+    holders
 }
 
 /// The target that takes the link at `traced` to where the map has put its end.

@@ -15,14 +15,15 @@ pub use build::make;
 pub use cache::Cache;
 pub use removal::remove;
 
-use iotape_model::units::Size;
+use iotape_model::units::{Size, count};
 use iotape_model::{Bytes, PathMap};
-use iotape_resolve::{Content, StartingTree};
+use iotape_resolve::{Content, StartingTree, limits};
 use layout::Layout;
 use root::Root;
 use rustix::fs::{Mode, OFlags};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
 
 /// The most bytes that are ever prepared, or allowed for the replay's own writes.
@@ -54,6 +55,11 @@ pub enum PrepareError {
         "{0} is not empty and iotape did not prepare it, so it is left alone; give a new or empty folder"
     )]
     Foreign(Bytes),
+    /// The folder is one that other programs put their files in.
+    #[error(
+        "{0} is shared with other programs, and a root is emptied before each replay; give a new folder in it"
+    )]
+    Shared(Bytes),
     /// Another iotape holds the folder.
     #[error("{0} is in use by another iotape; wait for that, or give another folder")]
     Busy(Bytes),
@@ -103,11 +109,16 @@ pub(crate) fn admit(tree: &StartingTree, layout: &Layout, root: &Root) -> Result
     if let Some(limit) = &tree.beyond_limit {
         return Err(PrepareError::Limit(limit.clone()));
     }
+    if layout.names() > limits::NAMES as u64 {
+        let (names, most) = (count(layout.names()), count(limits::NAMES as u64));
+        let limit = format!("the tree has {names} files, beyond the limit of {most}");
+        return Err(PrepareError::Limit(limit));
+    }
     let largest = layout.items.iter().map(|placed| placed.data().map_or(0, |data| data.size)).max();
     let bytes = layout.bytes().saturating_add(layout.growth).max(largest.unwrap_or(0));
     if bytes > MOST_BYTES {
-        let (bytes, most) = (Size(bytes), Size(MOST_BYTES));
-        let limit = format!("the trace needs {bytes} of space, beyond the limit of {most}");
+        let (bytes, most) = (count(bytes), Size(MOST_BYTES));
+        let limit = format!("the trace needs {bytes} bytes of space, beyond the limit of {most}");
         return Err(PrepareError::Limit(limit));
     }
     match space::shortage(layout, root).map_err(PrepareError::io("examine", root.path))? {
@@ -124,13 +135,29 @@ pub fn prepare(
     cache: Cache,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Prepared, PrepareError> {
+    prepare_until(&AtomicBool::new(false), tree, root, map, cache, progress)
+}
+
+/// As [`prepare`], but fails soon after `stop` is set. The root can then be prepared again.
+pub fn prepare_until(
+    stop: &AtomicBool,
+    tree: &StartingTree,
+    root: &Path,
+    map: &PathMap,
+    cache: Cache,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Prepared, PrepareError> {
     let layout = Layout::new(tree, map);
     let found = Root::examine(root)?;
     admit(tree, &layout, &found)?;
-    let prepared = build::build(&layout, found.claim()?, root, progress)?;
-    cache::settle(&layout, prepared.root.as_fd(), cache)
+    let prepared = build::build(&layout, found.claim()?, root, stop, progress)?;
+    cache::settle(&layout, prepared.root.as_fd(), cache, stop)
         .map_err(PrepareError::io("flush", root))?;
     Ok(prepared)
+}
+
+fn unless_stopped(stop: &AtomicBool) -> io::Result<()> {
+    if stop.load(Ordering::Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
 }
 
 /// Evicts or loads the tree's files where they really are, for a replay in place.
@@ -144,7 +171,7 @@ pub fn set_cache_in_place(tree: &StartingTree, map: &PathMap, cache: Cache) {
         if fs::metadata(path.as_path()).is_ok_and(|found| found.is_file())
             && let Ok(file) = rustix::fs::open(path.as_path(), cache::READ, Mode::empty())
         {
-            cache::set(&file.into(), data, cache);
+            cache::flush_and_set(&file.into(), data, cache);
         }
     }
 }

@@ -95,14 +95,33 @@ pub fn nearest(path: &Path) -> io::Result<OwnedFd> {
 }
 
 fn state(folder: BorrowedFd, path: &Path) -> Result<State, PrepareError> {
+    if is_shared(folder) {
+        return Err(PrepareError::Shared(path.into()));
+    }
     if is_marked(folder).unwrap_or(false) {
         return Ok(State::Prepared);
     }
     let names = removal::names(folder).map_err(PrepareError::io("list", path))?;
-    match names.iter().all(|name| belongs_to_file_system(folder, name)) {
+    match names.iter().all(|name| belongs_to_file_system(folder, name) || is_blank(folder, name)) {
         true => Ok(State::Empty),
         false => Err(PrepareError::Foreign(path.into())),
     }
+}
+
+/// These can be empty now, and hold other programs' files at the next reset.
+fn is_shared(folder: BorrowedFd) -> bool {
+    let identity = |found: fs::Stat| (found.st_dev, found.st_ino);
+    let Ok(own) = fs::fstat(folder).map(identity) else { return false };
+    let shared = ["/tmp", "/var/tmp", "/dev/shm", "/run/lock"];
+    shared.into_iter().any(|shared| fs::stat(shared).map(identity) == Ok(own))
+}
+
+/// Whether this is the marker of an iotape that was killed before it could write the text.
+fn is_blank(folder: BorrowedFd, name: &[u8]) -> bool {
+    name == ROOT_MARKER.as_bytes()
+        && fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|found| {
+            FileType::from_raw_mode(found.st_mode) == FileType::RegularFile && found.st_size == 0
+        })
 }
 
 /// A new ext4 file system has a `lost+found`, and is empty all the same.
@@ -149,6 +168,9 @@ fn is_marked(folder: BorrowedFd) -> io::Result<bool> {
 fn mark(folder: BorrowedFd) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let text = marker_text(folder)?;
+    if is_blank(folder, ROOT_MARKER.as_bytes()) {
+        fs::unlinkat(folder, ROOT_MARKER, AtFlags::empty())?;
+    }
     let mut marker = File::from(fs::openat(folder, ROOT_MARKER, flags, Mode::from(0o444))?);
     // Half a marker would make the folder look like the user's.
     marker

@@ -45,19 +45,10 @@ impl Free {
 pub fn shortage(layout: &Layout, root: &Root) -> io::Result<Option<String>> {
     let mut free = Free::at(root.folder.as_fd())?;
     let blocks = |bytes: u64| bytes.div_ceil(free.block).saturating_mul(free.block);
-    let mut tree =
-        layout.files().fold(0, |sum: u64, (_, data)| sum.saturating_add(blocks(data.bytes())));
-    let mut files = layout.items.len() as u64;
-    for placed in layout.items.iter().filter(|placed| placed.link.is_none()) {
-        if let Content::Folder(padding) = placed.item.content {
-            tree = tree.saturating_add(blocks(padding.bytes.max(1)));
-            files = files.saturating_add(padding.entries);
-        }
-    }
-    if files > iotape_resolve::limits::NAMES as u64 {
-        let (files, most) = (count(files), count(iotape_resolve::limits::NAMES as u64));
-        return Ok(Some(format!("the tree has {files} files, beyond the limit of {most}")));
-    }
+    let in_files = layout.files().map(|(_, data)| data.bytes());
+    let in_folders = layout.folders().map(|padding| padding.bytes.max(1));
+    let tree = in_files.chain(in_folders).map(blocks).fold(0, u64::saturating_add);
+    let files = layout.names();
     let bytes = tree.saturating_add(layout.growth);
     if bytes > free.bytes || files > free.files {
         let (old_bytes, old_files) = root.reclaimable()?;

@@ -1,40 +1,33 @@
 //! Reads the starting tree off the names' first states.
 
-use super::node::{Folder, Node, Target};
+use super::node::{Node, Target};
 use super::{Birth, EntryKey, Listing, Names, NodeKey, State};
+use crate::arena::Arena;
 use crate::limits::{self, Beyond};
 use crate::{Alteration, Content, Data, Item, Padding, StartingTree};
 use iotape_model::constants::{R_OK, W_OK, X_OK};
 use iotape_model::{Bytes, FileKind, path};
 
+/// A name that was there at the start, with all of its item that depends on other names.
+struct Found {
+    path: Bytes,
+    node: NodeKey,
+    rare: Option<Box<(Option<Bytes>, Padding)>>,
+}
+
 impl Names {
     pub fn starting_tree(mut self) -> StartingTree {
         self.keep_arrivals(|_| true);
         let mut tree = StartingTree::default();
-        let mut seen = vec![false; self.nodes.span()];
-        let mut stack = Vec::new();
-        self.push_children(self.root, b"", &mut stack);
-        while let Some((entry, path)) = stack.pop() {
-            if path.len() > limits::PATH_BYTES || path::components(&path).count() > limits::DEPTH {
-                self.beyond = Some(Beyond::Path);
-                break;
+        match self.first_names() {
+            Ok((found, absent)) => {
+                // The items take much memory, and can have that of the names.
+                self.entries = Arena::default();
+                let item = |found: Found| item(&self.nodes[found.node], found);
+                (tree.items, tree.absent) = (found.into_iter().map(item).collect(), absent);
             }
-            let (behind, stand_in) = self.behind_link(entry);
-            let start = self.entries[behind].start;
-            if start == State::Absent && self.guess(entry).0.kind().is_none() {
-                tree.absent.push(path.clone());
-            }
-            let Some(key) = start.node().map(|node| self.live(node)) else { continue };
-            if self.nodes[key].realm.kind().is_none()
-                && !std::mem::replace(&mut seen[key.index()], true)
-            {
-                self.push_children(key, &path, &mut stack);
-            }
-            if self.at_start(behind).is_some() {
-                tree.items.push(self.item(&self.nodes[key], path, stand_in));
-            }
+            Err(beyond) => tree.beyond_limit = Some(beyond.to_string()),
         }
-        tree.beyond_limit = self.beyond.map(|beyond| beyond.to_string());
         let mut ledger = self.ledger.unwrap_or_default();
         for target in ledger.hazards.targets() {
             ledger.altered.entry(target).or_insert(Alteration::Overwrite);
@@ -46,6 +39,40 @@ impl Names {
         tree.growth = peaks.collect();
         tree.growth.sort();
         tree
+    }
+
+    /// The names that were there at the start, in the tree's order, and those that were not.
+    fn first_names(&self) -> Result<(Vec<Found>, Vec<Bytes>), Beyond> {
+        let crowded = (self.entries.len() > limits::NAMES).then_some(Beyond::Names);
+        if let Some(beyond) = self.beyond.or(crowded) {
+            return Err(beyond);
+        }
+        let (mut found, mut absent) = (Vec::new(), Vec::new());
+        let mut seen = vec![false; self.nodes.span()];
+        let mut stack = Vec::new();
+        self.push_children(self.root, b"", &mut stack);
+        while let Some((entry, path)) = stack.pop() {
+            if path.len() > limits::PATH_BYTES || path::components(&path).count() > limits::DEPTH {
+                return Err(Beyond::Path);
+            }
+            let (behind, stand_in) = self.behind_link(entry);
+            let start = self.entries[behind].start;
+            if start == State::Absent && self.guess(entry).0.kind().is_none() {
+                absent.push(path.clone());
+            }
+            let Some(node) = start.node().map(|node| self.live(node)) else { continue };
+            if self.nodes[node].realm.kind().is_none()
+                && !std::mem::replace(&mut seen[node.index()], true)
+            {
+                self.push_children(node, &path, &mut stack);
+            }
+            if self.at_start(behind).is_some() {
+                let rare = (stand_in, self.padding(&self.nodes[node]));
+                let rare = (rare != Default::default()).then(|| Box::new(rare));
+                found.push(Found { path, node, rare });
+            }
+        }
+        Ok((found, absent))
     }
 
     /// The file that `entry` stood for at the start, if a replay needs it.
@@ -86,41 +113,14 @@ impl Names {
         (hidden, Some(format!("{place}{}{}", crate::STAND_IN_TARGET, link.id).as_str().into()))
     }
 
-    fn item(&self, node: &Node, path: Bytes, stand_in: Option<Bytes>) -> Item {
-        let usual = if node.kind == FileKind::Folder { 0o755 } else { 0o644 };
-        let needs =
-            if node.kind == FileKind::Folder { R_OK | W_OK | X_OK } else { node.needs.into() };
-        let attributes = node.rare.iter().flat_map(|rare| &rare.attributes);
-        let mut attributes: Vec<(Bytes, u64)> =
-            attributes.filter_map(|(name, length)| Some((name.clone(), (*length)?))).collect();
-        attributes.sort();
-        Item {
-            path,
-            stand_in,
-            file: node.id,
-            content: self.content(node),
-            // Whoever replays owns the file, and must be able to do what the program did.
-            mode: u32::from(node.mode.unwrap_or(usual)) | (needs as u32) << 6,
-            needs: node.needs,
-            attributes,
-        }
-    }
-
     pub(super) fn content(&self, node: &Node) -> Content {
-        match (node.kind, node.target()) {
-            (FileKind::Symlink, Some(Target::Path(target))) => Content::Link(target.clone()),
-            (FileKind::Symlink, _) => Content::Link(crate::STAND_IN_TARGET.into()),
-            (FileKind::Folder, _) => {
-                let folder = node.folder.as_deref().filter(|folder| !folder.emptied);
-                Content::Folder(folder.map(|folder| self.padding(folder)).unwrap_or_default())
-            }
-            (FileKind::Regular | FileKind::BlockDevice, _) => Content::File(data(node)),
-            (FileKind::Pipe, _) => Content::Pipe,
-            _ => Content::Special,
-        }
+        content(node, self.padding(node))
     }
 
-    fn padding(&self, folder: &Folder) -> Padding {
+    fn padding(&self, node: &Node) -> Padding {
+        let Some(folder) = node.folder.as_deref().filter(|folder| !folder.emptied) else {
+            return Padding::default();
+        };
         let mut left = folder.listed;
         left.add(Listing::of(b"."), -2);
         for (name, &entry) in &folder.entries {
@@ -136,6 +136,37 @@ impl Names {
     }
 }
 
+fn item(node: &Node, Found { path, rare, .. }: Found) -> Item {
+    let (stand_in, padding) = rare.map(|rare| *rare).unwrap_or_default();
+    let usual = if node.kind == FileKind::Folder { 0o755 } else { 0o644 };
+    let needs = if node.kind == FileKind::Folder { R_OK | W_OK | X_OK } else { node.needs.into() };
+    let attributes = node.rare.iter().flat_map(|rare| &rare.attributes);
+    let mut attributes: Box<[(Bytes, u64)]> =
+        attributes.filter_map(|(name, length)| Some((name.clone(), (*length)?))).collect();
+    attributes.sort();
+    Item {
+        path,
+        stand_in,
+        file: node.id,
+        content: content(node, padding),
+        // Whoever replays owns the file, and must be able to do what the program did.
+        mode: u32::from(node.mode.unwrap_or(usual)) | (needs as u32) << 6,
+        needs: node.needs,
+        attributes,
+    }
+}
+
+fn content(node: &Node, padding: Padding) -> Content {
+    match (node.kind, node.target()) {
+        (FileKind::Symlink, Some(Target::Path(target))) => Content::Link(target.clone()),
+        (FileKind::Symlink, _) => Content::Link(crate::STAND_IN_TARGET.into()),
+        (FileKind::Folder, _) => Content::Folder(padding),
+        (FileKind::Regular | FileKind::BlockDevice, _) => Content::File(data(node)),
+        (FileKind::Pipe, _) => Content::Pipe,
+        _ => Content::Special,
+    }
+}
+
 fn data(node: &Node) -> Data {
     let device = node.kind == FileKind::BlockDevice;
     let size = if device { node.size.at_least().max(node.size.start) } else { node.size.start };
@@ -143,16 +174,17 @@ fn data(node: &Node) -> Data {
     let head = if device { 0 } else { allocated.unwrap_or(size).min(size) };
     // The trace doesn't say where a sparse file's holes were, so none is put where it read.
     let read = node.size.read_from..node.size.read_to.min(size);
-    let extents = if read.start <= head {
-        [0..head.max(read.end), 0..0]
+    let (head, island) = if read.start <= head {
+        (head.max(read.end), 0..0)
     } else {
-        [0..head.saturating_sub(read.end.saturating_sub(read.start)), read]
+        (head.saturating_sub(read.end.saturating_sub(read.start)), read)
     };
     Data {
         size,
         needed: node.size.read_to.min(size),
         read_to_end: node.size.read_to_end,
-        extents: extents.into_iter().filter(|extent| !extent.is_empty()).collect(),
+        head,
+        island,
         cached: node.warmth.cached(size),
         device,
     }
