@@ -1,7 +1,9 @@
 //! The list of commands. Each command's flags and help are in its own file.
 
-use crate::{Status, commands, old_names};
+use crate::{Status, commands, old_names, open_files};
 use clap::Parser;
+use clap::builder::StyledStr;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -69,7 +71,14 @@ pub fn parse() -> Command {
     if let Some(name) = OLD_NAMES.iter().find(|name| program == Some(name.as_ref())) {
         words.splice(..1, ["iotape".into(), name.into()]);
     }
-    Command::try_parse_from(&words).unwrap_or_else(|error| {
+    // A program that iotape starts must have the user's own limit. It comes after `--`, but the
+    // older tools have other ways to name one.
+    let is_old = OLD_NAMES.iter().any(|name| words.get(1).is_some_and(|word| word == name));
+    if !is_old && !words.iter().any(|word| word == "--") {
+        open_files::raise_limit();
+    }
+    Command::try_parse_from(&words).unwrap_or_else(|mut error| {
+        suggest_dashes(&mut error, &words);
         // Scripts know these two by other statuses for a wrong flag.
         let status = match words.get(1).and_then(|word| word.to_str()) {
             Some("ioreplay") if error.use_stderr() => 255,
@@ -79,6 +88,21 @@ pub fn parse() -> Command {
         let _ = error.print();
         std::process::exit(status)
     })
+}
+
+/// Answers `iotape record make`, which is how strace and time take a command.
+fn suggest_dashes(error: &mut clap::Error, words: &[OsString]) {
+    let (Some(command), Some(ContextValue::String(word))) =
+        (words.get(1), error.get(ContextKind::InvalidArg))
+    else {
+        return;
+    };
+    let runs_one = command == "record" || command == "profile";
+    if runs_one && error.kind() == ErrorKind::UnknownArgument && !word.starts_with('-') {
+        let tip =
+            format!("put -- before the command to trace: iotape {} -- {word} …", command.display());
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![StyledStr::from(tip)]));
+    }
 }
 
 impl Command {

@@ -9,12 +9,13 @@ mod key_file;
 mod listing;
 mod mapping;
 mod old_names;
+mod open_files;
 mod output;
 mod progress;
 mod table;
 mod target;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 /// How a command that could run ended. One that could not returns an error, and the status is 2.
@@ -29,14 +30,15 @@ enum Status {
 }
 
 fn main() -> ExitCode {
-    match cli::parse().run() {
+    let command = cli::parse();
+    match open_files::require_some().and_then(|()| command.run()) {
         Ok(Status::Done) => ExitCode::SUCCESS,
         Ok(Status::Found) => ExitCode::from(1),
         Ok(Status::Code(code)) => ExitCode::from(code),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            // With standard error gone there is nowhere left to complain.
-            let _ = writeln!(io::stderr(), "iotape: {error:#}");
+            let message = format!("{error:#}");
+            output::note(format_args!("{message}{}", open_files::cure(&message)));
             ExitCode::from(2)
         }
     }

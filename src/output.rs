@@ -1,5 +1,6 @@
 //! Where results and warnings go.
 
+use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result, bail};
 use iotape_model::Bytes;
@@ -9,7 +10,7 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
@@ -29,13 +30,16 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
 
 /// A line on standard error that says what is going on.
 pub fn note(message: impl Display) {
-    let _ = writeln!(io::stderr(), "iotape: {message}");
+    // One write, so that the line stays whole among a traced command's output.
+    let _ = io::stderr().write_all(format!("iotape: {message}\n").as_bytes());
 }
 
 /// A line on standard error that the user should not miss.
 pub fn warn(message: impl Display) {
     let style = Style::new().bold().fg_color(Some(AnsiColor::Yellow.into()));
-    let _ = writeln!(anstream::stderr(), "iotape: {style}warning:{style:#} {message}");
+    let plain = AutoStream::choice(&io::stderr()) == ColorChoice::Never;
+    let style = if plain { Style::new() } else { style };
+    note(format_args!("{style}warning:{style:#} {message}"));
 }
 
 /// Whether `output` is the file at `input`, or the one on standard input if `input` is `-`.
@@ -120,6 +124,33 @@ impl OutputFile {
     /// The start of the message for an error in writing it.
     pub fn failure(&self) -> String {
         cannot_write(&self.path)
+    }
+
+    /// Fails if the disk is full already, for a command that has effects before it writes.
+    pub fn require_room(&self) -> Result<()> {
+        if matches!(self.draft, Draft::None) {
+            return Ok(());
+        }
+        let tried = self.file.write_all_at(&[0; 4096], 0).and_then(|()| self.file.set_len(0));
+        tried.with_context(|| self.failure())
+    }
+
+    /// Gives the file its name before it is written, so that what is written outlasts any failure.
+    /// An earlier file of that name gets another one, which this returns.
+    pub fn keep_beside_earlier(self) -> Result<Option<PathBuf>> {
+        let is_free = |path: &Path| fs::symlink_metadata(path).is_err();
+        if matches!(self.draft, Draft::None) || is_free(&self.path) {
+            return self.keep().map(|()| None);
+        }
+        let path = self.path.clone();
+        let (mut aside, mut number) = (path.with_added_extension("earlier"), 1);
+        while !is_free(&aside) {
+            number += 1;
+            aside = path.with_added_extension(format!("earlier-{number}"));
+        }
+        fs::rename(&path, &aside).with_context(|| self.failure())?;
+        self.keep().inspect_err(|_| _ = fs::rename(&aside, &path))?;
+        Ok(Some(aside))
     }
 
     /// Gives the file its name. Writers stay valid, so a recorder can keep it from the start.

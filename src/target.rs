@@ -254,14 +254,19 @@ impl Aim {
     }
 }
 
-/// Makes the usual signals end the recording in good order; under `nohup`, all but SIGHUP.
-fn stop_on_signals(stop: &Arc<AtomicBool>) -> Result<()> {
+/// The signals that ask a program to end; under `nohup`, all but SIGHUP.
+pub fn ending_signals() -> impl Iterator<Item = i32> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status
         .lines()
         .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     let ignores_hangup = ignored.is_some_and(|signals| signals & 1 << (SIGHUP - 1) != 0);
-    for signal in [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup).then_some(SIGHUP)) {
+    [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup).then_some(SIGHUP))
+}
+
+/// Makes those signals end the recording in good order.
+fn stop_on_signals(stop: &Arc<AtomicBool>) -> Result<()> {
+    for signal in ending_signals() {
         signal_hook::flag::register(signal, stop.clone())?;
     }
     Ok(())

@@ -7,20 +7,21 @@ use crate::input::{self, ReadArgs};
 use crate::mapping::MapArgs;
 use crate::output::{self, OutputFile};
 use crate::table::Table;
-use crate::target::TargetArgs;
+use crate::target::{TargetArgs, ending_signals};
 use anyhow::{Context, Result, ensure};
 use iotape_model::units::{count, counted};
 use iotape_model::{Bytes, Nanos};
-use iotape_replay::{CallTimes, Options, Place, Report, prepare};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use iotape_replay::{CallTimes, Mismatch, Options, Place, Report, prepare};
+use signal_hook::flag;
 use std::fmt::Display;
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The calls that get a line of their own beside the replays' totals.
 const CALLS_SHOWN: usize = 6;
@@ -66,24 +67,30 @@ pub fn run(args: Args) -> Result<Status> {
     args.replay_on.iter().try_for_each(|folder| Fresh::under(folder).map(drop))?;
     let (tape, page) = (args.file("iot"), args.file("html"));
     let page_file = OutputFile::create(&page, &[])?;
+    // The recorder hides what was ignored, by its own handlers.
+    let signals: Vec<_> = ending_signals().collect();
     if let Some(status @ 1..) = Recording::start(&args.target, &tape)?.run(|_| Ok(()))? {
         output::warn(format_args!("the command ended with status {status}"));
     }
 
+    // A signal ends the command at once, until there is a replay's folder to remove first.
+    let (at_once, stop) = (Arc::new(AtomicBool::new(true)), Arc::new(AtomicBool::new(false)));
+    for signal in signals {
+        flag::register_conditional_shutdown(signal, 128 + signal, at_once.clone())?;
+        flag::register(signal, stop.clone())?;
+    }
     let collected = report::collect(&tape, report::label(&tape, &[]), &ReadArgs::default(), 1)?;
     stats::print(&collected.summary)?;
     input::warn_about(&collected.summary.health);
     report::save_page(&[collected], page_file, &page)?;
 
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
+    at_once.store(false, Ordering::SeqCst);
     let replays = args
         .replay_on
         .iter()
         .map(|folder| replay_on(folder, &tape, &args, &stop))
         .collect::<Result<Vec<_>>>()?;
+    warn_about(&args.replay_on, &replays);
     compare(&args.replay_on, &replays)?;
     Ok(if replays.iter().any(|replay| replay.mismatches > 0) {
         Status::Found
@@ -97,15 +104,12 @@ struct Fresh(PathBuf);
 
 impl Fresh {
     fn under(folder: &Path) -> Result<Fresh> {
-        let made = tempfile::Builder::new().prefix("iotape-replay-").tempdir_in(folder);
-        // The system's reason is enough without the random name that goes with it.
-        let made = made.map_err(|error| error.kind()).map_err(std::io::Error::from);
-        Ok(Fresh(
-            made.with_context(|| {
-                format!("--replay-on {}: cannot make a folder there", Bytes::from(folder))
-            })?
-            .keep(),
-        ))
+        // This way of making it keeps the random name out of the error.
+        let make = |path: &Path| DirBuilder::new().mode(0o700).create(path);
+        let mut builder = tempfile::Builder::new();
+        let made = builder.prefix("iotape-replay-").disable_cleanup(true).make_in(folder, make);
+        let failure = || format!("--replay-on {}: cannot make a folder there", Bytes::from(folder));
+        Ok(Fresh(made.with_context(failure)?.path().into()))
     }
 }
 
@@ -129,14 +133,30 @@ fn replay_on(folder: &Path, tape: &Path, args: &Args, stop: &Arc<AtomicBool>) ->
         Ok(options)
     });
     let (report, _) = replayed.with_context(|| format!("cannot replay on {shown}"))?;
-    report.warnings.iter().for_each(|warning| output::warn(format_args!("on {shown}: {warning}")));
-    for mismatch in &report.first_mismatches {
-        let iotape_replay::Mismatch { call, path, recorded, replayed } = mismatch;
-        output::warn(format_args!(
-            "on {shown}: {call} of {path} gave {replayed}, and had given {recorded}"
-        ));
-    }
     Ok(report)
+}
+
+/// Shows each replay's warnings and first mismatches; a warning that all have, only once.
+fn warn_about(folders: &[PathBuf], replays: &[Report]) {
+    let is_common =
+        |warning: &&String| replays.iter().all(|report| report.warnings.contains(warning));
+    replays
+        .iter()
+        .take(1)
+        .flat_map(|first| &first.warnings)
+        .filter(is_common)
+        .for_each(output::warn);
+    for (folder, report) in folders.iter().zip(replays) {
+        let shown = Bytes::from(folder.as_path());
+        for warning in report.warnings.iter().filter(|warning| !is_common(warning)) {
+            output::warn(format_args!("on {shown}: {warning}"));
+        }
+        for Mismatch { call, path, recorded, replayed } in &report.first_mismatches {
+            output::warn(format_args!(
+                "on {shown}: {call} of {path} gave {replayed}, and had given {recorded}"
+            ));
+        }
+    }
 }
 
 /// Prints the recording's times beside each replay's.

@@ -6,8 +6,8 @@ use crate::target::{Live, TargetArgs, Wanted};
 use anyhow::{Context, Result, ensure};
 use iotape_formats::tape;
 use iotape_model::units::{Size, counted};
-use iotape_model::{Event, EventKind, Source};
-use std::fs::File;
+use iotape_model::{Bytes, Event, EventKind, Source};
+use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
@@ -34,11 +34,13 @@ pub struct Recording {
     live: Live,
     file: File,
     path: PathBuf,
+    /// Where the file that had the tape's name is, until the tape is complete.
+    earlier: Option<PathBuf>,
 }
 
 impl Recording {
     /// Starts the target, unless the tape cannot be written. An earlier file of that name is
-    /// replaced only once the target runs.
+    /// removed only once the tape is complete.
     pub fn start(target: &TargetArgs, path: &Path) -> Result<Recording> {
         if path == Path::new("-") {
             ensure!(
@@ -51,10 +53,11 @@ impl Recording {
             );
         }
         let output = OutputFile::create(path, &[])?;
+        output.require_room()?;
         let file = output.writer()?;
         let live = target.start(Wanted { for_replay: true, ..Wanted::default() })?;
-        output.keep()?;
-        Ok(Recording { live, file, path: path.into() })
+        let earlier = output.keep_beside_earlier()?;
+        Ok(Recording { live, file, path: path.into(), earlier })
     }
 
     /// What is known before the first event.
@@ -66,15 +69,24 @@ impl Recording {
     /// the command, and gives its status if there is one.
     pub fn run(mut self, each: impl FnMut(&Event) -> Result<()>) -> Result<Option<u8>> {
         let written = self.write(each);
-        if written.is_err() && !self.header().attached {
-            output::warn("recording has stopped; waiting for the command to end");
+        if let Some(earlier) = &self.earlier
+            && (written.is_err() || fs::remove_file(earlier).is_err())
+        {
+            let (name, earlier) = (Bytes::from(&*self.path), Bytes::from(&**earlier));
+            output::note(format_args!("the earlier {name} is now {earlier}"));
+        }
+        if let (Err(error), false) = (&written, self.header().attached) {
+            let cause = error.root_cause();
+            output::warn(format_args!(
+                "recording has stopped: {cause}; waiting for the command to end"
+            ));
         }
         let status = self.live.finish();
         written.and(status)
     }
 
     fn write(&mut self, mut each: impl FnMut(&Event) -> Result<()>) -> Result<()> {
-        let name = self.path.display();
+        let name = Bytes::from(&*self.path);
         let failed = || {
             format!(
                 "cannot write {name}, which ends early; free some space, or give -o a file on another disk"
