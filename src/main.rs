@@ -15,7 +15,6 @@ mod progress;
 mod table;
 mod target;
 
-use std::io;
 use std::process::ExitCode;
 
 /// How a command that could run ended. One that could not returns an error, and the status is 2.
@@ -35,19 +34,11 @@ fn main() -> ExitCode {
         Ok(Status::Done) => ExitCode::SUCCESS,
         Ok(Status::Found) => ExitCode::from(1),
         Ok(Status::Code(code)) => ExitCode::from(code),
-        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let message = format!("{error:#}");
             output::note(format_args!("{message}{}", open_files::cure(&message)));
             ExitCode::from(2)
         }
     }
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| {
-        let io = cause.downcast_ref::<io::Error>().map(io::Error::kind);
-        let json = || cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
-        io.or_else(json) == Some(io::ErrorKind::BrokenPipe)
-    })
 }

@@ -28,6 +28,20 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
     Ok(out.flush()?)
 }
 
+/// Whether the reader of the output has gone, which is no failure.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let io = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        let json = || cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
+        io.or_else(json) == Some(io::ErrorKind::BrokenPipe)
+    })
+}
+
+/// Passes over a closed pipe, for a command that still has a file to write or a status to give.
+pub fn even_if_unread(printed: Result<()>) -> Result<()> {
+    printed.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+}
+
 /// A line on standard error that says what is going on.
 pub fn note(message: impl Display) {
     // One write, so that the line stays whole among a traced command's output.

@@ -7,9 +7,9 @@ use crate::{Status, output};
 use anyhow::Result;
 use iotape_model::Bytes;
 use iotape_model::units::counted;
-use iotape_replay::check::{check, endangered};
+use iotape_replay::check::{Problem, check, endangered};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The most files named in the note on what a replay would alter.
 const MOST_NAMED: usize = 10;
@@ -37,21 +37,7 @@ pub fn run(args: Args) -> Result<Status> {
     let (tree, map, health) = read_tree(&args.trace, &args.read, &args.map)?;
     input::warn_about(&health);
     let problems = check(&tree, args.root.as_deref(), &map);
-    let mut out = output::stdout();
-    for problem in &problems {
-        writeln!(out, "{problem}")?;
-    }
-    match &args.root {
-        _ if !problems.is_empty() => {
-            writeln!(out, "{}", counted(problems.len() as u64, "problem"))?
-        }
-        Some(root) => {
-            let root = Bytes::from(root.as_path());
-            writeln!(out, "no problems: a replay can build its starting tree in {root}")?;
-        }
-        None => writeln!(out, "no problems: the files are as the trace found them")?,
-    }
-    out.flush()?;
+    output::even_if_unread(print(&problems, args.root.as_deref()))?;
     let altered = if args.in_place { endangered(&tree, &map) } else { Vec::new() };
     if !altered.is_empty() {
         let files = counted(altered.len() as u64, "existing file");
@@ -63,4 +49,22 @@ pub fn run(args: Args) -> Result<Status> {
         }
     }
     Ok(if problems.is_empty() { Status::Done } else { Status::Found })
+}
+
+fn print(problems: &[Problem], root: Option<&Path>) -> Result<()> {
+    let mut out = output::stdout();
+    for problem in problems {
+        writeln!(out, "{problem}")?;
+    }
+    match root {
+        _ if !problems.is_empty() => {
+            writeln!(out, "{}", counted(problems.len() as u64, "problem"))?
+        }
+        Some(root) => {
+            let root = Bytes::from(root);
+            writeln!(out, "no problems: a replay can build its starting tree in {root}")?;
+        }
+        None => writeln!(out, "no problems: the files are as the trace found them")?,
+    }
+    Ok(out.flush()?)
 }

@@ -37,6 +37,6 @@ pub fn run(args: Args) -> Result<Status> {
             }
         }
     }
-    out.flush()?;
+    output::even_if_unread(out.flush().map_err(Into::into))?;
     Ok(status)
 }

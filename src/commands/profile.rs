@@ -80,7 +80,7 @@ pub fn run(args: Args) -> Result<Status> {
         flag::register(signal, stop.clone())?;
     }
     let collected = report::collect(&tape, report::label(&tape, &[]), &ReadArgs::default(), 1)?;
-    stats::print(&collected.summary)?;
+    output::even_if_unread(stats::print(&collected.summary))?;
     input::warn_about(&collected.summary.health);
     report::save_page(&[collected], page_file, &page)?;
 
@@ -91,7 +91,7 @@ pub fn run(args: Args) -> Result<Status> {
         .map(|folder| replay_on(folder, &tape, &args, &stop))
         .collect::<Result<Vec<_>>>()?;
     warn_about(&args.replay_on, &replays);
-    compare(&args.replay_on, &replays)?;
+    output::even_if_unread(compare(&args.replay_on, &replays))?;
     Ok(if replays.iter().any(|replay| replay.mismatches > 0) {
         Status::Found
     } else {

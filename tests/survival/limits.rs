@@ -42,7 +42,9 @@ fn is_refused(trace: &str, limit: &str) -> Scratch {
 
 #[track_caller]
 fn is_refused_but_shown(trace: &str, limit: &str) {
-    says(&run(&is_refused(trace, limit), "stats").ok().stderr, limit);
+    let scratch = is_refused(trace, limit);
+    says(&run(&scratch, "stats").ok().stderr, limit);
+    run(&scratch, "prepare --root root --only /elsewhere").refused("`iotape convert`");
 }
 
 #[track_caller]
@@ -103,6 +105,9 @@ fn threads_alive_at_once() {
     let scratch = saved(&crowd(200_001));
     says(&run(&scratch, "stats").ok().stderr, "200,000 threads");
     run(&scratch, "prepare --root root").refused("200,000 threads");
+    // The cure that it names works.
+    run(&scratch, "convert --pid 2 -o part.iot").ok();
+    scratch.iotape(["prepare", "part.iot", "--root", "root"]).ok();
 }
 
 fn threads_in_a_replay() {

@@ -9,6 +9,7 @@ pub fn cases() -> Vec<Case> {
         case!(output_never_overwrites_the_input_by_any_name),
         case!(an_interrupted_conversion_leaves_the_earlier_file_and_no_draft),
         case!(a_closed_pipe_is_a_quiet_end_and_a_full_one_is_not),
+        case!(a_closed_pipe_costs_neither_a_report_nor_a_finding),
         case!(a_full_disk_is_tried_in_a_guest, Qemu),
         case!(inside_a_full_disk_spares_the_earlier_file, InGuest),
     ]
@@ -87,6 +88,23 @@ fn a_closed_pipe_is_a_quiet_end_and_a_full_one_is_not() {
         assert!(ended.status.success() && !said.contains("pipe"), "{command}: {said}");
         scratch.shell(&format!("\"$IOTAPE\" {command} a.iot > /dev/full")).refused("No space left");
     }
+}
+
+fn a_closed_pipe_costs_neither_a_report_nor_a_finding() {
+    let scratch = Scratch::new();
+    scratch.write("trace", "access(\"absent\", F_OK) = 0\n");
+    scratch.write("bin/btt", "another program");
+    for (command, status) in [
+        ("profile -o t -- true", 0),
+        ("check trace --in-place --cwd .", 1),
+        ("install-links bin", 1),
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let ended = scratch.iotape(command.split(' ')).into_command().stdout(writer).output();
+        assert_eq!(ended.unwrap().status.code(), Some(status), "{command}");
+    }
+    assert!(scratch.join("t.html").exists());
 }
 
 fn a_full_disk_is_tried_in_a_guest() {

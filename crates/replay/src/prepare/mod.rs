@@ -47,7 +47,10 @@ pub struct Prepared {
 /// Why a root could not be prepared.
 #[derive(Debug, thiserror::Error)]
 pub enum PrepareError {
-    /// The trace is beyond a limit.
+    /// The trace is beyond a limit of the resolver's, which comes before any rule.
+    #[error("{0}; record less, or cut a part out with `iotape convert` and --path, --pid or --to")]
+    Unresolved(String),
+    /// What the rules leave of the tree is beyond a limit.
     #[error("{0}; leave some of it out with --only or --ignore, or record less")]
     Limit(String),
     /// The folder holds something of the user's.
@@ -107,7 +110,7 @@ impl PrepareError {
 /// Whether `tree` could be built in `root`. Changes nothing.
 pub(crate) fn admit(tree: &StartingTree, layout: &Layout, root: &Root) -> Result<(), PrepareError> {
     if let Some(limit) = &tree.beyond_limit {
-        return Err(PrepareError::Limit(limit.clone()));
+        return Err(PrepareError::Unresolved(limit.clone()));
     }
     if layout.names() > limits::NAMES as u64 {
         let (names, most) = (count(layout.names()), count(limits::NAMES as u64));
