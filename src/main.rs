@@ -9,12 +9,12 @@ mod key_file;
 mod listing;
 mod mapping;
 mod old_names;
+mod open_files;
 mod output;
 mod progress;
 mod table;
 mod target;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// How a command that could run ended. One that could not returns an error, and the status is 2.
@@ -29,23 +29,16 @@ enum Status {
 }
 
 fn main() -> ExitCode {
-    match cli::parse().run() {
+    let command = cli::parse();
+    match open_files::require_some().and_then(|()| command.run()) {
         Ok(Status::Done) => ExitCode::SUCCESS,
         Ok(Status::Found) => ExitCode::from(1),
         Ok(Status::Code(code)) => ExitCode::from(code),
-        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            // With standard error gone there is nowhere left to complain.
-            let _ = writeln!(io::stderr(), "iotape: {error:#}");
+            let message = format!("{error:#}");
+            output::note(format_args!("{message}{}", open_files::cure(&message)));
             ExitCode::from(2)
         }
     }
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| {
-        let io = cause.downcast_ref::<io::Error>().map(io::Error::kind);
-        let json = || cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
-        io.or_else(json) == Some(io::ErrorKind::BrokenPipe)
-    })
 }
