@@ -114,6 +114,11 @@ fn threads_in_a_replay() {
     let scratch = saved(&crowd(30_000));
     run(&scratch, "replay --root root").refused("29,999 threads");
     assert!(!scratch.join("root").exists());
+    // Within the limit, it is the memory that cannot hold their stacks.
+    for threads in [29_999, 5000] {
+        run(&saved(&crowd(threads)), "replay --root root")
+            .refused("cannot start the replay's threads");
+    }
 }
 
 fn async_requests_in_flight() {

@@ -100,6 +100,7 @@ impl<'a> Planned<'a> {
                 return Err(ReplayError::Endangered(endangered));
             }
         }
+        run::require_room(self.plan.lanes.len() as u64 * u64::from(options.copies.get()))?;
         let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
         // If this fails, an open that finds no descriptor left says so.
         _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -118,9 +119,9 @@ impl<'a> Planned<'a> {
             return Ok(Vec::new());
         };
         let mut progress = |done, total| progress(Progress::Preparing(done, total));
-        let mut prepare = |tree: &StartingTree, root: &Path| match stop.load(Relaxed) {
-            true => Err(ReplayError::Stopped),
-            false => Ok(prepare::prepare(tree, root, map, *cache, &mut progress)?),
+        let mut prepare = |tree: &StartingTree, root: &Path| {
+            let prepared = prepare::prepare_until(stop, tree, root, map, *cache, &mut progress);
+            if stop.load(Relaxed) { Err(ReplayError::Stopped) } else { Ok(prepared?) }
         };
         let copies = u64::from(copies.get());
         if copies == 1 {

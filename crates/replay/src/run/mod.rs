@@ -17,8 +17,10 @@ use crate::plan::Plan;
 use crate::{Confinement, Options, ReplayError, pace};
 use board::Board;
 use iotape_model::Nanos;
+use iotape_model::units::Size;
 use iotape_resolve::{Content, StartingTree};
 use kernel::{Memory, Slots, Way};
+use rustix::process::{Resource, getrlimit};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -71,6 +73,22 @@ pub struct Outcome {
     pub cpu: Nanos,
     /// How long after the time asked for it started.
     pub delay: Duration,
+}
+
+/// Refuses more threads than the process can map stacks for. Rust's runtime maps a signal stack
+/// inside each new thread, and aborts if it cannot.
+pub fn require_room(threads: u64) -> Result<(), ReplayError> {
+    let most_mappings = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
+    // Two stacks with their guards, beside the program's own.
+    let (mappings, bytes) = (4 * threads + 500, threads * (STACK as u64 + (32 << 10)));
+    let lack = if most_mappings.trim().parse().is_ok_and(|most: u64| mappings > most) {
+        format!("they need a vm.max_map_count of {mappings}")
+    } else if getrlimit(Resource::As).current.is_some_and(|most| bytes > most) {
+        format!("their stacks need {}", Size(bytes))
+    } else {
+        return Ok(());
+    };
+    Err(ReplayError::Resources(std::io::Error::other(lack)))
 }
 
 /// Runs one copy in each of `roots`, where none is in place. `progress` gets the steps done.
