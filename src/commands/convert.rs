@@ -116,11 +116,11 @@ pub fn run(mut args: Args) -> Result<Status> {
 
     let health = if args.anonymize {
         let trace = Rereadable::new(&args.trace)?;
-        let spared = spared_names(trace.path(), &args)?;
+        let (spared, original) = spared_names(trace.path(), &args)?;
         let mut pseudonyms = Pseudonyms::new(&key_file::secret(args.key.as_deref())?, spared);
         let file = OutputFile::create(&args.output, &inputs)?;
         let mut selected = excerpt(trace.path(), &args.read)?;
-        let source = Anonymized::new(&mut *selected, &mut pseudonyms);
+        let source = Anonymized::new(&mut *selected, &mut pseudonyms, original.blind_spots);
         let health = write(
             Pass::over(Box::new(source), &ReadArgs::default())?,
             format,
@@ -153,17 +153,17 @@ fn excerpt(trace: &Path, read: &ReadArgs) -> Result<Box<dyn Source>> {
     })
 }
 
-fn spared_names(trace: &Path, args: &Args) -> Result<Spared> {
+fn spared_names(trace: &Path, args: &Args) -> Result<(Spared, Health)> {
     let mut spared =
         Spared::new(args.keep.iter().map(|glob| Glob(glob.as_os_str().into())).collect());
-    Pass::open(trace, &args.read)?.events_and_operations(|item| {
+    let health = Pass::open(trace, &args.read)?.events_and_operations(|item| {
         match item {
             Item::Event(event) => spared.see_event(event),
             Item::Operation(operation) => spared.see_operation(operation),
         }
         Ok(())
     })?;
-    Ok(spared)
+    Ok((spared, health))
 }
 
 /// Writes the pass. Exports carry the file name of `label`, to tell this trace from others.

@@ -32,5 +32,7 @@ fn an_ordinary_user_is_told_the_cost_and_the_cure() {
 fn root_is_told_that_bpf_works() {
     let diagnosis = Scratch::new().iotape(["doctor", "--json"]).ok().json();
     assert_eq!(diagnosis["backend"], "bpf");
-    assert_eq!(check(&diagnosis, "hooks-calls")["ok"], true);
+    for id in ["hooks-calls", "hooks-block"] {
+        assert_eq!(check(&diagnosis, id)["ok"], true, "{}", check(&diagnosis, id));
+    }
 }

@@ -9,6 +9,7 @@ pub fn cases() -> Vec<Case> {
         case!(no_name_of_a_recording_is_left_and_it_replays_the_same, Program("setfattr")),
         case!(real_traces_replay_the_same, Corpus),
         case!(a_key_keeps_pseudonyms_and_lets_its_owner_look_them_up),
+        case!(blind_spots_stay_as_the_real_names_showed_them),
         case!(chosen_paths_and_the_kernels_are_kept),
     ]
 }
@@ -65,6 +66,23 @@ fn no_name_of_a_recording_is_left_and_it_replays_the_same() {
     assert!(!String::from_utf8_lossy(&read("shared.html")).contains("secret"));
     assert!(["/dev/null", "/proc/self/status", "user."].iter().all(|kept| shared.contains(kept)));
     assert_eq!(scratch.join("shared.iot").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+fn blind_spots_stay_as_the_real_names_showed_them() {
+    let scratch = Scratch::new();
+    for (path, spots) in [("/usr/lib/locale/locale-archive", 0), ("/srv/data.db", 1)] {
+        let trace = format!(
+            "7 1.0 openat(AT_FDCWD, \"{path}\", O_RDONLY) = 3 <0.1>\n\
+             7 2.0 mmap(NULL, 4096, PROT_READ, MAP_SHARED, 3, 0) = 0x7f0000000000 <0.1>\n"
+        );
+        scratch.write("own.strace", trace);
+        scratch.iotape(["convert", "--anonymize", "own.strace", "-o", "shared.iot"]).ok();
+        let [own, shared] = ["own.strace", "shared.iot"].map(|trace| {
+            scratch.iotape(["stats", "--json", trace]).ok().json()["blind_spots"].take()
+        });
+        assert_eq!(own.as_array().unwrap().len(), spots);
+        assert_eq!(shared, own);
+    }
 }
 
 fn real_traces_replay_the_same() {

@@ -264,7 +264,8 @@ int block_unplug(u64 *args)
 SEC("tp_btf/writeback_dirty_folio")
 int writeback_dirty_folio(u64 *args)
 {
-	struct address_space *mapping = (void *)args[1];
+	// Newer kernels mark this argument as possibly null, and then refuse to add an offset to it.
+	struct address_space *mapping = (void *)kernel_word(&args[1]);
 	struct super_block___block *file_system = (void *)BPF_CORE_READ(mapping, host, i_sb);
 	adopt_disk(BPF_CORE_READ(file_system, s_bdev));
 	return 0;

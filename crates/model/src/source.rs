@@ -46,6 +46,8 @@ pub struct Header {
     pub cpus: Option<u32>,
     /// Whether the program was already running when the trace began.
     pub attached: bool,
+    /// Whether its names are pseudonyms, from which nothing can be inferred.
+    pub anonymized: bool,
     /// The kinds of event that were recorded beside calls.
     pub layers: Layers,
     /// What the recorder was measured to add to a call.

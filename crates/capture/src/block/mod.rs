@@ -42,6 +42,12 @@ const DIRTYING: &str = "writeback_dirty_folio";
 /// Names are told again after this many threads, so that a long recording stays small.
 const MOST_NAMES: usize = 1 << 16;
 
+/// Whether the recorder can run here. It attaches all programs, follows nobody, and detaches them.
+pub fn check() -> Result<(), ProbeError> {
+    let session = Session { ring_bytes: Some(0), ..Session::starting_now() };
+    Recorder::following(&Target::Processes(Vec::new()), &session).map(drop)
+}
+
 /// A live source of block events.
 pub struct Recorder {
     header: Header,

@@ -123,6 +123,7 @@ fn bpf_checks() -> Vec<Check> {
         either(privileged, "may trace with BPF", "neither root nor CAP_BPF and CAP_PERFMON");
     let types = either(btf.is_some(), "/sys/kernel/btf/vmlinux", "no /sys/kernel/btf/vmlinux");
     let recorder = bpf::check().map(|()| "the recorder loads".into()).map_err(reason);
+    let loads = recorder.is_ok();
     let mut checks = vec![
         check("privileges", rights, NO_BPF, "run iotape with sudo"),
         check("btf", types, NO_BPF, "use a kernel built with CONFIG_DEBUG_INFO_BTF"),
@@ -135,7 +136,11 @@ fn bpf_checks() -> Vec<Check> {
         ),
     ];
     checks.extend(HOOKS.iter().map(|hooks| {
-        let found = btf.as_ref().map(|btf| find_tracepoints(btf, hooks.tracepoints));
+        let mut found = btf.as_ref().map(|btf| find_tracepoints(btf, hooks.tracepoints));
+        // That a hook is there does not say that the kernel accepts the program for it.
+        if hooks.id == "hooks-block" && loads && matches!(found, Some(Ok(_))) {
+            found = crate::block::check().err().map(|error| Err(reason(error))).or(found);
+        }
         check(hooks.id, found, hooks.cost, hooks.cure)
     }));
     checks.push(function_hooks());

@@ -61,6 +61,7 @@ pub fn encode(header: &Header) -> Plain {
         uid,
         cpus,
         attached,
+        anonymized,
         layers,
         cost,
         warm_up,
@@ -81,6 +82,7 @@ pub fn encode(header: &Header) -> Plain {
     out.number("uid", *uid);
     out.number("cpus", *cpus);
     out.number("attached", attached.then_some(1u64));
+    out.number("anonymized", anonymized.then_some(1u64));
     for (name, on) in [
         ("faults", layers.faults),
         ("lookups", layers.lookups),
@@ -130,6 +132,7 @@ fn apply(header: &mut Header, key: &[u8], value: &[u8]) {
         (b"uid", ..) => header.uid = number(value),
         (b"cpus", ..) => header.cpus = number(value),
         (b"attached", b"1", _) => header.attached = true,
+        (b"anonymized", b"1", _) => header.anonymized = true,
         (b"layer", b"faults", _) => header.layers.faults = true,
         (b"layer", b"lookups", _) => header.layers.lookups = true,
         (b"layer", b"block", _) => header.layers.block = true,

@@ -185,6 +185,7 @@ fn header(random: &mut Rng) -> Header {
         uid: maybe(random, small),
         cpus: maybe(random, small),
         attached: random.bool(),
+        anonymized: random.bool(),
         layers: Layers {
             faults: random.bool(),
             lookups: random.bool(),

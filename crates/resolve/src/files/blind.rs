@@ -16,6 +16,8 @@ pub struct Blind {
     shows_faults: bool,
     /// Whether the tracer may have been told to leave the AIO calls out.
     filtered: bool,
+    /// Whether a library cannot be told from data by its name, so that the trace tells instead.
+    anonymized: bool,
     told: Vec<BlindSpot>,
     mapped_data: bool,
     entered_ring: bool,
@@ -33,6 +35,7 @@ impl Blind {
         Blind {
             shows_faults: header.layers.faults || header.origin == Origin::Replay,
             filtered: header.origin == Origin::Strace,
+            anonymized: header.anonymized,
             ..Blind::default()
         }
     }
@@ -90,7 +93,7 @@ impl Blind {
         let inferred = |spot| match spot {
             BlindSpot::Uring => self.entered_ring && !self.ring_requests && !sees_rings,
             BlindSpot::Aio => (self.called_aio || hidden_aio) && !self.aio_requests,
-            BlindSpot::Mapping => self.mapped_data && !self.shows_faults,
+            BlindSpot::Mapping => self.mapped_data && !self.shows_faults && !self.anonymized,
             BlindSpot::Children => self.made_children && !self.saw_children && !follows_children,
             BlindSpot::ForeignCalls => false,
         };

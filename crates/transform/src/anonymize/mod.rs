@@ -11,7 +11,8 @@ pub use pseudonyms::Pseudonyms;
 pub use spared::Spared;
 
 use iotape_model::{
-    Action, Bytes, Call, Damage, Event, EventKind, Header, Outcome, Source, SourceError, Text,
+    Action, BlindSpot, Bytes, Call, Damage, Event, EventKind, Header, Outcome, Source, SourceError,
+    Text,
 };
 
 /// The user id that stands for any but root's.
@@ -23,12 +24,14 @@ pub struct Anonymized<'a, S> {
     header: Header,
     names: &'a mut Pseudonyms,
     current: Option<Event>,
+    /// Those that are still to be told.
+    blind_spots: Vec<BlindSpot>,
 }
 
 impl<'a, S: Source> Anonymized<'a, S> {
-    /// Wraps `source`.
-    pub fn new(source: S, names: &'a mut Pseudonyms) -> Self {
-        let mut header = source.header().clone();
+    /// Wraps `source`. Some of its `blind_spots` show only in its names, so they are told.
+    pub fn new(source: S, names: &'a mut Pseudonyms, blind_spots: Vec<BlindSpot>) -> Self {
+        let mut header = Header { anonymized: true, ..source.header().clone() };
         header.host = header.host.map(|host| names.word(&host));
         header.cwd = header.cwd.map(|cwd| names.path(&cwd));
         header.uid = header.uid.map(|uid| if uid == 0 { 0 } else { ORDINARY_USER });
@@ -39,7 +42,7 @@ impl<'a, S: Source> Anonymized<'a, S> {
             version.copied().collect::<Vec<u8>>().into()
         });
         header.devices.iter_mut().for_each(|device| device.name = names.word(&device.name));
-        Anonymized { source, header, names, current: None }
+        Anonymized { source, header, names, current: None, blind_spots }
     }
 }
 
@@ -49,7 +52,14 @@ impl<S: Source> Source for Anonymized<'_, S> {
     }
 
     fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
-        self.current = self.source.next_event()?.cloned();
+        let last = self.current.take().map(|last| (last.time, last.tid, last.pid));
+        self.current = self.source.next_event()?.cloned().or_else(|| {
+            let (time, tid, pid) = last?;
+            Some(Event { time, tid, pid, kind: EventKind::Blind(self.blind_spots.pop()?) })
+        });
+        if let Some(Event { kind: EventKind::Blind(told), .. }) = &self.current {
+            self.blind_spots.retain(|spot| spot != told);
+        }
         if let Some(event) = &mut self.current {
             replace_names(&mut event.kind, self.names);
         }
