@@ -5,7 +5,7 @@
 mod synthetic;
 
 use iotape_testkit::Scratch;
-use iotape_testkit::bench::{Row, interleaved, peak_mib, seconds};
+use iotape_testkit::bench::{Row, interleaved, peak_mib, rounds, seconds};
 
 pub fn rows(scale: u64) -> Vec<Row> {
     // The events are shared between two devices, of which one is read.
@@ -17,7 +17,7 @@ pub fn rows(scale: u64) -> Vec<Row> {
     });
     let time = |script: &str| seconds(scratch.shell(script));
     let [parse, their_parse, stats, their_stats] = interleaved(
-        3,
+        rounds(3, scale),
         [
             &|| time("$IOTAPE blkparse -i sda > text"),
             &|| time("blkparse -i sda > text"),

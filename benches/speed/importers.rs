@@ -1,7 +1,7 @@
 //! `stats` on strace text, beside `grep -c` on the same file.
 
 use iotape_testkit::Scratch;
-use iotape_testkit::bench::{Row, interleaved, peak_mib, seconds};
+use iotape_testkit::bench::{Row, interleaved, peak_mib, rounds, seconds};
 use std::fs::File;
 use std::io::{BufWriter, Write};
 
@@ -43,7 +43,10 @@ pub fn rows(scale: u64) -> Vec<Row> {
         repeat(&scratch, "trace", &sample, lines);
         // grep stops at the first match if its output is /dev/null.
         let grep = || seconds(scratch.shell("grep -c read trace >count").env("LC_ALL", "C"));
-        let [ours, grep] = interleaved(5, [&|| seconds(scratch.iotape(["stats", "trace"])), &grep]);
+        let [ours, grep] = interleaved(
+            rounds(11, scale),
+            [&|| seconds(scratch.iotape(["stats", "trace"])), &grep],
+        );
         rows.push(Row {
             job: format!("`stats` on {} million lines of strace text, of {program}", 3 * scale),
             measured: format!("{ours:.2} s; `grep -c read` {grep:.2} s; {:.1} times", ours / grep),

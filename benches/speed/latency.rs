@@ -5,7 +5,7 @@ use iotape_model::{
     Call, Damage, Event, EventKind, Field, Header, Nanos, Origin, Pid, Sys, Text, Tid,
 };
 use iotape_testkit::Scratch;
-use iotape_testkit::bench::{Row, interleaved, peak_mib, seconds};
+use iotape_testkit::bench::{Row, interleaved, peak_mib, rounds, seconds};
 use std::fs::File;
 
 const MILLION: u64 = 1_000_000;
@@ -16,7 +16,8 @@ pub fn rows(scale: u64) -> Vec<Row> {
     let (few, many) = (2 * MILLION * scale, 20 * MILLION * scale);
     database_tape(&scratch, "few.iot", few);
     database_tape(&scratch, "many.iot", many);
-    let [time] = interleaved(3, [&|| seconds(scratch.iotape(["stats", "many.iot"]))]);
+    let [time] =
+        interleaved(rounds(3, scale), [&|| seconds(scratch.iotape(["stats", "many.iot"]))]);
     let rate = many as f64 / time / 1e6;
     let [low, high] = ["few.iot", "many.iot"].map(|tape| peak_mib(&scratch, &["stats", tape]));
     let files = MILLION / 10 * scale;
@@ -52,7 +53,7 @@ pub fn rows(scale: u64) -> Vec<Row> {
 fn start_up(scratch: &Scratch) -> Row {
     let latency = || seconds(scratch.iotape(["latency", "--backend", "bpf", "--", "true"]));
     let probe = "tracepoint:raw_syscalls:sys_exit /pid == cpid/ { @ = hist(args->ret); }";
-    let bpftrace = || scratch.run("bpftrace").args(["-e", probe, "-c", "/bin/true"]);
+    let bpftrace = || crate::record::bpftrace(scratch, probe).arg("true");
     let [ours] = interleaved(5, [&latency]);
     let peer = match bpftrace().into_command().output() {
         Ok(output) if output.status.success() => {

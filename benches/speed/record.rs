@@ -3,7 +3,7 @@
 //! Each program reports its own time, so that no recorder's start-up counts as a cost of calls.
 
 use iotape_capture::probe::{Object, Session};
-use iotape_testkit::bench::{Row, interleaved, peak_mib};
+use iotape_testkit::bench::{Row, interleaved, peak_mib, rounds};
 use iotape_testkit::{Finished, Run, Scratch, iotape_path};
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -21,6 +21,11 @@ const HISTOGRAM: &str = "
 /// bpftrace needs tracefs, and this mount ends with its namespace.
 const WITH_BPFTRACE: &str = r#"mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing
     exec bpftrace -e "$0" -c "/usr/bin/env $*""#;
+
+/// Runs `script` on the command that the caller adds.
+pub fn bpftrace(scratch: &Scratch, script: &str) -> Run {
+    scratch.run("unshare").args(["-m", "sh", "-c", WITH_BPFTRACE, script])
+}
 
 pub fn rows(scale: u64) -> Vec<Row> {
     let scratch = Scratch::new();
@@ -63,9 +68,7 @@ impl Tracer {
                 "--",
             ]),
             Tracer::Latency => scratch.iotape(["latency", "--backend", "bpf", "--"]),
-            Tracer::Bpftrace => {
-                scratch.run("unshare").args(["-m", "sh", "-c", WITH_BPFTRACE, HISTOGRAM])
-            }
+            Tracer::Bpftrace => bpftrace(scratch, HISTOGRAM),
         };
         let finished = run.args(command).env("LC_ALL", "C").ok();
         assert!(!finished.stderr.contains("iotape: warning"), "{}", finished.stderr);
@@ -113,7 +116,7 @@ fn call_rows(scratch: &Scratch, scale: u64) -> Vec<Row> {
     let calls = 1_000_000 * scale;
     let plain = || dd(Tracer::None, scratch, calls);
     let [bare, ours, strace, perf, empty, bystander] = interleaved(
-        5,
+        rounds(5, scale),
         [
             &plain,
             &|| dd(Tracer::Iotape, scratch, calls),
@@ -150,7 +153,7 @@ fn call_rows(scratch: &Scratch, scale: u64) -> Vec<Row> {
 fn latency_row(scratch: &Scratch, scale: u64) -> Row {
     let time = |tracer| dd(tracer, scratch, 500_000 * scale);
     let [bare, ours, peer] = interleaved(
-        3,
+        rounds(3, scale),
         [&|| time(Tracer::None), &|| time(Tracer::Latency), &|| time(Tracer::Bpftrace)],
     );
     Row {
@@ -167,9 +170,10 @@ type Program = fn(Tracer, &Scratch, u64) -> f64;
 fn program_row(name: &str, program: Program, scale: u64) -> Row {
     let time = |tracer| program(tracer, &Scratch::under(env!("CARGO_TARGET_TMPDIR")), scale);
     let plain = || time(Tracer::None);
-    let rounds = (15 / scale as usize).max(3);
-    let [bare, ours, empty] =
-        interleaved(rounds, [&plain, &|| time(Tracer::Iotape), &|| under_empty_programs(plain)]);
+    let [bare, ours, empty] = interleaved(
+        rounds(21, scale),
+        [&plain, &|| time(Tracer::Iotape), &|| under_empty_programs(plain)],
+    );
     let strace = time(Tracer::Strace);
     Row {
         job: format!("{name} while recorded ({bare:.2} s untraced)"),

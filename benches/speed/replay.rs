@@ -5,7 +5,7 @@ use iotape_model::constants::{AT_FDCWD, CLONE_THREAD, CLONE_VM};
 use iotape_model::{
     Call, Damage, Event, EventKind, Field, Header, Nanos, Origin, Pid, Sys, Text, Tid,
 };
-use iotape_testkit::bench::{Row, interleaved, median, peak_mib, seconds};
+use iotape_testkit::bench::{Row, interleaved, median, peak_mib, rounds, seconds};
 use iotape_testkit::{Run, Scratch};
 use std::cell::RefCell;
 use std::fs::File;
@@ -18,12 +18,13 @@ const BLOCKS: u64 = 4096;
 struct Bench {
     scratch: Scratch,
     load: PathBuf,
+    scale: u64,
 }
 
 pub fn rows(scale: u64) -> Vec<Row> {
     let scratch = Scratch::new();
     scratch.shell(&format!("head -c {} /dev/urandom > data; sync data", BLOCK * BLOCKS)).ok();
-    let bench = Bench { load: scratch.compile("benches/speed/replay_load.c", &[]), scratch };
+    let bench = Bench { load: scratch.compile("benches/speed/replay_load.c", &[]), scratch, scale };
     let mut rows = bench.asap(2_000_000 * scale);
     rows.extend([bench.exact(5000 * scale), bench.memory(2_000_000 * scale)]);
     rows
@@ -118,7 +119,7 @@ impl Bench {
         self.tape("one.iot", 1, reads, Nanos::MICROSECOND);
         self.tape("two.iot", 2, reads, Nanos::MICROSECOND);
         let [bare_one, bare_two, one, two, fio] = interleaved(
-            3,
+            rounds(3, self.scale),
             [&|| bare("1"), &|| bare("2"), &|| ours(0), &|| ours(1), &|| seconds(fio())],
         );
         let [issuing_one, issuing_two] = issuing.map(|times| median(times.into_inner()));

@@ -4,21 +4,26 @@
 mod synthetic;
 
 use iotape_model::units::count;
-use iotape_testkit::bench::{Row, interleaved, median, seconds};
+use iotape_testkit::bench::{Row, interleaved, median, rounds, seconds};
 use iotape_testkit::{Scratch, checkout};
 
 pub fn rows(scale: u64) -> Vec<Row> {
     let (calls, files) = (10_000_000 * scale, 100_000 * scale);
-    let mut rows = measure(&format!("{} random calls on 20 files", count(calls)), 20, calls);
-    rows.extend(measure(&format!("{} files, 10 calls each", count(files)), files, 8 * files));
+    let mut rows = measure(&format!("{} random calls on 20 files", count(calls)), 20, calls, scale);
+    rows.extend(measure(
+        &format!("{} files, 10 calls each", count(files)),
+        files,
+        8 * files,
+        scale,
+    ));
     rows
 }
 
-fn measure(trace: &str, files: u64, transfers: u64) -> Vec<Row> {
+fn measure(trace: &str, files: u64, transfers: u64, scale: u64) -> Vec<Row> {
     let scratch = Scratch::new();
     synthetic::write_tape(&scratch.join("big.iot"), files, transfers);
     let run = |command| seconds(scratch.iotape([command, "big.iot"]));
-    let [stats, report] = interleaved(3, [&|| run("stats"), &|| run("report")]);
+    let [stats, report] = interleaved(rounds(3, scale), [&|| run("stats"), &|| run("report")]);
     let page = scratch.join("big.html");
     let megabytes = page.metadata().expect("the page").len() as f64 / 1e6;
     let browser = scratch.run("node").arg(checkout("crates/report/web/test/opening-time.js"));

@@ -5,6 +5,7 @@
 mod command;
 mod kernel;
 mod recording;
+mod witness;
 
 use iotape_testkit::{Guest, case};
 
@@ -18,5 +19,6 @@ fn on_debian_6_12_under_lockdown() {
 
 fn main() -> std::process::ExitCode {
     let guests = [case!(on_debian_6_1, Qemu), case!(on_debian_6_12_under_lockdown, Qemu)];
-    iotape_testkit::main(guests.into_iter().chain(kernel::cases()).chain(command::cases()))
+    let groups = [kernel::cases, command::cases, witness::cases];
+    iotape_testkit::main(guests.into_iter().chain(groups.into_iter().flat_map(|cases| cases())))
 }

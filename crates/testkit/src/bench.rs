@@ -32,6 +32,11 @@ pub fn seconds(run: Run) -> f64 {
     elapsed
 }
 
+/// How many rounds to take in place of the `usual` ones, when each is `scale` times as long.
+pub fn rounds(usual: usize, scale: u64) -> usize {
+    usual.div_ceil(scale as usize)
+}
+
 /// Takes each measurement in turn, `rounds` times over, and gives each one's median.
 pub fn interleaved<const N: usize>(rounds: usize, measures: [&dyn Fn() -> f64; N]) -> [f64; N] {
     let rounds: Vec<[f64; N]> = (0..rounds).map(|_| measures.map(|measure| measure())).collect();
