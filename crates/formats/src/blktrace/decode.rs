@@ -17,6 +17,7 @@ pub(super) const FLAGS: [(u16, u16); 6] = [
 pub(super) const LOSS: &str = "iotape: events lost: ";
 
 /// The number of events that a message says were dropped.
+#[inline]
 pub(super) fn loss(record: &Record) -> Option<u64> {
     if !record.is(category::NOTE) {
         return None;
@@ -25,7 +26,7 @@ pub(super) fn loss(record: &Record) -> Option<u64> {
 }
 
 /// The event of a record that is no aside.
-#[inline]
+#[inline(always)]
 pub(super) fn block_event(record: &Record) -> BlockEvent {
     let is_message = record.is(category::NOTE) && record.code == note::MESSAGE;
     let action = if is_message { BlockAction::Message } else { block_action(record) };

@@ -70,6 +70,13 @@ impl Feed {
         }
     }
 
+    /// Writes the next record over `record`, if it is a file's and already in memory.
+    #[inline]
+    pub(super) fn buffered(&mut self, record: &mut Record) -> bool {
+        let Supply::File(reader) = &mut self.supply else { return false };
+        reader.buffered(record)
+    }
+
     /// Once the end is reached: the complaint, if the input stopped in the middle of a record.
     pub fn take_cut_off(&mut self) -> Option<Error> {
         self.cut_off.take()
@@ -84,8 +91,9 @@ fn deliver(mut reader: RecordReader, sender: &SyncSender<Delivery>) {
             Err(error) => break Some(Delivery::Failed(error)),
         };
         // A fault stays where it is, and the next read reports it.
-        while let Ok(Some(record)) = reader.buffered() {
-            records.push(record);
+        let mut record = Record::default();
+        while reader.buffered(&mut record) {
+            records.push(std::mem::take(&mut record));
         }
         if sender.send(Delivery::Records(records)).is_err() {
             return;

@@ -69,16 +69,24 @@ impl Member {
         self.next()
     }
 
-    /// Waits for a record for as long as it takes.
+    /// Writes the next record over `head`, however long it takes to come; false at the end.
     #[inline]
-    fn wait(&mut self) -> Result<Option<Record>, Error> {
-        loop {
-            match self.next()? {
-                Next::Record(record) => return Ok(Some(record)),
-                Next::Idle => {}
-                Next::End => return Ok(None),
+    fn wait(&mut self, head: &mut Record) -> Result<bool, Error> {
+        let mut next = if self.ready.is_empty() && self.feed.buffered(head) {
+            if !head.is_aside() {
+                self.last_time = head.time;
+                return Ok(true);
             }
+            self.place_notes(std::mem::take(head))?
+        } else {
+            Next::Idle
+        };
+        while let Next::Idle = next {
+            next = self.next()?;
         }
+        let Next::Record(record) = next else { return Ok(false) };
+        *head = record;
+        Ok(true)
     }
 }
 
@@ -135,7 +143,7 @@ impl Window {
 pub struct Ordered {
     members: Vec<Member>,
     /// For a set: each member's next record, and the members by its time.
-    heads: Vec<Option<Record>>,
+    heads: Vec<Record>,
     queue: BinaryHeap<Reverse<(u64, usize)>>,
     window: Window,
     set: Option<Set>,
@@ -154,12 +162,14 @@ impl Ordered {
         // Equal times come out in the same order whichever member was named.
         inputs.sort_by(|a, b| a.path.cmp(&b.path));
         let mut members: Vec<Member> = inputs.into_iter().map(Member::new).collect();
-        let mut heads = Vec::new();
+        let (mut heads, mut queue) = (vec![Record::default(); members.len()], BinaryHeap::new());
         if members.len() > 1 {
-            heads = members.iter_mut().map(Member::wait).collect::<Result<_, _>>()?;
+            for (at, (member, head)) in members.iter_mut().zip(&mut heads).enumerate() {
+                if member.wait(head)? {
+                    queue.push(Reverse((head.time, at)));
+                }
+            }
         }
-        let times = heads.iter().enumerate();
-        let queue = times.filter_map(|(i, head)| Some(Reverse((head.as_ref()?.time, i)))).collect();
         Ok(Ordered { members, heads, queue, window: Window::default(), set })
     }
 
@@ -169,14 +179,37 @@ impl Ordered {
         if let [only] = &mut self.members[..] {
             return self.window.next(only);
         }
-        let Some(mut first) = self.queue.peek_mut() else { return Ok(Next::End) };
-        let member = first.0.1;
-        let following = self.members[member].wait()?;
-        match &following {
-            Some(record) => first.0.0 = record.time,
-            None => drop(PeekMut::pop(first)),
+        let mut record = Record::default();
+        Ok(if self.merge_into(&mut record)? { Next::Record(record) } else { Next::End })
+    }
+
+    /// Writes the next record over `record`, however long it takes to come; false at the end.
+    #[inline]
+    pub(super) fn wait(&mut self, record: &mut Record) -> Result<bool, Error> {
+        let [only] = &mut self.members[..] else { return self.merge_into(record) };
+        loop {
+            match self.window.next(only)? {
+                Next::Record(next) => {
+                    *record = next;
+                    return Ok(true);
+                }
+                Next::Idle => {}
+                Next::End => return Ok(false),
+            }
         }
-        Ok(std::mem::replace(&mut self.heads[member], following).map_or(Next::End, Next::Record))
+    }
+
+    #[inline]
+    fn merge_into(&mut self, record: &mut Record) -> Result<bool, Error> {
+        let Some(mut first) = self.queue.peek_mut() else { return Ok(false) };
+        let (member, head) = (&mut self.members[first.0.1], &mut self.heads[first.0.1]);
+        std::mem::swap(record, head);
+        if member.wait(head)? {
+            first.0.0 = head.time;
+        } else {
+            PeekMut::pop(first);
+        }
+        Ok(true)
     }
 
     /// The set that is being read.

@@ -39,32 +39,35 @@ impl RecordReader {
     /// The next record; `None` at the end.
     #[inline]
     pub fn read(&mut self) -> Result<Option<Record>, Error> {
-        loop {
-            if let Some(record) = self.buffered()? {
-                return Ok(Some(record));
+        let mut record = Record::default();
+        while !self.buffered(&mut record) {
+            let rest = &self.buffer[self.start..self.end];
+            match identify(rest) {
+                Some((_, VERSION)) => {}
+                None if rest.len() < 4 => {}
+                other => return Err(self.junk(other)),
             }
             if !self.fill()? {
                 return Ok(None);
             }
         }
+        Ok(Some(record))
     }
 
-    /// The next record, if it can be had without waiting.
+    /// Writes the next record over `record`, if it is sound and can be had without waiting.
     #[inline]
-    pub(super) fn buffered(&mut self) -> Result<Option<Record>, Error> {
+    pub(super) fn buffered(&mut self, record: &mut Record) -> bool {
         let rest = &self.buffer[self.start..self.end];
-        let big = match identify(rest) {
-            Some((big, VERSION)) => big,
-            None if rest.len() < 4 => return Ok(None),
-            other => return Err(self.junk(other)),
+        let (Some((big, VERSION)), Some(fixed)) = (identify(rest), rest.first_chunk::<FIXED>())
+        else {
+            return false;
         };
-        let Some(fixed) = rest.first_chunk::<FIXED>() else { return Ok(None) };
         let length = length(fixed, big);
-        let Some(payload) = rest.get(FIXED..length) else { return Ok(None) };
-        let record = Record::decode(fixed, payload, big);
+        let Some(payload) = rest.get(FIXED..length) else { return false };
+        record.decode(fixed, payload, big);
         self.start += length;
         self.offset += length as u64;
-        Ok(Some(record))
+        true
     }
 
     fn fill(&mut self) -> Result<bool, Error> {

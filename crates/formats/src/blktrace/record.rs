@@ -194,36 +194,35 @@ impl Record {
         Some((both & 0xffff_ffff) * 1_000_000_000 + (both >> 32))
     }
 
-    /// Reads a whole record, as [`length`] measured it.
+    /// Becomes a whole record, as [`length`] measured it. It is written in place, because moving a
+    /// record that has just been put together stalls the processor for longer than reading it takes.
     #[inline]
-    pub(super) fn decode(fixed: &[u8; FIXED], mut payload: &[u8], big: bool) -> Record {
+    pub(super) fn decode(&mut self, fixed: &[u8; FIXED], mut payload: &[u8], big: bool) {
         let action = word(fixed, 28, big);
-        let mut cgroup = None;
+        self.cgroup = None;
         if action as u16 & CGROUP != 0
             && let Some((id, rest)) = payload.split_first_chunk::<8>()
         {
-            (cgroup, payload) = (Some(long(id, 0, big)), rest);
+            (self.cgroup, payload) = (Some(long(id, 0, big)), rest);
         }
-        let mut record = Record {
-            sequence: word(fixed, 4, big),
-            time: long(fixed, 8, big),
-            sector: long(fixed, 16, big),
-            bytes: word(fixed, 24, big),
-            code: action as u16 & !CGROUP,
-            categories: (action >> 16) as u16,
-            pid: word(fixed, 32, big),
-            device: word(fixed, 36, big),
-            cpu: word(fixed, 40, big),
-            error: half(fixed, 44, big),
-            cgroup,
-            payload: payload.into(),
-        };
+        self.sequence = word(fixed, 4, big);
+        self.time = long(fixed, 8, big);
+        self.sector = long(fixed, 16, big);
+        self.bytes = word(fixed, 24, big);
+        self.code = action as u16 & !CGROUP;
+        self.categories = (action >> 16) as u16;
+        self.pid = word(fixed, 32, big);
+        self.device = word(fixed, 36, big);
+        self.cpu = word(fixed, 40, big);
+        self.error = half(fixed, 44, big);
+        if !(payload.is_empty() && self.payload.is_empty()) {
+            self.payload = payload.into();
+        }
         // Other payloads are big-endian on every machine.
-        if big && record.is(category::NOTE) && record.code == note::CLOCK && payload.len() == 8 {
+        if big && self.is(category::NOTE) && self.code == note::CLOCK && payload.len() == 8 {
             let words = [0, 4].map(|at| word(payload, at, big).to_le_bytes());
-            record.payload = words.as_flattened().into();
+            self.payload = words.as_flattened().into();
         }
-        record
     }
 
     /// Appends the record, little-endian.

@@ -1,6 +1,6 @@
 //! A binary trace as a source of events.
 
-use super::{Next, Ordered, Record, action, category, decode, note, record, set};
+use super::{Ordered, Record, action, category, decode, note, record, set};
 use crate::{Error, Input, Reader};
 use foldhash::HashMap;
 use iotape_model::units::counted;
@@ -24,11 +24,11 @@ pub fn open(input: Input) -> Result<Reader, Error> {
     let mut records = Ordered::open(input)?;
     let mut ahead = VecDeque::new();
     while ahead.len() < MOST_NOTES && ahead.back().is_none_or(Record::is_aside) {
-        match records.read()? {
-            Next::Record(record) => ahead.push_back(record),
-            Next::Idle => {}
-            Next::End => break,
+        let mut record = Record::default();
+        if !records.wait(&mut record)? {
+            break;
         }
+        ahead.push_back(record);
     }
     let start = ahead.back().map_or(0, |first| first.time);
     let mut header = header();
@@ -43,8 +43,8 @@ pub fn open(input: Input) -> Result<Reader, Error> {
         }));
     }
     let event = Event { time: Nanos::ZERO, tid: Tid(0), pid: None, kind: EventKind::Tick };
-    let (gaps, late) = (Gaps::default(), 0);
-    Ok(Box::new(Events { header, records, ahead, start, gaps, late, event, damage }))
+    let (record, gaps, late) = Default::default();
+    Ok(Box::new(Events { header, records, ahead, record, start, gaps, late, event, damage }))
 }
 
 pub(super) fn header() -> Header {
@@ -83,6 +83,7 @@ struct Events {
     header: Header,
     records: Ordered,
     ahead: VecDeque<Record>,
+    record: Record,
     start: u64,
     gaps: Gaps,
     /// The events that came too late to be put in order.
@@ -92,41 +93,47 @@ struct Events {
 }
 
 impl Events {
+    /// Moves `record` on; false at the end.
     #[inline]
-    fn record(&mut self) -> Result<Option<Record>, Error> {
+    fn advance(&mut self) -> Result<bool, Error> {
         if let Some(record) = self.ahead.pop_front() {
-            return Ok(Some(record));
+            self.record = record;
+            return Ok(true);
         }
-        loop {
-            match self.records.read()? {
-                Next::Record(record) => return Ok(Some(record)),
-                Next::Idle => {}
-                Next::End => break,
-            }
+        if self.records.wait(&mut self.record)? {
+            return Ok(true);
         }
         for fault in self.records.take_cut_off() {
             self.damage.truncated = true;
             self.damage.warnings.push(fault.to_string());
         }
-        Ok(None)
+        Ok(false)
     }
 
+    /// Makes the event's kind of `record`; false if it stands for no event.
     #[inline]
-    fn meaning(&mut self, record: Record) -> Option<EventKind> {
+    fn interpret(&mut self) -> bool {
+        let (record, kind) = (&self.record, &mut self.event.kind);
         if record.is_aside() {
-            return (record.code == note::PROCESS).then(|| EventKind::Name(record.text().into()));
-        }
-        if let Some(count) = decode::loss(&record) {
+            if record.code != note::PROCESS {
+                return false;
+            }
+            *kind = EventKind::Name(record.text().into());
+        } else if let Some(count) = decode::loss(record) {
             self.gaps.reported = self.gaps.reported.saturating_add(count);
-            return Some(EventKind::Lost(count));
-        }
-        if !record.is(category::NOTE)
-            && let missing @ 1.. = self.gaps.before(&record)
+            *kind = EventKind::Lost(count);
+        } else if !record.is(category::NOTE)
+            && let missing @ 1.. = self.gaps.before(record)
         {
-            self.ahead.push_front(record);
-            return Some(EventKind::Lost(missing));
+            self.ahead.push_front(record.clone());
+            *kind = EventKind::Lost(missing);
+        } else if let EventKind::Block(block) = kind {
+            // An `EventKind` is as large as a call, which is too much to move for each event.
+            *block = decode::block_event(record);
+        } else {
+            *kind = EventKind::Block(decode::block_event(record));
         }
-        Some(EventKind::Block(decode::block_event(&record)))
+        true
     }
 }
 
@@ -136,13 +143,15 @@ impl Source for Events {
     }
 
     fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
-        while let Some(record) = self.record()? {
-            let (time, tid) = (Nanos(record.time.saturating_sub(self.start)), Tid(record.pid));
-            let Some(kind) = self.meaning(record) else { continue };
+        while self.advance()? {
+            if !self.interpret() {
+                continue;
+            }
+            let time = Nanos(self.record.time.saturating_sub(self.start));
             // A CPU's clock can step back a little; that is no disorder to speak of.
             let is_late = time + Nanos::MILLISECOND < self.event.time;
-            self.late += u64::from(is_late && matches!(kind, EventKind::Block(_)));
-            self.event = Event { time, tid, pid: None, kind };
+            self.late += u64::from(is_late && matches!(self.event.kind, EventKind::Block(_)));
+            (self.event.time, self.event.tid) = (time, Tid(self.record.pid));
             return Ok(Some(&self.event));
         }
         Ok(None)

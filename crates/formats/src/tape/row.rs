@@ -121,21 +121,22 @@ impl Keys {
     }
 
     #[inline]
-    pub fn outcome(&self) -> Outcome {
-        match (self.get(Key::Result), self.get(Key::Error)) {
-            (Some(value), _) => Outcome::Returned(value),
-            (None, Some(errno)) => Outcome::Failed((errno != 0).then_some(Errno(errno as u16))),
-            (None, None) => Outcome::Unknown,
-        }
-    }
-
-    #[inline]
     pub fn duration(&self) -> Option<Nanos> {
         self.get(Key::Duration).map(|time| Nanos(time as u64))
     }
 
     fn is(&self, key: Key) -> bool {
         self.get(key).is_some_and(|value| value != 0)
+    }
+}
+
+/// From the columns of [`Key::Result`] and [`Key::Error`].
+#[inline]
+pub fn outcome(result: Option<i64>, error: Option<i64>) -> Outcome {
+    match (result, error) {
+        (Some(value), _) => Outcome::Returned(value),
+        (None, Some(errno)) => Outcome::Failed((errno != 0).then_some(Errno(errno as u16))),
+        (None, None) => Outcome::Unknown,
     }
 }
 
@@ -315,7 +316,7 @@ pub fn join(kind: Kind, name: &[u8], keys: &Keys, rest: &Call) -> Option<EventKi
         Kind::Complete => EventKind::Complete(Completion {
             ring: rest.get(Field::Ring)?,
             request: rest.get(Field::Request)?,
-            outcome: keys.outcome(),
+            outcome: outcome(keys.get(Key::Result), keys.get(Key::Error)),
         }),
         Kind::Spawn => EventKind::Spawn { child: other?, flags: rest.get(Field::Flags)? },
         Kind::Superseded => EventKind::Superseded { former: other? },

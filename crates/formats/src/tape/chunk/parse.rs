@@ -25,6 +25,10 @@ struct Table {
     thread: Column,
     gap: Column,
     keys: Vec<(Key, Column)>,
+    /// The keys that a call has, which are read for nearly every event.
+    duration: Option<Column>,
+    result: Option<Column>,
+    error: Option<Column>,
     fields: Vec<(Field, Column)>,
     texts: Vec<(Text, Column)>,
     next_row: usize,
@@ -106,59 +110,56 @@ impl Chunk {
         false
     }
 
-    #[inline]
+    #[inline(always)]
     fn row_into(&mut self, index: usize, event: &mut Event) -> bool {
         let values = &self.values[..];
         let table = &mut self.tables[self.order.get(values, index) as usize];
         let row = table.next_row;
         table.next_row += 1;
 
-        let keys = &mut self.keys;
-        keys.present = 0;
-        table.keys.iter().for_each(|&(key, column)| keys.set(key, column.get(values, row)));
-        let (tid, pid, last) = &mut self.threads[table.thread.get(values, row) as usize];
-        let start = last.wrapping_add(table.gap.get(values, row) as u64);
-        *last = start.wrapping_add(keys.duration().unwrap_or_default().0);
+        let get = |column: Column| column.get(values, row);
+        let duration = table.duration.map(|column| Nanos(get(column) as u64));
+        let (tid, pid, last) = &mut self.threads[get(table.thread) as usize];
+        let start = last.wrapping_add(get(table.gap) as u64);
+        *last = start.wrapping_add(duration.unwrap_or_default().0);
         (event.time, event.tid, event.pid) = (Nanos(*last), *tid, *pid);
 
-        let fill = |call: &mut Call| {
-            call.reset(table.sys.unwrap_or(Sys::Other));
-            (call.duration, call.outcome) = (keys.duration(), keys.outcome());
-            table
-                .fields
-                .iter()
-                .for_each(|&(field, column)| call.set(field, column.get(values, row)));
-            for &(key, column) in &table.texts {
-                call.set_text(key, self.strings[column.get(values, row) as usize].clone());
+        let call = match (table.kind, &mut event.kind) {
+            (Some(Kind::Call), EventKind::Call(call)) => call,
+            (Some(kind @ (Kind::Call | Kind::Pending | Kind::Submit)), old) => {
+                blank_call(kind, old)
             }
-        };
-        let fill_call = |call: &mut Call| {
-            fill(call);
-            if table.sys.is_none() {
-                call.set_text(Text::Name, table.name.clone());
-            }
-        };
-        let new_call = || {
-            let mut call = Call::new(Sys::Other);
-            fill_call(&mut call);
-            call
-        };
-        match (table.kind, &mut event.kind) {
-            (Some(Kind::Call), EventKind::Call(call)) => fill_call(call),
-            (Some(Kind::Call), kind) => *kind = EventKind::Call(new_call()),
-            (Some(Kind::Pending), kind) => *kind = EventKind::Pending(new_call()),
-            (Some(Kind::Submit), kind) => *kind = EventKind::Submit(new_call()),
-            (Some(other), kind) => {
-                fill(&mut self.spare);
-                let Some(joined) = row::join(other, &table.name, keys, &self.spare) else {
-                    return false;
-                };
-                *kind = joined;
+            (Some(other), old) => {
+                self.keys.present = 0;
+                table.keys.iter().for_each(|&(key, column)| self.keys.set(key, get(column)));
+                table.fill(&mut self.spare, values, row, &self.strings);
+                let joined = row::join(other, &table.name, &self.keys, &self.spare);
+                return joined.map(|joined| *old = joined).is_some();
             }
             (None, _) => return false,
+        };
+        table.fill(call, values, row, &self.strings);
+        call.duration = duration;
+        call.outcome = row::outcome(table.result.map(get), table.error.map(get));
+        if table.sys.is_none() {
+            call.set_text(Text::Name, table.name.clone());
         }
         true
     }
+}
+
+/// Makes `event` one of a `kind` that holds a call, and gives that call.
+fn blank_call(kind: Kind, event: &mut EventKind) -> &mut Call {
+    let call = Call::new(Sys::Other);
+    *event = match kind {
+        Kind::Pending => EventKind::Pending(call),
+        Kind::Submit => EventKind::Submit(call),
+        _ => EventKind::Call(call),
+    };
+    let (EventKind::Call(call) | EventKind::Pending(call) | EventKind::Submit(call)) = event else {
+        unreachable!("it was just made so")
+    };
+    call
 }
 
 fn list<'a, T>(
@@ -199,6 +200,9 @@ impl Table {
             thread: next(Some(threads))?,
             gap: next(None)?,
             keys: Vec::new(),
+            duration: None,
+            result: None,
+            error: None,
             fields: Vec::new(),
             texts: Vec::new(),
             next_row: 0,
@@ -215,6 +219,21 @@ impl Table {
                 table.keys.extend(row::item_of(Key::ALL, name).map(|key| (key, column)));
             }
         }
+        let last = |key| Some(table.keys.iter().rfind(|(known, _)| *known == key)?.1);
+        (table.duration, table.result, table.error) =
+            (last(Key::Duration), last(Key::Result), last(Key::Error));
         Ok(table)
+    }
+
+    /// Makes `call` of a row's fields and texts.
+    #[inline(always)]
+    fn fill(&self, call: &mut Call, values: &[i64], row: usize, strings: &[Bytes]) {
+        call.reset(self.sys.unwrap_or(Sys::Other));
+        for &(field, column) in &self.fields {
+            call.set(field, column.get(values, row));
+        }
+        for &(key, column) in &self.texts {
+            call.set_text(key, strings[column.get(values, row) as usize].clone());
+        }
     }
 }
