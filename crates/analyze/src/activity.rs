@@ -47,11 +47,22 @@ impl Activity {
     ];
 
     /// What `op`'s time went to.
-    #[inline]
+    #[inline(always)]
     pub fn of(op: &CallOp) -> Activity {
         let kind = op.file().map(|(_, kind)| kind);
         let activity = match op.call.action() {
             Action::Read | Action::Write => Self::on(kind),
+            _ => Self::of_rarer(op, kind),
+        };
+        match activity {
+            Self::Storage if op.interface != Interface::Call => Self::AsyncStorage,
+            _ => activity,
+        }
+    }
+
+    #[inline(never)]
+    fn of_rarer(op: &CallOp, kind: Option<FileKind>) -> Activity {
+        match op.call.action() {
             Action::Sleep => Self::Sleep,
             Action::Wait => Self::Children,
             Action::AsyncEnter => Self::AsyncWait,
@@ -66,10 +77,6 @@ impl Activity {
                 Self::on(sides.into_iter().find(|kind| is_stream(*kind)).or(kind))
             }
             _ => Self::on(kind),
-        };
-        match activity {
-            Self::Storage if op.interface != Interface::Call => Self::AsyncStorage,
-            _ => activity,
         }
     }
 

@@ -22,6 +22,7 @@ mod paths;
 mod rule;
 mod sample;
 mod summary;
+mod visit;
 
 pub use activity::{Activity, stops_threads};
 pub use findings::Finding;

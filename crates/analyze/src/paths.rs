@@ -5,7 +5,8 @@ use hashbrown::HashTable;
 use iotape_model::Bytes;
 use std::hash::BuildHasher;
 
-const RECENT: usize = 256;
+/// Far more than the files that a program keeps busy, since two that share a place evict each other.
+const RECENT: usize = 4096;
 
 /// Numbers paths from 0 as they are first seen. The caller keeps the paths, beside its own figures.
 pub(crate) struct Paths {
@@ -24,27 +25,27 @@ impl Default for Paths {
 
 impl Paths {
     /// The number of `path`. `known` gives the path of each number that was given out before.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn index<'a>(&mut self, path: &Bytes, known: impl Fn(usize) -> &'a Bytes) -> usize {
-        let slot = (path.as_ptr().addr().wrapping_mul(0x9e37_79b9) >> 20) % RECENT;
+        let slot = ((path.as_ptr().addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40)
+            as usize
+            % RECENT;
         match &self.recent[slot] {
             Some((recent, index)) if recent.as_ptr() == path.as_ptr() => *index as usize,
-            _ => {
-                let index = self.search(path, known);
-                self.recent[slot] = Some((path.clone(), index));
-                index as usize
-            }
+            _ => self.search(path, slot, known) as usize,
         }
     }
 
     #[inline(never)]
-    fn search<'a>(&mut self, path: &Bytes, known: impl Fn(usize) -> &'a Bytes) -> u32 {
+    fn search<'a>(&mut self, path: &Bytes, slot: usize, known: impl Fn(usize) -> &'a Bytes) -> u32 {
         let next = self.table.len() as u32;
         let entry = self.table.entry(
             self.hasher.hash_one(path),
             |&index| known(index as usize) == path,
             |&index| self.hasher.hash_one(known(index as usize)),
         );
-        *entry.or_insert(next).get()
+        let index = *entry.or_insert(next).get();
+        self.recent[slot] = Some((path.clone(), index));
+        index
     }
 }

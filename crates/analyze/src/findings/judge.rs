@@ -3,7 +3,7 @@
 use super::habits::{Direction, Habits, Slow, Troubles, Who};
 use super::kinds::{self, Kind};
 use super::rank::Suspicion;
-use super::watcher::SMALL;
+use crate::visit::SMALL;
 use crate::{FileSummary, Tally};
 use iotape_model::Nanos;
 use iotape_model::units::{Size, count, counted};

@@ -11,8 +11,10 @@ mod judge;
 mod kinds;
 mod lookups;
 mod rank;
+mod surroundings;
 mod watcher;
 
+pub(crate) use surroundings::Surroundings;
 pub(crate) use watcher::Watcher;
 
 use iotape_model::{Bytes, Nanos, Pid};

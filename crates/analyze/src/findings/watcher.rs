@@ -1,22 +1,15 @@
 //! Counts each busy file's habits as the calls go by.
 
-use super::amplification::Amplification;
-use super::cpu_waits::CpuWaits;
 use super::habits::{Habits, Slow};
 use super::lookups::Seekers;
-use super::{Finding, judge, rank};
-use crate::{Activity, FileSummary, Op};
+use super::{Finding, Surroundings, judge, rank};
+use crate::visit::{Moved, Other, Visit};
+use crate::{Activity, FileSummary};
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use iotape_model::constants::{O_DIRECT, O_DSYNC, RWF_DSYNC, RWF_SYNC};
-use iotape_model::{
-    Action, CallOp, Errno, Field, FileKind, Header, Health, Interface, Nanos, Operation, Sys,
-    ThreadId, Transfer,
-};
+use iotape_model::{Action, FileKind, Header, Health, Interface, Nanos, Sys, Thread, ThreadId};
 use std::hash::{BuildHasher, Hash};
 
-pub(super) const SMALL: u64 = 1024;
-const BLOCK: u64 = 4096;
 /// `(files, calls)`: until so many files are watched, another is after so many calls on it.
 const ADMISSION: [(usize, u64); 3] = [(2_000, 0), (30_000, 32), (usize::MAX, 4096)];
 const FINGERPRINTS: usize = 1 << 15;
@@ -24,7 +17,8 @@ const OUTLIER: Nanos = Nanos(10_000_000);
 const STALL: Nanos = Nanos(500_000_000);
 /// The time that a byte may take on top of those: 20 MB/s.
 const NANOS_A_BYTE: u64 = 50;
-const LOCK_WAIT: Nanos = Nanos(5_000_000);
+/// No finding is about the length of a shorter call.
+pub(super) const LOCK_WAIT: Nanos = Nanos(5_000_000);
 /// Refusals of a lock that are further apart than this are not one wait.
 const RETRY: Nanos = Nanos(250_000_000);
 
@@ -35,48 +29,45 @@ pub(crate) struct Watcher {
     fingerprints: Vec<u32>,
     last_uncached: Nanos,
     last_refusals: HashMap<ThreadId, Nanos>,
-    cpu: CpuWaits,
     seekers: Seekers,
-    amplification: Option<Amplification>,
 }
 
-impl Watcher {
-    pub(crate) fn new(header: &Header) -> Watcher {
+impl Default for Watcher {
+    fn default() -> Watcher {
         Watcher {
             files: Vec::new(),
             fingerprints: vec![0; FINGERPRINTS],
             last_uncached: Nanos::ZERO,
             last_refusals: HashMap::default(),
-            cpu: CpuWaits::default(),
             seekers: Seekers::default(),
-            amplification: header.layers.block.then(Amplification::default),
         }
     }
+}
 
-    /// Takes an operation that is not a call.
-    pub(crate) fn note(&mut self, operation: &Operation) {
-        if let Some(amplification) = &mut self.amplification {
-            amplification.note(operation);
-        }
-        self.cpu.note(operation);
-        if let Operation::Exit { thread, .. } = operation {
-            self.last_refusals.remove(&thread.id);
-        }
+impl Watcher {
+    pub(crate) fn exit(&mut self, thread: ThreadId) {
+        self.last_refusals.remove(&thread);
     }
 
     /// The place of the file's habits, if it is watched or should be from now on.
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, index: usize, file: &mut FileSummary, urgent: bool) -> Option<usize> {
-        if file.habits == 0 {
-            let watched = self.files.len();
-            let (_, calls) = ADMISSION.into_iter().find(|(files, _)| watched < *files)?;
-            if !file.kind.is_storage() || !file.found || file.calls() <= calls && !urgent {
-                return None;
-            }
-            self.files.push(Habits { file: index, partial: file.calls() > 1, ..Habits::default() });
-            file.habits = self.files.len() as u32;
+        match file.habits {
+            0 => self.admit_new(index, file, urgent),
+            place => Some(place as usize - 1),
         }
-        Some(file.habits as usize - 1)
+    }
+
+    #[inline(never)]
+    fn admit_new(&mut self, index: usize, file: &mut FileSummary, urgent: bool) -> Option<usize> {
+        let watched = self.files.len();
+        let (_, calls) = ADMISSION.into_iter().find(|(files, _)| watched < *files)?;
+        if !file.kind.is_storage() || !file.found || file.calls() <= calls && !urgent {
+            return None;
+        }
+        self.files.push(Habits { file: index, partial: file.calls() > 1, ..Habits::default() });
+        file.habits = self.files.len() as u32;
+        Some(watched)
     }
 
     #[inline]
@@ -92,73 +83,60 @@ impl Watcher {
     pub(crate) fn transfer(
         &mut self,
         (index, file): (usize, &mut FileSummary),
-        op: &CallOp,
-        side: &Transfer,
-        write: bool,
-        time: Nanos,
+        thread: &Thread,
+        visit: &Visit,
+        moved: &Moved,
     ) {
+        let time = visit.time();
         let Some(at) = self.admit(index, file, time >= OUTLIER) else { return };
         if time >= OUTLIER {
-            self.slow_call(at, op, usize::from(write), side.bytes);
+            self.slow_call(at, thread, visit, usize::from(moved.write), moved.bytes);
         }
-        if side.bytes == 0 {
+        if moved.bytes == 0 {
             return;
         }
         let habits = &mut self.files[at];
-        habits.who.vote(op.thread);
-        let direction = if write { &mut habits.writes } else { &mut habits.reads };
+        habits.who.vote(thread);
+        let direction = if moved.write { &mut habits.writes } else { &mut habits.reads };
         direction.all.add(time);
-        direction.bytes = direction.bytes.saturating_add(side.bytes);
+        direction.bytes = direction.bytes.saturating_add(moved.bytes);
         // Async requests end out of order.
-        let slack = side.bytes.saturating_mul(if op.interface == Interface::Call { 4 } else { 32 });
-        let jump = side.offset.is_some_and(|offset| direction.place(offset, side.bytes, slack));
+        let slack =
+            moved.bytes.saturating_mul(if visit.interface == Interface::Call { 4 } else { 32 });
+        let jump = moved.offset.is_some_and(|offset| direction.place(offset, moved.bytes, slack));
         if jump {
             direction.jumps.add(time);
-        } else if side.asked.unwrap_or(side.bytes) <= SMALL {
+        } else if moved.small {
             direction.small.add(time);
-            direction.small_bytes = direction.small_bytes.saturating_add(side.bytes);
+            direction.small_bytes = direction.small_bytes.saturating_add(moved.bytes);
         }
-        let direct = side.file.flags.is_some_and(|flags| flags & O_DIRECT != 0);
-        if direct || jump && op.call.get(Field::Fetched) > Some(0) {
-            self.uncached(at, op, side, direct, time);
+        if moved.direct || jump && moved.fetched {
+            habits.uncached += 1;
+            if visit.start >= self.last_uncached {
+                habits.alone.add(time);
+            }
+            self.last_uncached = self.last_uncached.max(visit.finish);
+            if moved.direct && moved.misaligned {
+                habits.misaligned.add(time);
+            }
         }
-        if write { self.write(at, op, side, time) } else { self.read(at, op, side, time) }
-    }
-
-    fn uncached(&mut self, at: usize, op: &CallOp, side: &Transfer, direct: bool, time: Nanos) {
-        let habits = &mut self.files[at];
-        habits.uncached += 1;
-        if op.start >= self.last_uncached {
-            habits.alone.add(time);
-        }
-        self.last_uncached = self.last_uncached.max(op.finish);
-        let edges = side.offset.unwrap_or(0) | side.asked.unwrap_or(0);
-        if direct && !edges.is_multiple_of(BLOCK) {
-            habits.misaligned.add(time);
-        }
-    }
-
-    #[inline]
-    fn read(&mut self, at: usize, op: &CallOp, side: &Transfer, time: Nanos) {
-        let Some(offset) = side.offset else { return };
-        let version = (self.files[at].life, self.files[at].writes.all.count);
-        if self.seen_before((at, version, op.thread.process, offset, side.bytes)) {
-            let habits = &mut self.files[at];
-            habits.repeats.add(time);
-            habits.repeated_bytes = habits.repeated_bytes.saturating_add(side.bytes);
-        }
-    }
-
-    #[inline]
-    fn write(&mut self, at: usize, op: &CallOp, side: &Transfer, time: Nanos) {
-        let habits = &mut self.files[at];
-        let takes_flags = op.call.sys == Sys::Pwritev2;
-        if side.file.flags.is_some_and(|flags| flags & O_DSYNC != 0)
-            || takes_flags && (op.call.has_flag(RWF_DSYNC) || op.call.has_flag(RWF_SYNC))
-        {
+        if !moved.write {
+            self.read(at, thread, moved, time);
+        } else if moved.synced {
             habits.synced_writes.add(time);
         } else {
-            habits.unsynced_bytes = habits.unsynced_bytes.saturating_add(side.bytes);
+            habits.unsynced_bytes = habits.unsynced_bytes.saturating_add(moved.bytes);
+        }
+    }
+
+    #[inline]
+    fn read(&mut self, at: usize, thread: &Thread, moved: &Moved, time: Nanos) {
+        let Some(offset) = moved.offset else { return };
+        let version = (self.files[at].life, self.files[at].writes.all.count);
+        if self.seen_before((at, version, thread.process, offset, moved.bytes)) {
+            let habits = &mut self.files[at];
+            habits.repeats.add(time);
+            habits.repeated_bytes = habits.repeated_bytes.saturating_add(moved.bytes);
         }
     }
 
@@ -166,40 +144,36 @@ impl Watcher {
     pub(crate) fn other_call(
         &mut self,
         (index, file): (usize, &mut FileSummary),
-        op: &CallOp,
-        activity: Activity,
+        thread: &Thread,
+        visit: &Visit,
+        other: &Other,
     ) {
         if !file.found {
-            return self.seekers.add(op.thread);
+            return self.seekers.add(thread);
         }
-        let (time, outcome) = (op.call.duration.unwrap_or_default(), op.call.outcome);
-        let refused_lock = matches!(outcome.errno(), Some(Errno::EAGAIN | Errno::EACCES))
-            && Op::of_call(op.call) == Some(Op::Lock);
-        let refused_direct = outcome.errno() == Some(Errno::EINVAL)
-            && matches!(op.call.action(), Action::Read | Action::Write)
-            && op.first.open.and_then(|open| open.flags).is_some_and(|flags| flags & O_DIRECT != 0);
+        let (time, Other { activity, refused_lock, refused_direct, .. }) = (visit.duration, *other);
         let urgent = time >= LOCK_WAIT || refused_lock || refused_direct;
         let Some(at) = self.admit(index, file, urgent) else { return };
         if refused_lock || activity == Activity::Locks {
-            return self.lock(at, op, refused_lock);
+            return self.lock(at, thread, visit, refused_lock);
         }
         if refused_direct {
-            self.files[at].who.vote(op.thread);
+            self.files[at].who.vote(thread);
             self.files[at].troubles.get_or_insert_default().refused_direct.add(time);
         }
-        let is_sync = op.call.action() == Action::Sync;
+        let is_sync = visit.sys.action() == Action::Sync;
         let flushed = if is_sync { std::mem::take(&mut self.files[at].unsynced_bytes) } else { 0 };
         // How much a sync of a file system or a mapping has to write is not known.
-        let judged = !matches!(op.call.sys, Sys::Syncfs | Sys::Msync);
+        let judged = !matches!(visit.sys, Sys::Syncfs | Sys::Msync);
         if time >= OUTLIER && activity.is_storage() && judged {
-            self.slow_call(at, op, if is_sync { 2 } else { 3 }, flushed);
+            self.slow_call(at, thread, visit, if is_sync { 2 } else { 3 }, flushed);
         }
-        match op.call.action() {
-            _ if outcome.failed() => {}
+        match visit.sys.action() {
+            _ if other.failed => {}
             Action::Open if file.kind == FileKind::Regular => {
-                let again = self.seen_before((at, self.files[at].life, op.thread.process));
+                let again = self.seen_before((at, self.files[at].life, thread.process));
                 let habits = &mut self.files[at];
-                habits.who.vote(op.thread);
+                habits.who.vote(thread);
                 habits.opens.add(time);
                 habits.reopens += u64::from(again);
             }
@@ -218,36 +192,37 @@ impl Watcher {
         }
     }
 
-    fn lock(&mut self, at: usize, op: &CallOp, refused: bool) {
+    fn lock(&mut self, at: usize, thread: &Thread, visit: &Visit, refused: bool) {
         if refused {
-            let last = self.last_refusals.insert(op.thread.id, op.finish);
-            let since = last.map(|last| op.finish - last).filter(|&since| since <= RETRY);
+            let last = self.last_refusals.insert(thread.id, visit.finish);
+            let since = last.map(|last| visit.finish - last).filter(|&since| since <= RETRY);
             let troubles = self.files[at].troubles.get_or_insert_default();
             troubles.lock_refusals.add(since.unwrap_or_default());
-            troubles.waiter.vote(op.thread);
-        } else if op.call.duration >= Some(LOCK_WAIT) && self.cpu.blocked(op) >= LOCK_WAIT {
+            troubles.waiter.vote(thread);
+        } else if visit.blocked >= LOCK_WAIT {
             let troubles = self.files[at].troubles.get_or_insert_default();
-            troubles.lock_waits.add(op.call.duration.unwrap_or_default());
-            troubles.waiter.vote(op.thread);
+            troubles.lock_waits.add(visit.duration);
+            troubles.waiter.vote(thread);
         }
     }
 
     #[cold]
-    fn slow_call(&mut self, at: usize, op: &CallOp, class: usize, bytes: u64) {
-        let excess = self.cpu.blocked(op) - Nanos(bytes.saturating_mul(NANOS_A_BYTE));
+    fn slow_call(&mut self, at: usize, thread: &Thread, visit: &Visit, class: usize, bytes: u64) {
+        let excess = visit.blocked - Nanos(bytes.saturating_mul(NANOS_A_BYTE));
         // An AIO request lasts until the program cares to reap it.
-        if excess >= OUTLIER && op.interface != Interface::Aio {
+        if excess >= OUTLIER && visit.interface != Interface::Aio {
             let troubles = self.files[at].troubles.get_or_insert_default();
             let slow =
                 if excess >= STALL { &mut troubles.stalls } else { &mut troubles.outliers[class] };
-            slow.add(op);
+            slow.add(thread, visit);
         }
     }
 
     /// The findings, with the most time at stake first. `files` are as they were given before.
-    pub(crate) fn finish(
-        self,
+    pub(crate) fn findings(
+        &self,
         files: &[FileSummary],
+        Surroundings { cpu, amplification }: Surroundings,
         header: &Header,
         health: &Health,
     ) -> Vec<Finding> {
@@ -257,20 +232,20 @@ impl Watcher {
         }
         suspicions.extend(self.seekers.storm(files));
         // Writes that the trace cannot see would pass for amplification.
-        if let Some(amplification) = self.amplification.filter(|_| health.blind_spots.is_empty()) {
+        if let Some(amplification) = amplification.filter(|_| health.blind_spots.is_empty()) {
             suspicions.extend(amplification.judge(files, &self.files));
         }
-        rank::rank(suspicions, header, health.duration, self.cpu.unhindered(health.duration))
+        rank::rank(suspicions, header, health.duration, cpu.unhindered(health.duration))
     }
 }
 
 impl Slow {
-    fn add(&mut self, op: &CallOp) {
-        let time = op.call.duration.unwrap_or_default();
+    fn add(&mut self, thread: &Thread, visit: &Visit) {
+        let time = visit.duration;
         self.calls.add(time);
-        self.who.vote(op.thread);
+        self.who.vote(thread);
         if time > self.worst {
-            (self.worst, self.worst_start, self.worst_name) = (time, op.start, op.call.sys.name());
+            (self.worst, self.worst_start, self.worst_name) = (time, visit.start, visit.sys.name());
         }
     }
 }

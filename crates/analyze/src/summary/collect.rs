@@ -1,15 +1,15 @@
 //! Adds operations up into a summary.
 
 use super::busy::Busy;
-use super::files::Files;
+use super::relay::Relay;
 use super::{CallSummary, ProgramSummary, Summary, Tally};
 use crate::Activity;
 use crate::devices::Devices;
-use crate::findings::Watcher;
+use crate::findings::Surroundings;
+use crate::visit::{Deed, Moved, Other, Visit};
 use foldhash::HashMap;
 use iotape_model::{
-    Action, Bytes, CallOp, Errno, Header, Health, Interface, Nanos, Operation, Sys, Thread,
-    Transfer,
+    Action, Bytes, CallOp, Header, Health, Interface, Nanos, Operation, Sys, Thread, Transfer,
 };
 use std::cmp::Reverse;
 
@@ -25,10 +25,10 @@ pub struct Summarizer {
     /// By interface and then by [`Sys`]; those outside the table follow.
     calls: Vec<CallSummary>,
     unlisted: HashMap<Bytes, usize>,
-    files: Files,
+    files: Relay,
     failed_lookups: Tally,
     programs: Programs,
-    watcher: Watcher,
+    surroundings: Surroundings,
     devices: Devices,
 }
 
@@ -44,10 +44,10 @@ impl Summarizer {
             activities: Default::default(),
             calls: names.map(|name| CallSummary { name, ..CallSummary::default() }).collect(),
             unlisted: HashMap::default(),
-            files: Files::default(),
+            files: Relay::default(),
             failed_lookups: Tally::default(),
             programs: Programs::default(),
-            watcher: Watcher::new(header),
+            surroundings: Surroundings::new(header),
             devices: Devices::new(header),
         }
     }
@@ -57,16 +57,26 @@ impl Summarizer {
     pub fn push(&mut self, operation: &Operation) {
         match *operation {
             Operation::Call(op) => self.call(op),
-            Operation::Fault { file: Some(file), fault, time, .. } => {
-                let index = self.files.index(&file.path, file.kind);
-                self.files.all[index].add_fault(fault);
-                self.busy.add(time - fault.duration.unwrap_or_default(), time);
+            _ => self.note(operation),
+        }
+    }
+
+    fn note(&mut self, operation: &Operation) {
+        match *operation {
+            Operation::Fault { file: Some(file), fault, time, thread } => {
+                let visit = Visit::of_fault(fault, time);
+                self.files.visit((&file.path, file.kind), thread, visit);
+                self.busy.add(visit.start, time);
             }
             Operation::Request(request) => {
                 self.devices.add(request);
-                self.watcher.note(operation);
+                self.surroundings.note(operation);
             }
-            _ => self.watcher.note(operation),
+            Operation::Exit { thread, .. } => {
+                self.files.exit(thread.id);
+                self.surroundings.note(operation);
+            }
+            _ => self.surroundings.note(operation),
         }
     }
 
@@ -87,7 +97,7 @@ impl Summarizer {
             self.busy.add(op.finish - time, op.finish);
         }
         self.charge_program(op, activity, time);
-        self.charge_files(op, activity, time);
+        self.charge_files(op, activity);
     }
 
     #[inline]
@@ -124,62 +134,46 @@ impl Summarizer {
     }
 
     #[inline]
-    fn charge_files(&mut self, op: &CallOp, activity: Activity, time: Nanos) {
+    fn charge_files(&mut self, op: &CallOp, activity: Activity) {
         let failed = op.call.outcome.failed();
-        match (op.read, op.write) {
-            (Some(read), Some(write)) if !failed => {
-                // The time goes to the side whose kind it was counted under; the target if both are.
-                let fits = |side: &Transfer| side.file.kind.is_storage() == activity.is_storage();
-                let to_reader = fits(&read) && !fits(&write);
-                let times = if to_reader { (time, Nanos::ZERO) } else { (Nanos::ZERO, time) };
-                self.transfer(op, &read, false, times.0);
-                self.transfer(op, &write, true, times.1);
+        match (&op.read, &op.write) {
+            (Some(read), Some(write)) if !failed => self.copy(op, read, write, activity),
+            (Some(side), None) | (None, Some(side)) if !failed => {
+                self.transfer(op, side, op.write.is_some(), true);
             }
-            (Some(read), None) if !failed => self.transfer(op, &read, false, time),
-            (None, Some(write)) if !failed => self.transfer(op, &write, true, time),
-            _ => self.other_call(op, activity, time),
+            _ => self.other_call(op, activity),
         }
     }
 
-    #[inline]
-    fn transfer(&mut self, op: &CallOp, transfer: &Transfer, write: bool, time: Nanos) {
-        let index = self.files.index(&transfer.file.path, transfer.file.kind);
-        let file = &mut self.files.all[index];
-        let (calls, bytes) = match write {
-            true => (&mut file.writes, &mut file.bytes_written),
-            false => (&mut file.reads, &mut file.bytes_read),
-        };
-        calls.add(time);
-        *bytes = bytes.saturating_add(transfer.bytes);
-        file.slowest = file.slowest.max(time);
-        file.found = true;
-        self.watcher.transfer((index, file), op, transfer, write, time);
+    #[inline(never)]
+    fn copy(&mut self, op: &CallOp, read: &Transfer, write: &Transfer, activity: Activity) {
+        // The time goes to the side whose kind it was counted under; the target if both are.
+        let fits = |side: &Transfer| side.file.kind.is_storage() == activity.is_storage();
+        let to_reader = fits(read) && !fits(write);
+        self.transfer(op, read, false, to_reader);
+        self.transfer(op, write, true, !to_reader);
     }
 
-    fn other_call(&mut self, op: &CallOp, activity: Activity, time: Nanos) {
+    #[inline(always)]
+    fn transfer(&mut self, op: &CallOp, side: &Transfer, write: bool, charged: bool) {
+        let deed = Deed::Moved(Moved::of(op, side, write));
+        let visit = Visit::of(op, self.surroundings.blocked(op), charged, deed);
+        self.files.visit((&side.file.path, side.file.kind), op.thread, visit);
+    }
+
+    #[inline(never)]
+    fn other_call(&mut self, op: &CallOp, activity: Activity) {
         let Some((path, kind)) = op.file() else { return };
-        let outcome = op.call.outcome;
-        let missing = matches!(outcome.errno(), Some(Errno::ENOENT | Errno::ENOTDIR))
-            && op.first.named.is_some();
-        if missing {
-            self.failed_lookups.add(time);
+        let other = Other::of(op, activity);
+        let charged = activity.is_storage() || !kind.is_storage();
+        let visit = Visit::of(op, self.surroundings.blocked(op), charged, Deed::Other(other));
+        if other.missing {
+            self.failed_lookups.add(visit.duration);
         }
-        let index = self.files.index(path, kind);
-        let file = &mut self.files.all[index];
-        let time = if kind.is_storage() && !activity.is_storage() { Nanos::ZERO } else { time };
-        match op.call.action() {
-            Action::Sync if !outcome.failed() => file.syncs.add(time),
-            _ => file.other.add(time),
-        }
-        file.errors = file.errors.saturating_add(outcome.failed().into());
-        file.slowest = file.slowest.max(time);
-        file.found |= !missing;
-        self.watcher.other_call((index, file), op, activity);
+        self.files.visit((path, kind), op.thread, visit);
         if let (Action::Rename, Some(target)) = (op.call.action(), op.second.named) {
-            let index = self.files.index(&target.path, target.kind);
-            self.watcher.replaced(&self.files.all[index]);
-            // Those who looked for it before were right to.
-            self.files.all[index].found |= !outcome.failed();
+            let visit = Visit { deed: Deed::Replaced { failed: other.failed }, ..visit };
+            self.files.visit((&target.path, target.kind), op.thread, visit);
         }
     }
 
@@ -193,8 +187,9 @@ impl Summarizer {
         calls.sort_by_key(|call| Reverse((call.all.time, call.all.count)));
         let mut programs = self.programs.all;
         programs.sort_by_key(|program| Reverse((program.storage.time, program.storage.count)));
-        let findings = self.watcher.finish(&self.files.all, &self.header, &health);
-        let (files, unnamed) = self.files.finish();
+        let files = self.files.finish();
+        let findings = files.watcher.findings(&files.all, self.surroundings, &self.header, &health);
+        let (files, unnamed) = files.finish();
         Summary {
             header: self.header,
             health,

@@ -1,35 +1,70 @@
 //! The per-path figures, laid out so that a million paths stay small.
 
 use super::{FileSummary, Tally};
-use crate::paths::Paths;
-use iotape_model::{Bytes, Fault, FileKind, Nanos};
+use crate::findings::Watcher;
+use crate::visit::{Deed, Visit};
+use iotape_model::{Action, Bytes, FileKind, Nanos, Thread};
 
 #[derive(Default)]
 pub(super) struct Files {
-    paths: Paths,
     pub(super) all: Vec<FileSummary>,
+    pub(super) watcher: Watcher,
 }
 
 impl Files {
-    /// The place of `path` in `all`, where it is added if it is new.
+    pub(super) fn add(&mut self, path: &Bytes, kind: FileKind) {
+        self.all.push(FileSummary::new(path, kind));
+    }
+
+    /// Takes a visit to the file at `index`, which showed it to be of `kind`.
     #[inline]
-    pub(super) fn index(&mut self, path: &Bytes, kind: FileKind) -> usize {
-        let all = &self.all;
-        let index = self.paths.index(path, |index| &all[index].path);
-        if index == self.all.len() {
-            self.all.push(FileSummary::new(path, kind));
-        }
+    pub(super) fn take(&mut self, index: usize, kind: FileKind, thread: &Thread, visit: &Visit) {
+        let (file, time) = (&mut self.all[index], visit.time());
         // A named path counts as a regular file until the trace shows better.
         if kind != FileKind::Regular {
-            self.all[index].kind = kind;
+            file.kind = kind;
         }
-        index
+        match &visit.deed {
+            Deed::Moved(moved) => {
+                let (calls, bytes) = match moved.write {
+                    true => (&mut file.writes, &mut file.bytes_written),
+                    false => (&mut file.reads, &mut file.bytes_read),
+                };
+                calls.add(time);
+                *bytes = bytes.saturating_add(moved.bytes);
+                file.slowest = file.slowest.max(time);
+                file.found = true;
+                self.watcher.transfer((index, file), thread, visit, moved);
+            }
+            Deed::Other(other) => {
+                match visit.sys.action() {
+                    Action::Sync if !other.failed => file.syncs.add(time),
+                    _ => file.other.add(time),
+                }
+                file.errors = file.errors.saturating_add(other.failed.into());
+                file.slowest = file.slowest.max(time);
+                file.found |= !other.missing;
+                self.watcher.other_call((index, file), thread, visit, other);
+            }
+            Deed::Replaced { failed } => {
+                self.watcher.replaced(file);
+                // Those who looked for it before were right to.
+                file.found |= !failed;
+            }
+            &Deed::Fault { write, major, bytes } => {
+                file.found = true;
+                let faults = file.faults.get_or_insert_default();
+                faults.all.add(time);
+                faults.major += u64::from(major);
+                let sum = if write { &mut faults.bytes_written } else { &mut faults.bytes_read };
+                *sum = sum.saturating_add(bytes);
+            }
+        }
     }
 
     /// The files that exist and the things without a path, each with the longest time first.
     pub(super) fn finish(self) -> (Vec<FileSummary>, Vec<FileSummary>) {
-        let Files { paths, all: mut files } = self;
-        drop(paths);
+        let mut files = self.all;
         files.retain(|file| file.found && (file.calls() > 0 || file.faults.is_some()));
         files.sort_unstable_by(|a, b| {
             let weight = |file: &FileSummary| {
@@ -61,14 +96,5 @@ impl FileSummary {
             slowest: Nanos::ZERO,
             faults: None,
         }
-    }
-
-    pub(super) fn add_fault(&mut self, fault: &Fault) {
-        self.found = true;
-        let faults = self.faults.get_or_insert_default();
-        faults.all.add(fault.duration.unwrap_or_default());
-        faults.major += u64::from(fault.major == Some(true));
-        let bytes = if fault.write { &mut faults.bytes_written } else { &mut faults.bytes_read };
-        *bytes = bytes.saturating_add(fault.bytes);
     }
 }

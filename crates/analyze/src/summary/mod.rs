@@ -3,6 +3,7 @@
 mod busy;
 mod collect;
 mod files;
+mod relay;
 
 pub use collect::Summarizer;
 
