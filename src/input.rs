@@ -14,6 +14,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+pub use iotape_resolve::Pulled as Item;
+
 /// The flags of every command that reads a trace.
 #[derive(clap::Args, Clone, Default)]
 #[command(about = None, long_about = None, next_help_heading = "Reading")]
@@ -93,10 +95,11 @@ impl<'a> Pass<'a> {
 
     /// The events themselves, for a job that does not resolve them. The selection does not apply.
     pub fn into_source(self) -> impl Source + 'a {
-        Events(self)
+        self
     }
 
-    /// Gives `each` every event. The selection does not apply.
+    /// Gives `each` every event. The selection does not apply. The events are still resolved,
+    /// since only that finds the blind spots that the user must be warned of.
     pub fn events(self, mut each: impl FnMut(&Event) -> Result<()>) -> Result<Health> {
         self.events_and_operations(
             |item| if let Item::Event(event) = item { each(event) } else { Ok(()) },
@@ -104,27 +107,51 @@ impl<'a> Pass<'a> {
     }
 
     /// Gives `each` every event, and after it the selected operations that it completes.
-    pub fn events_and_operations(
+    pub fn events_and_operations(self, mut each: impl FnMut(Item) -> Result<()>) -> Result<Health> {
+        let (mut resolver, selection) = (Resolver::new(&self.header), self.selection.clone());
+        self.pump(&mut resolver, |item| match item {
+            Item::Operation(operation) if !selection.keeps(operation) => Ok(()),
+            item => each(item),
+        })
+    }
+
+    /// Gives `each` every operation, and whether it is selected.
+    pub fn resolve(
+        self,
+        resolver: &mut Resolver,
+        mut each: impl FnMut(&Operation, bool) -> Result<()>,
+    ) -> Result<Health> {
+        let selection = self.selection.clone();
+        self.pump(resolver, |item| match item {
+            Item::Operation(operation) => each(operation, selection.keeps(operation)),
+            Item::Event(_) => Ok(()),
+        })
+    }
+
+    /// Reads to the end, or until `each` fails.
+    fn pump(
         mut self,
+        resolver: &mut Resolver,
         mut each: impl FnMut(Item) -> Result<()>,
     ) -> Result<Health> {
-        let mut resolver = Resolver::new(&self.header);
-        let selection = self.selection.clone();
-        loop {
-            let event = self.next_event().map_err(|error| anyhow!(error))?;
-            let mut result = event.map_or(Ok(()), |event| each(Item::Event(event)));
-            let mut give = |operation: &Operation| {
-                if result.is_ok() && selection.keeps(operation) {
-                    result = each(Item::Operation(operation));
+        let (mut more, mut failure) = (true, None);
+        while more && failure.is_none() {
+            let mut give = |item: Item| {
+                if failure.is_none()
+                    && let Err(error) = each(item)
+                {
+                    failure = Some(error);
                 }
             };
-            let Some(event) = event else {
-                resolver.finish(&mut give);
-                return result.map(|()| resolver.health(self.source.damage()));
-            };
-            resolver.push(event, &mut give);
-            result?;
+            more = resolver.pull(&mut self, &mut give).map_err(|error| anyhow!(error))?;
         }
+        failure.map_or_else(|| Ok(resolver.health(self.damage())), Err)
+    }
+}
+
+impl Source for Pass<'_> {
+    fn header(&self) -> &Header {
+        &self.header
     }
 
     #[inline]
@@ -135,47 +162,8 @@ impl<'a> Pass<'a> {
         self.source.next_event()
     }
 
-    /// Gives `each` every operation, and whether it is selected.
-    pub fn resolve(
-        mut self,
-        resolver: &mut Resolver,
-        mut each: impl FnMut(&Operation, bool) -> Result<()>,
-    ) -> Result<Health> {
-        let selection = self.selection.clone();
-        let mut result = Ok(());
-        let mut give = |operation: &Operation, result: &mut Result<()>| {
-            if result.is_ok() {
-                *result = each(operation, selection.keeps(operation));
-            }
-        };
-        while let Some(event) = self.next_event().map_err(|error| anyhow!(error))? {
-            resolver.push(event, &mut |operation| give(operation, &mut result));
-            std::mem::replace(&mut result, Ok(()))?;
-        }
-        resolver.finish(&mut |operation| give(operation, &mut result));
-        result.map(|()| resolver.health(self.source.damage()))
-    }
-}
-
-/// An event, or an operation that one led to.
-pub enum Item<'a> {
-    Event(&'a Event),
-    Operation(&'a Operation<'a>),
-}
-
-struct Events<'a>(Pass<'a>);
-
-impl Source for Events<'_> {
-    fn header(&self) -> &Header {
-        &self.0.header
-    }
-
-    fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
-        self.0.next_event()
-    }
-
     fn damage(&self) -> Damage {
-        self.0.source.damage()
+        self.source.damage()
     }
 }
 

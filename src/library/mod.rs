@@ -7,7 +7,7 @@ pub use values::*;
 use iotape_analyze::Summarizer;
 use iotape_model as model;
 use iotape_replay::{Options, Place};
-use iotape_resolve::Resolver;
+use iotape_resolve::{Pulled, Resolver};
 use model::{Damage, Event, Header, Source, SourceError};
 use std::collections::VecDeque;
 use std::fmt;
@@ -69,10 +69,12 @@ impl Trace {
     pub fn summarize(mut self) -> Result<Summary, Error> {
         let (mut resolver, mut summarizer) =
             (Resolver::new(&self.0.header), Summarizer::new(&self.0.header));
-        while let Some(event) = self.0.next_event().map_err(Error)? {
-            resolver.push(event, &mut |operation| summarizer.push(operation));
-        }
-        resolver.finish(&mut |operation| summarizer.push(operation));
+        let mut add = |item: Pulled| {
+            if let Pulled::Operation(operation) = item {
+                summarizer.push(operation);
+            }
+        };
+        while resolver.pull(&mut self.0, &mut add).map_err(Error)? {}
         Ok(Summary::of(summarizer.finish(resolver.health(self.0.damage()))))
     }
 
@@ -116,17 +118,14 @@ impl Iterator for Operations {
     fn next(&mut self) -> Option<Self::Item> {
         let timed = self.events.header.times != model::Times::None;
         while self.ready.is_empty() && !self.ended {
-            let keep = &mut |operation: &model::Operation| {
-                if let model::Operation::Call(op) = operation {
+            let more = self.resolver.pull(&mut self.events, &mut |item| {
+                if let Pulled::Operation(model::Operation::Call(op)) = item {
                     self.ready.push_back(Operation::of(op, timed));
                 }
-            };
-            let event = self.events.next_event();
-            self.ended = !matches!(event, Ok(Some(_)));
-            match event {
-                Ok(Some(event)) => self.resolver.push(event, keep),
-                Ok(None) => self.resolver.finish(keep),
-                Err(error) => return Some(Err(Error(error))),
+            });
+            self.ended = !matches!(more, Ok(true));
+            if let Err(error) = more {
+                return Some(Err(Error(error)));
             }
         }
         self.ready.pop_front().map(Ok)

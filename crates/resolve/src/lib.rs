@@ -18,13 +18,23 @@ mod tree;
 pub use tree::*;
 
 use files::Files;
-use iotape_model::{Damage, Event, EventKind, Header, Health, Nanos, Operation};
+use iotape_model::{
+    Damage, Event, EventKind, Header, Health, Nanos, Operation, Source, SourceError,
+};
 use lookahead::Lookahead;
 
 /// Stands in for the starting folder of a trace that does not show it.
 pub const STAND_IN_FOLDER: &str = "/unknown-cwd";
 /// Starts the name of what stands in for a link's target, where the trace does not show that.
 pub const STAND_IN_TARGET: &str = ".iotape-target-";
+
+/// An event, or an operation that one led to.
+pub enum Pulled<'a> {
+    /// An event, which comes before the operations that it completes.
+    Event(&'a Event),
+    /// An operation.
+    Operation(&'a Operation<'a>),
+}
 
 /// Turns a trace's events into operations.
 pub struct Resolver {
@@ -59,6 +69,23 @@ impl Resolver {
             first: Nanos(u64::MAX),
             last: Nanos::ZERO,
         }
+    }
+
+    /// Takes one event from `source`, and gives `sink` that and its operations. At the source's end
+    /// it finishes instead, and says false.
+    #[inline]
+    pub fn pull(
+        &mut self,
+        source: &mut impl Source,
+        sink: &mut impl FnMut(Pulled),
+    ) -> Result<bool, SourceError> {
+        let Some(event) = source.next_event()? else {
+            self.finish(&mut |operation| sink(Pulled::Operation(operation)));
+            return Ok(false);
+        };
+        sink(Pulled::Event(event));
+        self.push(event, &mut |operation| sink(Pulled::Operation(operation)));
+        Ok(true)
     }
 
     /// Takes the next event, and gives `sink` the operations that it completes.

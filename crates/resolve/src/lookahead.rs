@@ -62,7 +62,7 @@ impl Lookahead {
     }
 
     /// Whether `event` can go straight to `files`.
-    #[inline]
+    #[inline(always)]
     pub fn lets_through(&self, event: &Event, files: &mut Files) -> bool {
         self.queue.is_empty()
             && self.clues.is_none()
@@ -124,26 +124,27 @@ impl Lookahead {
                     continue;
                 }
             }
-            if let Some(event) = self.pop() {
-                files.push(&event, &mut |operation| sink(operation));
-            }
+            self.pass_front(files, sink);
         }
     }
 
-    fn pop(&mut self) -> Option<Event> {
+    /// Events are large, so the first is given where it lies.
+    fn pass_front(&mut self, files: &mut Files, sink: Sink) {
         let at = self.passed;
         self.passed += 1;
         self.rivals.pop_front_if(|rival| rival.at == at);
-        let event = self.queue.pop_front()??;
-        if self.queue.is_empty() || self.latest.len() > 2 * limits::LOOKAHEAD {
-            self.latest.retain(|_, latest| *latest > at);
+        if let Some(Some(event)) = self.queue.front() {
+            if self.queue.len() == 1 || self.latest.len() > 2 * limits::LOOKAHEAD {
+                self.latest.retain(|_, latest| *latest > at);
+            }
+            if let Some((child, _)) = child(event)
+                && self.clones.get(&child) == Some(&at)
+            {
+                self.clones.remove(&child);
+            }
+            files.push(event, &mut |operation| sink(operation));
         }
-        if let Some((child, _)) = child(&event)
-            && self.clones.get(&child) == Some(&at)
-        {
-            self.clones.remove(&child);
-        }
-        Some(event)
+        self.queue.drain(..1);
     }
 
     fn note_rival(&mut self, event: &Event, at: u64) {
@@ -172,7 +173,8 @@ impl Lookahead {
         });
         let mut places = overlapping.map(|rival| (rival.at - passed) as usize);
         let place = places.find(|&place| {
-            self.queue[place].as_ref().is_some_and(|later| files.came_first(later, next))
+            let following = [place, 0].map(|at| self.queue.range(at + 1..).take(OVERLAP).flatten());
+            self.queue[place].as_ref().is_some_and(|later| files.came_first(later, next, following))
         })?;
         self.queue[place].take()
     }

@@ -78,7 +78,7 @@ impl Files {
         side: &Side,
     ) -> Option<OpenKey> {
         let fd = call.get(side.fd)? as i32;
-        let slot = self.tasks.tables[self.tasks[task].table].value.slots.get(&fd);
+        let slot = self.tasks.tables[self.tasks[task].table].value.slots.get(fd);
         if let Some(slot) = slot
             && call.texts().is_empty()
         {
@@ -251,7 +251,9 @@ impl Files {
         }
         let table = self.tasks.table(task);
         if call.has_flag(CLOSE_RANGE_CLOEXEC) {
-            table.slots.range_mut(first..=last).for_each(|(_, slot)| slot.close_on_exec = true);
+            for fd in table.slots.numbers(first..=last) {
+                table.slots.get_mut(fd).into_iter().for_each(|slot| slot.close_on_exec = true);
+            }
         } else {
             table.close_where(first..=last, |_| true, &mut self.opens);
         }
@@ -266,7 +268,7 @@ impl Files {
         if call.sys == Sys::Dup {
             return self.install(task, new, open, false);
         }
-        acted.second = self.tasks.table(task).slots.get(&(new as i32)).map(|slot| slot.open);
+        acted.second = self.tasks.table(task).slots.get(new as i32).map(|slot| slot.open);
         self.place(task, new as i32, open, call.has_flag(O_CLOEXEC));
     }
 
@@ -295,7 +297,7 @@ impl Files {
             }
             _ => return,
         };
-        if let Some(slot) = self.tasks.table(task).slots.get_mut(&fd.0) {
+        if let Some(slot) = self.tasks.table(task).slots.get_mut(fd.0) {
             slot.close_on_exec = close_on_exec;
         }
     }

@@ -104,7 +104,7 @@ impl Files {
     }
 
     /// Drops what was kept for the operation that has just been given.
-    #[inline]
+    #[inline(always)]
     pub(super) fn tidy(&mut self, task: TaskKey, sink: Sink) {
         self.names.uses.clear();
         self.names.raced = false;

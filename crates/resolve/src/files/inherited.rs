@@ -77,7 +77,7 @@ impl Files {
         let Descriptor { fd, ring, path, same_as, facts } = descriptor;
         let same = same_as.and_then(|(tid, fd)| {
             let task = self.tasks.find(tid)?;
-            Some(self.tasks.table(task).slots.get(&fd.0)?.open)
+            Some(self.tasks.table(task).slots.get(fd.0)?.open)
         });
         let open = match same.or_else(|| self.registered_as(task, descriptor)) {
             Some(open) => self.opens.hold(open),

@@ -100,7 +100,7 @@ impl Files {
             }
             _ => return None,
         };
-        let open = self.tasks.table(task).slots.get(&fd)?.open;
+        let open = self.tasks.table(task).slots.get(fd)?.open;
         let usable = if rest.is_empty() { follow } else { self.opens[open].file.kind.is_storage() };
         usable.then(|| (self.opens[open].node, Some(open), rest))
     }

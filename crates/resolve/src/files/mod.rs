@@ -14,7 +14,9 @@ mod opens;
 mod paths;
 mod races;
 mod renames;
+mod replaced;
 mod requests;
+mod slots;
 mod table;
 mod tasks;
 mod verdict;
@@ -103,11 +105,10 @@ impl Files {
         }
     }
 
-    /// Whether a call of `tid` needs no introduction.
+    /// Whether a call of `tid` needs no introduction. With no thread alive, none can come.
     #[inline]
     pub fn knows(&mut self, tid: Tid) -> bool {
-        self.tasks.find(tid).is_some_and(|task| !self.tasks[task].exiting)
-            || !self.tasks.any_started()
+        self.tasks.find(tid).is_some_and(|task| !self.tasks[task].exiting) || self.tasks.is_empty()
     }
 
     /// Starts `child` ahead of its parent's `clone` call.
@@ -117,10 +118,23 @@ impl Files {
         self.spawn(task, child, flags, time, sink);
     }
 
-    #[inline]
+    #[inline(always)]
     fn task(&mut self, event: &Event, time: Nanos, sink: Sink) -> TaskKey {
         match self.tasks.find(event.tid) {
             Some(task) if self.tasks[task].seen => task,
+            found => self.first_seen(found, event, time, sink),
+        }
+    }
+
+    #[cold]
+    fn first_seen(
+        &mut self,
+        found: Option<TaskKey>,
+        event: &Event,
+        time: Nanos,
+        sink: Sink,
+    ) -> TaskKey {
+        match found {
             Some(task) => {
                 (self.tasks[task].seen, self.blind.saw_children) = (true, true);
                 task

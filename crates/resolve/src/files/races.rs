@@ -4,6 +4,7 @@
 //! it did not see. In finish order either would look like a change from outside.
 
 use super::descriptors::{FIRST, SECOND, Side};
+use super::replaced::Got;
 use super::verdict::{self, Verdict};
 use super::{Files, TaskKey};
 use crate::names::{Place, State, Trust};
@@ -60,7 +61,13 @@ impl Files {
     }
 
     /// Whether `later`, which overlapped `next` and finished after it, must have come first.
-    pub fn came_first(&mut self, later: &Event, next: &Event) -> bool {
+    /// `following` gives the events that are waiting after each of the two.
+    pub fn came_first<'a>(
+        &mut self,
+        later: &Event,
+        next: &Event,
+        following: [impl Iterator<Item = &'a Event>; 2],
+    ) -> bool {
         let (Some(later_call), Some(next_call)) = (path_call(later), path_call(next)) else {
             return false;
         };
@@ -86,10 +93,18 @@ impl Files {
             // An exclusive creation beats one that would have taken the file as it was.
             enables || spoiled && (!changes || our.needs.is_none())
         };
-        possible
-            && theirs.iter().any(|their| {
-                ours.iter().any(|our| our.entry == their.entry && precedes(their, our))
-            })
+        if !possible {
+            return false;
+        }
+        let [after_later, after_next] = following;
+        let (second, first) = ((later_task, later_call), (next_task, next_call));
+        theirs
+            .iter()
+            .any(|their| ours.iter().any(|our| our.entry == their.entry && precedes(their, our)))
+            || self.got(second, first, after_later.filter(|event| event.tid == later.tid))
+                == Some(Got::Old)
+            || self.got(first, second, after_next.filter(|event| event.tid == next.tid))
+                == Some(Got::New)
     }
 
     fn stakes(&mut self, task: TaskKey, call: &Call) -> Vec<Stake> {
@@ -122,8 +137,8 @@ impl Files {
     }
 
     /// Where a path of a call that is yet to come leads now.
-    fn glance(&mut self, task: TaskKey, call: &Call, side: &Side) -> Option<Place> {
-        let slot = call.fd(side.fd).and_then(|fd| self.tasks.table(task).slots.get(&fd.0));
+    pub(super) fn glance(&mut self, task: TaskKey, call: &Call, side: &Side) -> Option<Place> {
+        let slot = call.fd(side.fd).and_then(|fd| self.tasks.table(task).slots.get(fd.0));
         let from = slot.map(|slot| slot.open);
         let follow = side.fd == FIRST.fd && verdict::follows(call, call.text(side.path)?);
         Some(self.locate(task, call, side, from, follow, Trust::Doubt)?.place)

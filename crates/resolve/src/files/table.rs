@@ -4,6 +4,7 @@
 //! close returns. The descriptor that is pushed aside is kept for that close to find.
 
 use super::opens::{OpenKey, Opens};
+use super::slots::Slots;
 use crate::names::Moment;
 use iotape_model::{Nanos, ThreadId};
 use std::collections::BTreeMap;
@@ -29,7 +30,7 @@ struct Displaced {
 
 #[derive(Default)]
 pub struct Table {
-    pub slots: BTreeMap<i32, Slot>,
+    pub slots: Slots<Slot>,
     displaced: Vec<Displaced>,
     /// The files that are registered with each ring, by ring and slot.
     pub registered: BTreeMap<(i64, i32), OpenKey>,
@@ -58,7 +59,7 @@ impl Table {
         };
         match self.displaced.iter().position(overlaps) {
             Some(at) => Some(self.displaced.remove(at).slot.open),
-            None => self.slots.remove(&fd).map(|slot| slot.open),
+            None => self.slots.remove(fd).map(|slot| slot.open),
         }
     }
 
@@ -68,8 +69,11 @@ impl Table {
         chosen: impl Fn(&Slot) -> bool,
         opens: &mut Opens,
     ) {
-        for (_, slot) in self.slots.extract_if(range, |_, slot| chosen(slot)) {
-            opens.let_go(slot.open);
+        for fd in self.slots.numbers(range) {
+            if let Some(&slot) = self.slots.get(fd).filter(|slot| chosen(slot)) {
+                self.slots.remove(fd);
+                opens.let_go(slot.open);
+            }
         }
     }
 
@@ -83,7 +87,7 @@ impl Table {
     }
 
     pub fn lowest_free(&self) -> i32 {
-        (0..).find(|fd| !self.slots.contains_key(fd)).unwrap_or(i32::MAX)
+        (0..).find(|fd| self.slots.get(*fd).is_none()).unwrap_or(i32::MAX)
     }
 
     pub fn copy(&self, opens: &mut Opens) -> Table {

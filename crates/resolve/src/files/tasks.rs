@@ -72,8 +72,8 @@ impl Tasks {
         live.or_else(|| Some(self.departed.iter().find(|(departed, _)| *departed == tid)?.1))
     }
 
-    pub fn any_started(&self) -> bool {
-        self.next_thread > 0
+    pub fn is_empty(&self) -> bool {
+        self.by_tid.is_empty()
     }
 
     pub fn name(&mut self, tid: Tid, name: &Bytes) {
@@ -322,6 +322,7 @@ impl Files {
         let opens = &mut self.opens;
         let table = self.tasks.table(task);
         table.close_where(0..=i32::MAX, |slot| slot.close_on_exec, opens);
+        table.slots.trim();
         std::mem::take(&mut table.registered).into_values().for_each(|open| opens.let_go(open));
         let fresh = self.tasks.spaces.own(Space::default());
         let old = std::mem::replace(&mut self.tasks[task].space, fresh);

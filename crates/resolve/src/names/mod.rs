@@ -27,6 +27,7 @@ use iotape_model::constants::W_OK;
 use iotape_model::{Bytes, Change, ChangeKind, EntryUse, FileId, FileKind};
 use ledger::Ledger;
 use node::{Entry, Node};
+use walk::{SPELLED, Spelled};
 
 /// In a trace without durations, calls this close together may have overlapped.
 const NEARBY_CALLS: u64 = 16;
@@ -48,6 +49,7 @@ pub struct Names {
     has_durations: bool,
     /// Goes up whenever a folder's path may have changed.
     epoch: u64,
+    spelled: Box<[Option<Spelled>; SPELLED]>,
     next_file: u64,
     next_entry: u64,
     sweep_at: usize,
@@ -71,6 +73,7 @@ impl Names {
             alone: true,
             has_durations,
             epoch: 0,
+            spelled: Box::new([const { None }; SPELLED]),
             next_file: 1,
             next_entry: 0,
             sweep_at: sweep::LEAST,

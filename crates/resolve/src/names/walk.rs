@@ -10,6 +10,17 @@ const MOST_LINKS: u8 = 40;
 /// Stands in for a path beyond the limits.
 const TOO_LONG: &str = "/(too long)";
 
+/// How many paths are kept for reuse.
+pub(super) const SPELLED: usize = 256;
+
+/// An entry's path. A name that is used again then costs no allocation, here or in a view.
+pub(super) struct Spelled {
+    entry: u64,
+    /// The path holds for as long as its folder's is this very one.
+    folder: Bytes,
+    path: Bytes,
+}
+
 /// Where a path leads.
 #[derive(Clone)]
 pub enum Place {
@@ -210,8 +221,17 @@ impl Names {
 
     pub fn path_of_entry(&mut self, entry: EntryKey) -> Bytes {
         let folder = self.path_of(self.entries[entry].folder);
-        let folder = folder.strip_suffix(b"/").unwrap_or(&folder);
-        [folder, b"/", &self.entries[entry].name].concat().into()
+        let Entry { id, name, .. } = &self.entries[entry];
+        let recent = &mut self.spelled[*id as usize % SPELLED];
+        if let Some(recent) = recent
+            && (recent.entry, recent.folder.as_ptr()) == (*id, folder.as_ptr())
+        {
+            return recent.path.clone();
+        }
+        let path: Bytes =
+            [folder.strip_suffix(b"/").unwrap_or(&folder), b"/", name].concat().into();
+        *recent = Some(Spelled { entry: *id, folder, path: path.clone() });
+        path
     }
 
     /// The path of the latest name of `node`.
