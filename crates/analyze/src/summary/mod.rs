@@ -1,6 +1,7 @@
 //! The summary of a trace: which files, calls and processes took the time.
 
 mod busy;
+mod calls;
 mod collect;
 mod files;
 mod relay;

@@ -1,26 +1,35 @@
-//! Carries visits to the per-file figures, which a second thread adds up in the order given.
+//! Carries what calls did to the summary's figures, which a second thread adds up in the same order.
 //!
-//! Each file's figures are a chain of cache misses on top of the resolver's own, and together they
+//! Adding up is a chain of cache misses on top of the resolver's own, and on one thread the two
 //! would bound the speed of a summary. A short trace fills no batch, and starts no thread.
 
+use super::calls::{Calls, Counted};
 use super::files::Files;
 use crate::paths::Paths;
 use crate::visit::Visit;
 use foldhash::HashMap;
 use iotape_model::{Bytes, FileKind, Thread, ThreadId};
-use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 const BATCH: usize = 4096;
-/// The batches that may wait: enough for either thread to give way to a reader's for a while.
-const WAITING: usize = 8;
+/// The batches that go round: enough for either thread to give way to a reader's for a while.
+const SPARE: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Figures {
+    pub calls: Calls,
+    pub files: Files,
+}
 
 #[derive(Default)]
 struct Batch {
     /// The paths that have been given numbers since the last batch.
     new_paths: Vec<(Bytes, FileKind)>,
     threads: Vec<Thread>,
+    /// Each with its place among `threads`.
+    calls: Vec<(u16, Counted)>,
     visits: Vec<Addressed>,
     exits: Vec<ThreadId>,
 }
@@ -34,8 +43,11 @@ struct Addressed {
 }
 
 impl Batch {
-    fn add_to(&self, files: &Mutex<Files>) {
-        let files = &mut *files.lock().unwrap_or_else(PoisonError::into_inner);
+    fn add_to(&self, figures: &Mutex<Figures>) {
+        let Figures { calls, files } = &mut *figures.lock().unwrap_or_else(PoisonError::into_inner);
+        for (thread, counted) in &self.calls {
+            calls.take(&self.threads[usize::from(*thread)], counted);
+        }
         self.new_paths.iter().for_each(|(path, kind)| files.add(path, *kind));
         for Addressed { file, thread, kind, visit } in &self.visits {
             files.take(*file as usize, *kind, &self.threads[usize::from(*thread)], visit);
@@ -46,23 +58,25 @@ impl Batch {
     fn clear(&mut self) {
         self.new_paths.clear();
         self.threads.clear();
+        self.calls.clear();
         self.visits.clear();
         self.exits.clear();
     }
 }
 
 struct Worker {
-    full: SyncSender<Batch>,
+    full: Sender<Batch>,
     spent: Receiver<Batch>,
     thread: JoinHandle<()>,
 }
 
 impl Worker {
-    fn start(files: Arc<Mutex<Files>>) -> Option<Worker> {
-        let ((full, batches), (done, spent)) = (sync_channel::<Batch>(WAITING), channel());
+    fn start(figures: Arc<Mutex<Figures>>) -> Option<Worker> {
+        let ((full, batches), (done, spent)) = (channel::<Batch>(), channel());
+        (0..SPARE).for_each(|_| _ = done.send(Batch::default()));
         let work = move || {
             for batch in batches {
-                batch.add_to(&files);
+                batch.add_to(&figures);
                 _ = done.send(batch);
             }
         };
@@ -81,7 +95,7 @@ pub(super) struct Relay {
     batch: Batch,
     places: HashMap<Identity, u16>,
     last_thread: Option<(Identity, u16)>,
-    files: Arc<Mutex<Files>>,
+    figures: Arc<Mutex<Figures>>,
     /// Absent until the first batch is full; then `None` if a second thread is not to be had.
     worker: Option<Option<Worker>>,
 }
@@ -98,13 +112,18 @@ impl Relay {
         if file == self.paths.len() {
             self.introduce_path(path, kind);
         }
-        let identity = (thread.id, thread.name.as_ref().map_or(0, |name| name.as_ptr().addr()));
-        let thread = match self.last_thread {
-            Some((last, place)) if last == identity => place,
-            _ => self.place_of(identity, thread),
-        };
+        let thread = self.place_of(thread);
         self.batch.visits.push(Addressed { file: file as u32, thread, kind, visit });
         if self.batch.visits.len() == BATCH {
+            self.send();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn count(&mut self, thread: &Thread, counted: Counted) {
+        let thread = self.place_of(thread);
+        self.batch.calls.push((thread, counted));
+        if self.batch.calls.len() == BATCH {
             self.send();
         }
     }
@@ -122,7 +141,17 @@ impl Relay {
         self.batch.new_paths.push((path.clone(), kind));
     }
 
-    fn place_of(&mut self, identity: Identity, thread: &Thread) -> u16 {
+    #[inline(always)]
+    fn place_of(&mut self, thread: &Thread) -> u16 {
+        let identity = (thread.id, thread.name.as_ref().map_or(0, |name| name.as_ptr().addr()));
+        match self.last_thread {
+            Some((last, place)) if last == identity => place,
+            _ => self.switch_to(identity, thread),
+        }
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, identity: Identity, thread: &Thread) -> u16 {
         let place = *self.places.entry(identity).or_insert_with(|| {
             self.batch.threads.push(thread.clone());
             self.batch.threads.len() as u16 - 1
@@ -135,29 +164,29 @@ impl Relay {
     fn send(&mut self) {
         let start = || {
             thread::available_parallelism().ok().filter(|cores| cores.get() > 1)?;
-            Worker::start(self.files.clone())
+            Worker::start(self.figures.clone())
         };
         match self.worker.get_or_insert_with(start) {
             Some(worker) => {
-                let spare = worker.spent.try_recv().unwrap_or_default();
                 // It only hangs up by panicking, which `finish` passes on.
+                let spare = worker.spent.recv().unwrap_or_default();
                 _ = worker.full.send(std::mem::replace(&mut self.batch, spare));
             }
-            None => self.batch.add_to(&self.files),
+            None => self.batch.add_to(&self.figures),
         }
         self.batch.clear();
         self.places.clear();
         self.last_thread = None;
     }
 
-    /// The figures, once all visits are in them.
-    pub(super) fn finish(self) -> Files {
+    /// The figures, once everything is in them.
+    pub(super) fn finish(self) -> Figures {
         if let Some(Worker { full, thread, .. }) = self.worker.flatten() {
             drop(full);
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         }
-        self.batch.add_to(&self.files);
-        std::mem::take(&mut self.files.lock().unwrap_or_else(PoisonError::into_inner))
+        self.batch.add_to(&self.figures);
+        std::mem::take(&mut self.figures.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -189,7 +218,7 @@ mod tests {
                 relay.visit((&paths[file], FileKind::Regular), &thread, visit);
                 bytes[file] += serial;
             }
-            for file in relay.finish().all {
+            for file in relay.finish().files.all {
                 let at: usize = file.path.lossy()[1..].parse().unwrap();
                 bytes[at] -= file.faults.unwrap().bytes_read;
             }
