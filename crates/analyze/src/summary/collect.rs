@@ -1,16 +1,14 @@
 //! Adds operations up into a summary.
 
-use super::busy::Busy;
-use super::files::Files;
-use super::{CallSummary, ProgramSummary, Summary, Tally};
+use super::calls::Counted;
+use super::relay::{Figures, Relay};
+use super::{CallSummary, Summary, Tally};
 use crate::Activity;
 use crate::devices::Devices;
-use crate::findings::Watcher;
+use crate::findings::Surroundings;
+use crate::visit::{Deed, Moved, Other, Visit};
 use foldhash::HashMap;
-use iotape_model::{
-    Action, Bytes, CallOp, Errno, Header, Health, Interface, Nanos, Operation, Sys, Thread,
-    Transfer,
-};
+use iotape_model::{Action, Bytes, CallOp, Header, Health, Interface, Operation, Sys, Transfer};
 use std::cmp::Reverse;
 
 const PREFIXES: [&str; 3] = ["", "aio:", "io_uring:"];
@@ -20,15 +18,12 @@ const MOST_UNLISTED: usize = 1024;
 /// Takes a trace's operations, and gives its [`Summary`].
 pub struct Summarizer {
     header: Header,
-    busy: Busy,
-    activities: [Tally; Activity::ALL.len()],
-    /// By interface and then by [`Sys`]; those outside the table follow.
-    calls: Vec<CallSummary>,
+    /// The calls' names, by interface and then by [`Sys`]; those outside the table follow.
+    names: Vec<Bytes>,
     unlisted: HashMap<Bytes, usize>,
-    files: Files,
+    relay: Relay,
     failed_lookups: Tally,
-    programs: Programs,
-    watcher: Watcher,
+    surroundings: Surroundings,
     devices: Devices,
 }
 
@@ -40,14 +35,11 @@ impl Summarizer {
         });
         Summarizer {
             header: header.clone(),
-            busy: Busy::default(),
-            activities: Default::default(),
-            calls: names.map(|name| CallSummary { name, ..CallSummary::default() }).collect(),
+            names: names.collect(),
             unlisted: HashMap::default(),
-            files: Files::default(),
+            relay: Relay::default(),
             failed_lookups: Tally::default(),
-            programs: Programs::default(),
-            watcher: Watcher::new(header),
+            surroundings: Surroundings::new(header),
             devices: Devices::new(header),
         }
     }
@@ -57,148 +49,112 @@ impl Summarizer {
     pub fn push(&mut self, operation: &Operation) {
         match *operation {
             Operation::Call(op) => self.call(op),
-            Operation::Fault { file: Some(file), fault, time, .. } => {
-                let index = self.files.index(&file.path, file.kind);
-                self.files.all[index].add_fault(fault);
-                self.busy.add(time - fault.duration.unwrap_or_default(), time);
+            _ => self.note(operation),
+        }
+    }
+
+    fn note(&mut self, operation: &Operation) {
+        match *operation {
+            Operation::Fault { file: Some(file), fault, time, thread } => {
+                let visit = Visit::of_fault(fault, time);
+                self.relay.visit((&file.path, file.kind), thread, visit);
+                self.relay.count(thread, Counted::fault(time, visit.duration));
             }
             Operation::Request(request) => {
                 self.devices.add(request);
-                self.watcher.note(operation);
+                self.surroundings.note(operation);
             }
-            _ => self.watcher.note(operation),
+            Operation::Exit { thread, .. } => {
+                self.relay.exit(thread.id);
+                self.surroundings.note(operation);
+            }
+            _ => self.surroundings.note(operation),
         }
     }
 
     fn call(&mut self, op: &CallOp) {
         let activity = Activity::of(op);
-        let time = op.call.duration.unwrap_or_default();
-        let failed = u64::from(op.call.outcome.failed());
-        self.activities[activity as usize].add(time);
-        let call = self.call_named(op);
-        call.all.add(time);
-        call.errors += failed;
-        if activity.is_storage() {
-            call.storage.add(time);
-            call.storage_errors += failed;
-            if op.call.duration.is_some() {
-                call.latency.record(time.0);
-            }
-            self.busy.add(op.finish - time, op.finish);
-        }
-        self.charge_program(op, activity, time);
-        self.charge_files(op, activity, time);
-    }
-
-    #[inline]
-    fn call_named(&mut self, op: &CallOp) -> &mut CallSummary {
-        let mut index = op.interface as usize * Sys::ALL.len() + op.call.sys as usize;
+        let mut name = op.interface as usize * Sys::ALL.len() + op.call.sys as usize;
         if op.call.sys == Sys::Other && op.interface == Interface::Call {
-            index = self.unlisted_call(op.call.name()).unwrap_or(index);
+            name = self.unlisted_call(op.call.name()).unwrap_or(name);
         }
-        &mut self.calls[index]
+        self.relay.count(op.thread, Counted::call(op, name as u16, activity));
+        self.charge_files(op, activity);
     }
 
+    #[inline(never)]
     fn unlisted_call(&mut self, name: &[u8]) -> Option<usize> {
         let known = self.unlisted.get(name).copied();
         if known.is_some() || self.unlisted.len() == MOST_UNLISTED || name == b"other" {
             return known;
         }
-        self.unlisted.insert(name.into(), self.calls.len());
-        self.calls.push(CallSummary { name: name.into(), ..CallSummary::default() });
-        Some(self.calls.len() - 1)
+        self.unlisted.insert(name.into(), self.names.len());
+        self.names.push(name.into());
+        Some(self.names.len() - 1)
     }
 
     #[inline]
-    fn charge_program(&mut self, op: &CallOp, activity: Activity, time: Nanos) {
-        let stored = |side: Option<Transfer>| {
-            side.filter(|side| side.file.kind.is_storage()).map_or(0, |side| side.bytes)
-        };
-        let (read, written) = (stored(op.read), stored(op.write));
-        if activity.is_storage() || read > 0 || written > 0 {
-            let program = self.programs.of(op.thread);
-            program.storage.add(if activity.is_storage() { time } else { Nanos::ZERO });
-            program.bytes_read = program.bytes_read.saturating_add(read);
-            program.bytes_written = program.bytes_written.saturating_add(written);
-        }
-    }
-
-    #[inline]
-    fn charge_files(&mut self, op: &CallOp, activity: Activity, time: Nanos) {
+    fn charge_files(&mut self, op: &CallOp, activity: Activity) {
         let failed = op.call.outcome.failed();
-        match (op.read, op.write) {
-            (Some(read), Some(write)) if !failed => {
-                // The time goes to the side whose kind it was counted under; the target if both are.
-                let fits = |side: &Transfer| side.file.kind.is_storage() == activity.is_storage();
-                let to_reader = fits(&read) && !fits(&write);
-                let times = if to_reader { (time, Nanos::ZERO) } else { (Nanos::ZERO, time) };
-                self.transfer(op, &read, false, times.0);
-                self.transfer(op, &write, true, times.1);
+        match (&op.read, &op.write) {
+            (Some(read), Some(write)) if !failed => self.copy(op, read, write, activity),
+            (Some(side), None) | (None, Some(side)) if !failed => {
+                self.transfer(op, side, op.write.is_some(), true);
             }
-            (Some(read), None) if !failed => self.transfer(op, &read, false, time),
-            (None, Some(write)) if !failed => self.transfer(op, &write, true, time),
-            _ => self.other_call(op, activity, time),
+            _ => self.other_call(op, activity),
         }
     }
 
-    #[inline]
-    fn transfer(&mut self, op: &CallOp, transfer: &Transfer, write: bool, time: Nanos) {
-        let index = self.files.index(&transfer.file.path, transfer.file.kind);
-        let file = &mut self.files.all[index];
-        let (calls, bytes) = match write {
-            true => (&mut file.writes, &mut file.bytes_written),
-            false => (&mut file.reads, &mut file.bytes_read),
-        };
-        calls.add(time);
-        *bytes = bytes.saturating_add(transfer.bytes);
-        file.slowest = file.slowest.max(time);
-        file.found = true;
-        self.watcher.transfer((index, file), op, transfer, write, time);
+    #[inline(never)]
+    fn copy(&mut self, op: &CallOp, read: &Transfer, write: &Transfer, activity: Activity) {
+        // The time goes to the side whose kind it was counted under; the target if both are.
+        let fits = |side: &Transfer| side.file.kind.is_storage() == activity.is_storage();
+        let to_reader = fits(read) && !fits(write);
+        self.transfer(op, read, false, to_reader);
+        self.transfer(op, write, true, !to_reader);
     }
 
-    fn other_call(&mut self, op: &CallOp, activity: Activity, time: Nanos) {
+    #[inline(always)]
+    fn transfer(&mut self, op: &CallOp, side: &Transfer, write: bool, charged: bool) {
+        let deed = Deed::Moved(Moved::of(op, side, write));
+        let visit = Visit::of(op, self.surroundings.blocked(op), charged, deed);
+        self.relay.visit((&side.file.path, side.file.kind), op.thread, visit);
+    }
+
+    #[inline(never)]
+    fn other_call(&mut self, op: &CallOp, activity: Activity) {
         let Some((path, kind)) = op.file() else { return };
-        let outcome = op.call.outcome;
-        let missing = matches!(outcome.errno(), Some(Errno::ENOENT | Errno::ENOTDIR))
-            && op.first.named.is_some();
-        if missing {
-            self.failed_lookups.add(time);
+        let other = Other::of(op, activity);
+        let charged = activity.is_storage() || !kind.is_storage();
+        let visit = Visit::of(op, self.surroundings.blocked(op), charged, Deed::Other(other));
+        if other.missing {
+            self.failed_lookups.add(visit.duration);
         }
-        let index = self.files.index(path, kind);
-        let file = &mut self.files.all[index];
-        let time = if kind.is_storage() && !activity.is_storage() { Nanos::ZERO } else { time };
-        match op.call.action() {
-            Action::Sync if !outcome.failed() => file.syncs.add(time),
-            _ => file.other.add(time),
-        }
-        file.errors = file.errors.saturating_add(outcome.failed().into());
-        file.slowest = file.slowest.max(time);
-        file.found |= !missing;
-        self.watcher.other_call((index, file), op, activity);
+        self.relay.visit((path, kind), op.thread, visit);
         if let (Action::Rename, Some(target)) = (op.call.action(), op.second.named) {
-            let index = self.files.index(&target.path, target.kind);
-            self.watcher.replaced(&self.files.all[index]);
-            // Those who looked for it before were right to.
-            self.files.all[index].found |= !outcome.failed();
+            let visit = Visit { deed: Deed::Replaced { failed: other.failed }, ..visit };
+            self.relay.visit((&target.path, target.kind), op.thread, visit);
         }
     }
 
     /// The summary, given how complete the trace turned out to be.
     pub fn finish(self, health: Health) -> Summary {
-        let mut activities: Vec<_> = Activity::ALL.into_iter().zip(self.activities).collect();
+        let Figures { calls: totals, files } = self.relay.finish();
+        let mut activities: Vec<_> = Activity::ALL.into_iter().zip(totals.activities).collect();
         activities.retain(|(_, tally)| tally.count > 0);
         activities.sort_by_key(|(_, tally)| Reverse(tally.time));
-        let mut calls = self.calls;
+        let named = self.names.into_iter().zip(totals.by_name);
+        let mut calls: Vec<_> = named.map(|(name, call)| CallSummary { name, ..call }).collect();
         calls.retain(|call| call.all.count > 0);
         calls.sort_by_key(|call| Reverse((call.all.time, call.all.count)));
-        let mut programs = self.programs.all;
+        let mut programs = totals.programs.all;
         programs.sort_by_key(|program| Reverse((program.storage.time, program.storage.count)));
-        let findings = self.watcher.finish(&self.files.all, &self.header, &health);
-        let (files, unnamed) = self.files.finish();
+        let findings = files.watcher.findings(&files.all, self.surroundings, &self.header, &health);
+        let (files, unnamed) = files.finish();
         Summary {
             header: self.header,
             health,
-            storage_busy: self.busy.total(),
+            storage_busy: totals.busy.total(),
             activities,
             calls,
             files,
@@ -208,28 +164,5 @@ impl Summarizer {
             devices: self.devices.finish(),
             findings,
         }
-    }
-}
-
-/// By name and not by process, so that a build's ten thousand compilers are one row.
-#[derive(Default)]
-struct Programs {
-    all: Vec<ProgramSummary>,
-    by_name: HashMap<Option<Bytes>, usize>,
-    last: usize,
-}
-
-impl Programs {
-    #[inline]
-    fn of(&mut self, thread: &Thread) -> &mut ProgramSummary {
-        if self.all.get(self.last).is_none_or(|last| last.name != thread.name) {
-            self.last = self.by_name.get(&thread.name).copied().unwrap_or_else(|| {
-                let name = thread.name.clone();
-                self.by_name.insert(name.clone(), self.all.len());
-                self.all.push(ProgramSummary { name, pid: thread.pid, ..Default::default() });
-                self.all.len() - 1
-            });
-        }
-        &mut self.all[self.last]
     }
 }

@@ -1,8 +1,10 @@
 //! The summary of a trace: which files, calls and processes took the time.
 
 mod busy;
+mod calls;
 mod collect;
 mod files;
+mod relay;
 
 pub use collect::Summarizer;
 
