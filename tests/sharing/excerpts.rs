@@ -6,6 +6,7 @@ use iotape_testkit::{Case, Scratch, case, corpus};
 pub fn cases() -> Vec<Case> {
     vec![
         case!(an_excerpt_has_the_figures_of_the_selection),
+        case!(a_requests_later_steps_go_with_its_queueing),
         case!(excerpts_of_real_traces_do_too, Corpus),
     ]
 }
@@ -55,5 +56,40 @@ fn excerpts_of_real_traces_do_too() {
             &[trace.to_str().unwrap(), "--cwd", &format!("/srv/demo/{case}")],
             &selection,
         );
+    }
+}
+
+fn a_requests_later_steps_go_with_its_queueing() {
+    // The write of 100 is split and completes in an interrupt. The read of 200 completes in 100.
+    let steps = [
+        "200 Q R 900 + 8 [b]",
+        "200 G R 900 + 8 [b]",
+        "200 D R 900 + 8 [b]",
+        "100 Q W 64 + 32 [a]",
+        "100 X W 64 / 80 [a]",
+        "100 G W 64 + 16 [a]",
+        "100 G W 80 + 16 [a]",
+        "100 D W 64 + 16 [a]",
+        "100 D W 80 + 16 [a]",
+        "100 C R 900 + 8 [0]",
+        "0 C W 64 + 16 [0]",
+        "0 C W 80 + 16 [0]",
+    ];
+    let scratch = Scratch::new();
+    let lines =
+        (0..).zip(steps).map(|(at, step)| format!("8,0 0 {} 0.{at:03}000000 {step}\n", at + 1));
+    scratch.write("steps", lines.collect::<String>());
+    for (selection, expected) in [
+        (["--pid", "100"], [0, 16384]),
+        (["--pid", "200"], [4096, 0]),
+        (["--from", "2.5ms"], [0, 16384]),
+        (["--to", "3.5ms"], [4096, 16384]),
+    ] {
+        scratch.iotape(["convert", "steps", "-o", "part.iot"]).args(selection).ok();
+        for trace in [&["part.iot"][..], &["steps", selection[0], selection[1]]] {
+            let device = &stats(&scratch, trace)["devices"][0];
+            let bytes = ["bytes_read", "bytes_written"].map(|key| device[key].as_u64().unwrap());
+            assert_eq!(bytes, expected, "{trace:?} {selection:?}");
+        }
     }
 }

@@ -4,16 +4,18 @@
 //! out. So the excerpt says what they were just before they are needed, as a recorder does for a
 //! program that it attaches to.
 
+mod requests;
+
 use foldhash::{HashMap, HashSet};
 use iotape_model::constants::{AT_FDCWD, S_IFBLK, S_IFCHR, S_IFDIR, S_IFIFO, S_IFREG, S_IFSOCK};
 use iotape_model::{
-    Action, BlockAction, Bytes, CallOp, Completion, Damage, Descriptor, Device, Event, EventKind,
-    Fault, Fd, Field, Fields, FileKind, Header, Interface, Mapping, Nanos, OpenFile, OpenId,
-    Operation, ProcessId, Sector, Source, SourceError, Subject, Text, Thread, ThreadId,
-    request_flags,
+    Action, Bytes, CallOp, Completion, Damage, Descriptor, Event, EventKind, Fault, Fd, Field,
+    Fields, FileKind, Header, Interface, Mapping, Nanos, OpenFile, OpenId, Operation, ProcessId,
+    Source, SourceError, Subject, Text, Thread, ThreadId, request_flags,
 };
 use iotape_resolve::Resolver;
 use iotape_transform::Selection;
+use requests::Requests;
 use std::collections::VecDeque;
 
 /// A source that yields only what a selection keeps.
@@ -35,8 +37,7 @@ struct Told {
     folders: HashMap<ProcessId, Bytes>,
     names: HashMap<ThreadId, Bytes>,
     mapped: HashSet<OpenId>,
-    /// Where the block I/O that was kept starts, since its later steps run in other threads.
-    queued: HashSet<(Device, Sector)>,
+    requests: Requests,
 }
 
 impl<S: Source> Excerpt<S> {
@@ -83,19 +84,7 @@ impl Told {
         let kept = match &event.kind {
             EventKind::Lost(_) | EventKind::Blind(_) | EventKind::Mount(_) => true,
             EventKind::Name(_) => self.selection.paths.is_empty(),
-            EventKind::Block(block) => {
-                let place = (block.device, block.sector);
-                match block.action {
-                    BlockAction::Queue if self.selection.keeps_event(event) => {
-                        self.queued.insert(place);
-                        true
-                    }
-                    BlockAction::Complete | BlockAction::BackMerge => {
-                        self.queued.remove(&place) || self.selection.keeps_event(event)
-                    }
-                    _ => self.queued.contains(&place) || self.selection.keeps_event(event),
-                }
-            }
+            EventKind::Block(step) => self.requests.keeps(step, self.selection.keeps_event(event)),
             _ => false,
         };
         if kept {
@@ -174,7 +163,7 @@ impl Told {
                     call.set_text(Text::OpenedPath, opened.path.clone());
                 }
             }
-            (Action::Close, ..) => known.retain(|&fd, _| Some(fd) != call.fd(Field::Fd)),
+            (Action::Close, ..) => _ = call.fd(Field::Fd).map(|fd| known.remove(&fd)),
             (Action::Exec | Action::CloseRange | Action::Dup | Action::Clone, ..) => known.clear(),
             (Action::Chdir, ..) => drop(self.folders.remove(&op.thread.process)),
             (Action::Map, ..) => self.mapped.extend(op.first.open.map(|open| open.id)),
