@@ -2,6 +2,8 @@
 //!
 //! Slices on one track must nest, so operations that overlap go on tracks of their own, called
 //! lanes here. A thread's first lane is the thread's own track.
+//!
+//! A trace without times gets its slices end to end, in their order.
 
 use crate::Exporter;
 use crate::row::{COLUMNS, Cell, Origin, PLACING_COLUMNS, Row};
@@ -117,6 +119,8 @@ pub struct Perfetto<W: Write> {
     /// Each process with each name that it has been given.
     processes: HashSet<(Pid, Option<iotape_model::Bytes>)>,
     tracks: u64,
+    /// In a trace without times, where the last slice ended.
+    reached: Nanos,
 }
 
 /// A process's track is numbered after its id, and all others from here on.
@@ -125,8 +129,15 @@ const FIRST_TRACK: u64 = 1 << 33;
 impl<W: Write> Perfetto<W> {
     /// Writes to `out`.
     pub fn new(out: W, origin: Origin) -> Perfetto<W> {
-        let (lanes, processes) = Default::default();
-        Perfetto { out: BufWriter::new(out), origin, lanes, processes, tracks: FIRST_TRACK }
+        let (lanes, processes, reached) = Default::default();
+        Perfetto {
+            out: BufWriter::new(out),
+            origin,
+            lanes,
+            processes,
+            tracks: FIRST_TRACK,
+            reached,
+        }
     }
 
     fn send(&mut self, packet: Packet) -> io::Result<()> {
@@ -194,8 +205,14 @@ impl<W: Write> Perfetto<W> {
 
 impl<W: Write> Exporter for Perfetto<W> {
     fn write(&mut self, operation: &Operation) -> io::Result<()> {
-        let Some(row) = Row::of(operation) else { return Ok(()) };
-        let finish = row.start + row.duration.unwrap_or_default();
+        let Some(mut row) = Row::of(operation) else { return Ok(()) };
+        let finish = if self.origin.timed {
+            row.start + row.duration.unwrap_or_default()
+        } else {
+            row.start = self.reached;
+            self.reached += row.duration.unwrap_or(Nanos::MICROSECOND);
+            self.reached
+        };
         let track = self.track(&row, finish)?;
         let begin = TrackEvent {
             annotations: self.annotations(&row),
@@ -213,5 +230,34 @@ impl<W: Write> Exporter for Perfetto<W> {
 
     fn finish(mut self) -> io::Result<()> {
         self.out.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use iotape_model::{Header, Lookup, LookupResult, ProcessId, ThreadId, Times};
+
+    #[test]
+    fn slices_without_times_follow_each_other_on_one_track() {
+        let header = Header { times: Times::None, ..Header::default() };
+        let mut file = Vec::new();
+        let mut perfetto = Perfetto::new(&mut file, Origin::new(&header, "t".into()));
+        let (id, process, tid, pid) = (ThreadId(0), ProcessId(0), Tid(7), Pid(7));
+        let thread = &iotape_model::Thread { id, process, tid, pid, name: None, umask: None };
+        for duration in [Some(Nanos(50)), None, Some(Nanos(20))] {
+            let result = LookupResult::Miss;
+            let lookup = &Lookup { name: "a".into(), result, slow: true, duration };
+            perfetto.write(&Operation::Lookup { thread, time: Nanos::ZERO, lookup }).unwrap();
+        }
+        perfetto.finish().unwrap();
+        let (mut rest, mut times, mut tracks) = (&file[..], Vec::new(), HashSet::default());
+        while let [_tag, after @ ..] = rest {
+            rest = after;
+            let packet = Packet::decode_length_delimited(&mut rest).unwrap();
+            times.extend(packet.timestamp);
+            tracks.extend(packet.event.map(|event| event.track));
+        }
+        assert_eq!((&times[..], tracks.len()), (&[0, 50, 50, 1050, 1050, 1070][..], 1));
     }
 }

@@ -12,7 +12,7 @@ pub struct Origin {
     host: Option<Bytes>,
     trace: Bytes,
     wall_clock: Option<Nanos>,
-    timed: bool,
+    pub(crate) timed: bool,
 }
 
 impl Origin {
