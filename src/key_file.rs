@@ -7,7 +7,6 @@ use iotape_transform::anonymize::Pseudonyms;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 const SHORT_SECRET: usize = 16;
@@ -21,16 +20,8 @@ pub fn secret(key: Option<&Path>) -> Result<Vec<u8>> {
     let fresh: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
     let Some(key) = key else { return Ok(fresh.into()) };
     let name = Bytes::from(key);
-    match File::options().write(true).create_new(true).mode(0o600).open(key) {
-        Ok(mut file) => {
-            output::give_to_caller(&file);
-            writeln!(file, "{fresh}")
-                .and_then(|()| file.sync_all())
-                .with_context(|| format!("cannot write {name}"))?;
-            output::note(format_args!("made a new key in {name}; keep it to yourself"));
-        }
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-        Err(error) => return Err(error).with_context(|| format!("cannot make {name}")),
+    if make(key, &fresh).with_context(|| format!("cannot make {name}"))? {
+        output::note(format_args!("made a new key in {name}; keep it to yourself"));
     }
     let mut secret = Vec::new();
     let read = File::open(key).and_then(|file| file.take(LONGEST_SECRET).read_to_end(&mut secret));
@@ -43,6 +34,25 @@ pub fn secret(key: Option<&Path>) -> Result<Vec<u8>> {
         _ => {}
     }
     Ok(secret)
+}
+
+/// Writes a new key, unless there is one. It takes its name only once it is whole, so that
+/// conversions which start together all read the same key.
+fn make(key: &Path, secret: &str) -> io::Result<bool> {
+    if key.symlink_metadata().is_ok() {
+        return Ok(false);
+    }
+    let key = std::path::absolute(key)?;
+    let mut draft =
+        tempfile::NamedTempFile::with_prefix_in(".iotape-", key.parent().unwrap_or(&key))?;
+    output::give_to_caller(draft.as_file());
+    writeln!(draft, "{secret}")?;
+    draft.as_file().sync_all()?;
+    match draft.persist_noclobber(&key) {
+        Ok(_) => Ok(true),
+        Err(failed) if failed.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(failed) => Err(failed.error),
+    }
 }
 
 /// Where the table of a key's pseudonyms is.

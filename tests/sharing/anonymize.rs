@@ -9,6 +9,7 @@ pub fn cases() -> Vec<Case> {
         case!(no_name_of_a_recording_is_left_and_it_replays_the_same, Program("setfattr")),
         case!(real_traces_replay_the_same, Corpus),
         case!(a_key_keeps_pseudonyms_and_lets_its_owner_look_them_up),
+        case!(conversions_that_start_together_share_one_new_key),
         case!(chosen_paths_and_the_kernels_are_kept),
     ]
 }
@@ -118,6 +119,15 @@ fn a_key_keeps_pseudonyms_and_lets_its_owner_look_them_up() {
             "team.key",
         ])
         .refused("also the input");
+}
+
+fn conversions_that_start_together_share_one_new_key() {
+    let scratch = Scratch::new();
+    let script = r#"for n in $(seq 8); do $IOTAPE convert $TAPE --anonymize --key team.key -o $n.iot & jobs+=($!); done
+        for job in "${jobs[@]}"; do wait $job; done; for n in $(seq 8); do cmp 1.iot $n.iot; done"#;
+    let said = scratch.shell(script).env("TAPE", sample(&scratch)).ok().stderr;
+    assert_eq!(said.matches("made a new key").count(), 1, "{said}");
+    assert_eq!(scratch.join("team.key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
 
 fn chosen_paths_and_the_kernels_are_kept() {
