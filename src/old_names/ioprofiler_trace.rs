@@ -3,6 +3,7 @@
 use super::ioreplay;
 use crate::{Status, output};
 use anyhow::{Context, Result, bail};
+use iotape_model::Bytes;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -50,6 +51,9 @@ pub fn run(args: Args) -> Result<Status> {
         }
         return Ok(Status::Code(u8::from(!args.usage)));
     }
+    if args.pid.is_some() && !args.command.is_empty() {
+        output::warn("-p attaches to a process, so the program is not run");
+    }
     // strace would run a name that starts with | or ! as a command.
     let mut log = Path::new(".").join(&args.output).into_os_string();
     if !log.as_encoded_bytes().ends_with(b".log") {
@@ -80,7 +84,7 @@ fn trace(args: &Args, log: &Path) -> Result<()> {
         strace.status().context("cannot run strace; install it, or use `iotape record`")?;
     // strace passes on the program's status, so only the file tells whether strace itself failed.
     if !status.success() && (written().is_none() || written() == before) {
-        bail!("strace recorded nothing in {}; its own message says why", log.display());
+        bail!("strace recorded nothing in {}; its own message says why", Bytes::from(log));
     }
     Ok(())
 }

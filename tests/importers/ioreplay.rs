@@ -1,4 +1,4 @@
-//! `ioreplay` and `ioprofiler-trace`. Whatever is replayed in place stays in the scratch folder.
+//! `ioreplay`. Whatever is replayed in place stays in the scratch folder.
 
 use crate::{bytes_by_path, stats};
 use iotape_testkit::{Case, Run, Scratch, case, corpus};
@@ -14,11 +14,10 @@ pub fn cases() -> Vec<Case> {
         case!(checks_prepares_and_replays_with_the_true_modes),
         case!(a_file_that_exists_is_overwritten_only_if_mapped_or_allowed),
         case!(a_descriptor_that_was_never_opened_can_be_mapped),
-        case!(ioprofiler_trace_writes_both_forms, Program("strace"), Program("cc")),
     ]
 }
 
-fn ioreplay(scratch: &Scratch, flags: &str) -> Run {
+pub fn ioreplay(scratch: &Scratch, flags: &str) -> Run {
     scratch.iotape(["ioreplay"]).args(flags.split(' '))
 }
 
@@ -179,22 +178,4 @@ fn a_descriptor_that_was_never_opened_can_be_mapped() {
     assert_eq!(size(&scratch, "target"), 0);
     ioreplay(&scratch, "-r -m map").ok();
     assert_eq!(size(&scratch, "target"), 300);
-}
-
-fn ioprofiler_trace_writes_both_forms() {
-    let scratch = Scratch::new();
-    let trace = |words: &[&str]| scratch.iotape(["ioprofiler-trace"]).args(words);
-    scratch.compile("tests/importers/workload.c", &[]);
-    trace(&["-o", "run", "-b", "./workload", "-p", "1"]).ok();
-    let bytes = bytes_by_path(&stats(&scratch, "run.log", &["--cwd", "/w"]).json(), "/w");
-    assert_eq!(bytes["/w/log"], (0, 77));
-    assert!(
-        ioreplay(&scratch, "-P -F bin -f run.bin").ok().stdout.contains(", addr, 1000) = 1000")
-    );
-    trace(&["false"]).ok();
-    assert!(size(&scratch, "ioproftrace.log") > 0);
-    trace(&["./absent"]).refused("recorded nothing");
-    assert!(trace(&["-h"]).ok().stderr.contains("Usage"));
-    trace(&[]).exits(1);
-    trace(&["-z", "true"]).exits(1);
 }

@@ -2,6 +2,7 @@
 
 mod corpus;
 mod fio;
+mod ioprofiler_trace;
 mod ioreplay;
 mod live_strace;
 
@@ -11,7 +12,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 
 fn main() -> std::process::ExitCode {
-    let groups = [corpus::cases(), fio::cases(), ioreplay::cases(), live_strace::cases()];
+    let groups = [
+        corpus::cases(),
+        fio::cases(),
+        ioprofiler_trace::cases(),
+        ioreplay::cases(),
+        live_strace::cases(),
+    ];
     iotape_testkit::main(groups.into_iter().flatten())
 }
 
