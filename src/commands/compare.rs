@@ -1,10 +1,12 @@
 //! `compare`: what changed between two traces.
 
-use crate::input::{self, Pass, ReadArgs};
+use super::gate::Gated;
+use super::several;
+use crate::input::{Pass, ReadArgs};
 use crate::json::{self, Each, with_hex};
 use crate::table::Table;
 use crate::{Status, output};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use iotape_analyze::compare::{Change, Comparison, Profile, Profiler, Verdict, change};
 use iotape_analyze::{Measure, Op, Rule, stops_threads};
 use iotape_model::units::{Size, count};
@@ -47,17 +49,18 @@ struct Side<'a> {
 pub fn run(args: Args) -> Result<Status> {
     let rules = args.fail_if.iter().map(|rule| Rule::gate(rule).context("--fail-if"));
     let rules = rules.collect::<Result<Vec<_>>>()?;
-    ensure!(args.a != args.b || args.a != Path::new("-"), "only one trace can be standard input");
+    several::refuse_standard_input_twice(&[&args.a, &args.b])?;
     let passes = (Pass::open(&args.a, &args.read)?, Pass::open(&args.b, &args.read)?);
     let ((a, side_a), (b, side_b)) = (read(&args.a, passes.0)?, read(&args.b, passes.1)?);
     let (comparison, sides) = (Comparison::new(a, b, &rules), [side_a, side_b]);
+    let mut out = Gated::new(output::stdout(), !rules.is_empty());
     if args.json {
-        output::json(&Document::of(&comparison, &sides))?;
+        serde_json::to_writer_pretty(&mut out, &Document::of(&comparison, &sides))?;
+        writeln!(out)?;
     } else {
-        let mut out = output::stdout();
         write_text(&mut out, &comparison, &sides, args.top)?;
-        out.flush()?;
     }
+    out.flush()?;
     warn_about(&comparison, &sides);
     let verdicts = &comparison.verdicts;
     if verdicts.iter().any(|verdict| verdict.broken == Some(true)) {
@@ -81,11 +84,7 @@ fn read<'a>(path: &'a Path, pass: Pass) -> Result<(Profile, Side<'a>)> {
 
 fn warn_about(comparison: &Comparison, sides: &[Side; 2]) {
     for Side { path, health, .. } in sides {
-        if health.lost > 0 || health.damage != Default::default() || !health.blind_spots.is_empty()
-        {
-            output::note(format_args!("in {}:", Bytes::from(*path)));
-            input::warn_about(health);
-        }
+        several::warn_about(Bytes::from(*path), health, sides.len());
     }
     if stops_threads(sides[0].origin) != stops_threads(sides[1].origin) {
         output::warn("one trace's times include a slow tracer's cost, and the other's do not");
@@ -194,14 +193,15 @@ impl<'a> Document<'a> {
                 "total": json::measure(&comparison.total[at]),
             })
         });
-        let rules = Each(
-            &comparison.verdicts,
-            |Verdict { rule, broken, values, message, .. }| serde_json::json!({"rule": rule, "broken": broken, "a": values[0], "b": values[1], "message": message}),
-        );
+        let rules = Each(&comparison.verdicts, verdict_json);
         let (ops, files) =
             (Each(&comparison.ops, change_json), Each(&comparison.files, change_json));
         Document { a, b, ops, files, rules }
     }
+}
+
+fn verdict_json(Verdict { rule, broken, values: [a, b], message, .. }: &Verdict) -> Value {
+    serde_json::json!({"rule": rule, "broken": broken, "a": a, "b": b, "message": message})
 }
 
 fn change_json(Change { op, path, sides }: &Change) -> Value {

@@ -1,10 +1,11 @@
 //! `report`: one HTML page, or its overview as a picture.
 
+use super::several;
 use crate::Status;
-use crate::input::{self, Pass, ReadArgs};
+use crate::input::{Pass, ReadArgs};
 use crate::output::{self, OutputFile};
-use anyhow::{Context, Result, bail};
-use iotape_model::escape;
+use anyhow::{Context, Result};
+use iotape_model::{Bytes, escape};
 use iotape_report::{Collected, Collector, page, picture};
 use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -36,10 +37,11 @@ pub fn run(args: Args) -> Result<Status> {
 /// Writes the report on `traces`: a page, unless `output` ends in `.svg` or `.png`.
 pub fn write(traces: &[PathBuf], read: &ReadArgs, output: &Path) -> Result<()> {
     let inputs: Vec<&Path> = traces.iter().map(PathBuf::as_path).collect();
+    several::refuse_standard_input_twice(&inputs)?;
     let file = OutputFile::create(output, &inputs)?;
     let mut traces = collect_all(traces, read)?;
     if has_ending(output, "svg") || has_ending(output, "png") {
-        save_picture(&picture::overview(&traces), file, output)
+        save_picture(&picture::overview(&traces), file)
     } else {
         iotape_report::compare(&mut traces);
         save_page(&traces, file, output)
@@ -47,12 +49,9 @@ pub fn write(traces: &[PathBuf], read: &ReadArgs, output: &Path) -> Result<()> {
 }
 
 fn collect_all(traces: &[PathBuf], read: &ReadArgs) -> Result<Vec<Collected>> {
-    if traces.iter().filter(|trace| *trace == Path::new("-")).count() > 1 {
-        bail!("standard input can be read only once; save it to a file");
-    }
     let one = |trace: &PathBuf| {
         let collected = collect(trace, label(trace, traces), read, traces.len())?;
-        input::warn_about(&collected.summary.health);
+        several::warn_about(&collected.label, &collected.summary.health, traces.len());
         Ok(collected)
     };
     traces.iter().map(one).collect()
@@ -77,24 +76,24 @@ pub fn collect(trace: &Path, label: String, read: &ReadArgs, traces: usize) -> R
 /// Writes the page into `file`, which is to be `output`.
 pub fn save_page(traces: &[Collected], file: OutputFile, output: &Path) -> Result<()> {
     page::write(traces, &mut BufWriter::new(file.writer()?))
-        .with_context(|| format!("cannot write {}", output.display()))?;
+        .with_context(|| format!("cannot write {}", Bytes::from(output)))?;
     file.keep()
 }
 
-/// Writes a picture into `file`, which is to be `output`: as PNG if that ends in `.png`.
-pub fn save_picture(svg: &str, file: OutputFile, output: &Path) -> Result<()> {
+/// Writes a picture into `file`: as PNG if its name ends in `.png`.
+pub fn save_picture(svg: &str, file: OutputFile) -> Result<()> {
     let save = || -> Result<()> {
-        let png = has_ending(output, "png").then(|| picture::png(svg)).transpose()?;
+        let png = has_ending(file.path(), "png").then(|| picture::png(svg)).transpose()?;
         Ok(file.writer()?.write_all(png.as_deref().unwrap_or(svg.as_bytes()))?)
     };
-    save().with_context(|| format!("cannot write {}", output.display()))?;
+    save().with_context(|| file.failure())?;
     file.keep()
 }
 
 /// Says which file was written.
 pub fn announce(output: &Path) {
     if output != Path::new("-") {
-        output::note(format_args!("wrote {}", escape(output.as_os_str().as_bytes())));
+        output::note(format_args!("wrote {}", Bytes::from(output)));
     }
 }
 
@@ -110,7 +109,7 @@ pub fn label(trace: &Path, all: &[PathBuf]) -> String {
     let names: Vec<_> = trace.iter().collect();
     let mut ends = (0..names.len()).rev().map(|first| PathBuf::from_iter(&names[first..]));
     let unique = ends.find(|end| all.iter().all(|other| other == trace || !other.ends_with(end)));
-    escape(unique.as_deref().unwrap_or(trace).as_os_str().as_bytes()).to_string()
+    Bytes::from(unique.as_deref().unwrap_or(trace)).to_string()
 }
 
 /// `app.html` for `dir/app.iot`, `app.strace.zst` or `app.blktrace.0`.

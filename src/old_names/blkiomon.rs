@@ -1,6 +1,6 @@
 //! `blkiomon`.
 
-use super::block_files::{Outputs, conclude, refuse, stop_on_signal};
+use super::block_files::{Outputs, conclude, refuse, stop_on_signals};
 use crate::Status;
 use anyhow::{Result, ensure};
 use clap::ArgAction;
@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<Status> {
     let binary = args.binary.map(|path| outputs.create(&path)).transpose()?;
     // A monitor's files are read while it runs.
     outputs.keep()?;
-    stop_on_signal(&input)?;
+    input.stop_flag().map_or(Ok(()), stop_on_signals)?;
     blkiomon::run(&mut input, Duration::from_secs(args.interval.into()), text, binary)?;
     conclude(input)
 }

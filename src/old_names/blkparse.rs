@@ -1,6 +1,6 @@
 //! `blkparse`.
 
-use super::block_files::{Outputs, conclude, refuse, stop_on_signal};
+use super::block_files::{Outputs, conclude, refuse, stop_on_signals};
 use crate::{Status, output};
 use anyhow::{Result, ensure};
 use clap::ArgAction;
@@ -156,7 +156,7 @@ pub fn run(args: Args) -> Result<Status> {
         // A live trace can be followed in its files while it runs.
         outputs.keep()?;
     }
-    stop_on_signal(&input)?;
+    input.stop_flag().map_or(Ok(()), stop_on_signals)?;
     blkparse::run(&mut input, &names, &options, text, dump)?;
     outputs.keep()?;
     if !lists_first && !dumps_to_stdout {

@@ -1,19 +1,18 @@
 //! `blktrace`: the block recorder, writing blktrace's files.
 
+use super::block_recording::{self, Recording};
+use super::device_lists;
 use crate::Status;
 use crate::output::{self, OutputFile};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use iotape_capture::block::Recorder;
-use iotape_capture::probe::Session;
 use iotape_formats::blktrace::{Writer, category};
 use iotape_model::units::counted;
-use iotape_model::{Bytes, Device, EventKind, Header, Nanos, Source};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use iotape_model::{Bytes, Device, Header, Source};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
 
 /// Record block devices into blktrace's files; works without debugfs
 #[derive(clap::Args)]
@@ -47,98 +46,10 @@ pub struct Args {
     help: (),
 }
 
-/// The flags that `blktrace` and `btrace` share.
-#[derive(clap::Args)]
-#[command(about = None, long_about = None)]
-pub struct Recording {
-    /// The devices to record
-    #[arg(value_name = "DEV")]
-    devices: Vec<PathBuf>,
-    /// Stop after this many seconds, and not only at Ctrl-C
-    #[arg(short = 'w', long, value_name = "SECONDS")]
-    stopwatch: Option<Nanos>,
-    /// Record only this category, such as read, write, queue, issue or complete; repeatable
-    #[arg(short = 'a', long, value_name = "CATEGORY", value_parser = category::by_name)]
-    act_mask: Vec<u16>,
-    /// The size of a buffer in KiB; each CPU's ring has that times -n
-    #[arg(short = 'b', long, value_name = "KIB", value_parser = clap::value_parser!(u64).range(1..=16 << 10))]
-    buffer_size: Option<u64>,
-    /// The number of buffers
-    #[arg(short = 'n', long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..=1 << 16))]
-    num_sub_buffers: Option<u64>,
-}
-
-impl Recording {
-    /// Starts to record. A signal or the stopwatch ends the events.
-    pub fn start(&self) -> Result<Recorder> {
-        if self.devices.is_empty() {
-            bail!("name a device to record, such as /dev/sda");
-        }
-        let mut session = Session::starting_now();
-        if self.buffer_size.or(self.num_sub_buffers).is_some() {
-            session.ring_bytes =
-                Some(self.buffer_size.unwrap_or(512) * self.num_sub_buffers.unwrap_or(4) * 1024);
-        }
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register(signal, session.stop.clone())?;
-        }
-        let recorder = Recorder::start(&self.devices, &session)?;
-        if let Some(time) = self.stopwatch {
-            std::thread::spawn(move || {
-                std::thread::sleep(time.into());
-                session.stop.store(true, Relaxed);
-            });
-        }
-        Ok(recorder)
-    }
-
-    /// The categories of `-a` together with `more`; `None` for all.
-    pub fn mask(&self, more: Option<u16>) -> Option<u16> {
-        self.act_mask.iter().copied().chain(more).reduce(|all, one| all | one)
-    }
-
-    /// Writes the events until they end, and gives the number that were dropped.
-    fn write(
-        &self,
-        mut recorder: Recorder,
-        writer: &mut Writer<impl Write>,
-        mask: Option<u16>,
-    ) -> Result<u64> {
-        if let Some(mask) = self.mask(mask) {
-            writer.set_mask(mask);
-        }
-        let mut dropped = 0;
-        while let Some(event) = recorder.next_event().map_err(|error| anyhow!(error))? {
-            if let EventKind::Lost(count) = event.kind {
-                dropped += count;
-            }
-            let written = if matches!(event.kind, EventKind::Tick) {
-                writer.flush()
-            } else {
-                writer.write(event)
-            };
-            written.context("cannot write the trace")?;
-        }
-        writer.flush().context("cannot write the trace")?;
-        if dropped > 0 {
-            output::warn(format_args!(
-                "dropped {}; larger buffers (-b, -n) help",
-                counted(dropped, "event")
-            ));
-        }
-        Ok(dropped)
-    }
-}
-
 pub fn run(mut args: Args) -> Result<Status> {
     args.recording.devices.append(&mut args.more_devices);
     if let Some(list) = &args.input_devs {
-        let text = std::fs::read(list)
-            .with_context(|| format!("cannot read {}", Bytes::from(list.as_path())))?;
-        let text = iotape_model::encoding::decode(&text);
-        args.recording
-            .devices
-            .extend(String::from_utf8_lossy(&text).split_whitespace().map(PathBuf::from));
+        args.recording.devices.extend(device_lists::read_list(list)?);
     }
     let is_piped = args.output.as_deref() == Some("-".as_ref());
     if args.output.is_some() && !is_piped && args.recording.devices.len() > 1 {
@@ -151,15 +62,34 @@ pub fn run(mut args: Args) -> Result<Status> {
     if is_piped {
         let mut writer =
             Writer::merged(&header, OutputFile::create(Path::new("-"), &[])?.writer()?);
-        args.recording.write(recorder, &mut writer, args.set_mask)?;
+        record(&args, recorder, &mut writer, "cannot write the trace to standard output")?;
         return Ok(Status::Done);
     }
     let mut writer = Writer::new(&header, |device, cpu| {
         create(&args, &header, device, cpu).map_err(|error| io::Error::other(format!("{error:#}")))
     })?;
-    let dropped = args.recording.write(recorder, &mut writer, args.set_mask)?;
+    let failure = format!("cannot write the trace in {}", Bytes::from(args.output_dir.as_path()));
+    let dropped = record(&args, recorder, &mut writer, &failure)?;
     summarize(&header, &writer.totals().collect::<Vec<_>>(), dropped)?;
     Ok(Status::Done)
+}
+
+/// Writes the chosen categories, and gives the number of events that were dropped.
+fn record(
+    args: &Args,
+    recorder: Recorder,
+    writer: &mut Writer<File>,
+    failure: &str,
+) -> Result<u64> {
+    if let Some(mask) = args.recording.mask(args.set_mask) {
+        writer.set_mask(mask);
+    }
+    let dropped = block_recording::write(recorder, writer, failure)?;
+    if dropped > 0 {
+        let events = counted(dropped, "event");
+        output::warn(format_args!("dropped {events}; larger buffers (-b, -n) help"));
+    }
+    Ok(dropped)
 }
 
 fn name_of(header: &Header, device: Device) -> Bytes {

@@ -1,4 +1,4 @@
-//! What `blkparse`, `btt` and `blkiomon` share: their files, their end, and refusing a flag.
+//! What the block tools share: their files, their end, and refusing a flag.
 
 use crate::Status;
 use crate::output::{self, OutputFile};
@@ -6,6 +6,8 @@ use anyhow::{Result, bail};
 use iotape_compat::block::{Input, Output};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 /// Output files, which take their names only if the run gets to its end.
 pub struct Outputs {
@@ -32,11 +34,11 @@ impl Outputs {
     }
 }
 
-/// Lets a signal end the reading in good order. A second does no more, since `timeout` and `sudo`
+/// Lets a signal end the work in good order. A second does no more, since `timeout` and `sudo`
 /// can pass one on twice.
-pub fn stop_on_signal(input: &Input) -> Result<()> {
-    for signal in [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|_| input.heeds_stop()) {
-        signal_hook::flag::register(signal, input.stop.clone())?;
+pub fn stop_on_signals(stop: &Arc<AtomicBool>) -> Result<()> {
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, stop.clone())?;
     }
     Ok(())
 }

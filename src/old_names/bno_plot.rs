@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<Status> {
     let title = Some("Block accesses".into());
     let options = Options { title, size: (900, 300), ..Options::default() };
     let svg = picture::requests(&traces, &[Graph::Offsets, Graph::Sizes], &options);
-    report::save_picture(&svg, file, &args.output)?;
+    report::save_picture(&svg, file)?;
     report::announce(&args.output);
     Ok(Status::Done)
 }

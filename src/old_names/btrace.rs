@@ -1,7 +1,7 @@
 //! `btrace`: the block recorder's events, printed as blkparse does.
 
-use super::blktrace::Recording;
 use super::block_files::conclude;
+use super::block_recording::Recording;
 use crate::Status;
 use anyhow::Result;
 use iotape_compat::block::blkparse::{self, Options};

@@ -1,9 +1,9 @@
 //! `btreplay`: btrecord's files onto the devices that they are named after.
 
-use super::cpu_files;
+use super::{cpu_files, device_lists};
 use crate::commands::replay_onto::access;
 use crate::{Status, output};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use iotape_compat::btrecord::{Packet, Reader};
 use iotape_formats::Input;
 use iotape_model::units::{Size, counted};
@@ -66,8 +66,7 @@ pub fn run(args: Args) -> Result<Status> {
     if args.output_directory.is_some() {
         bail!("-D is btrecord's: btreplay writes no files, and -d names the folder that it reads");
     }
-    let mut map = BTreeMap::new();
-    args.map_devs.iter().try_for_each(|path| read_map(path, &mut map))?;
+    let map = device_lists::read_maps(&args.map_devs)?;
     let mut devices: BTreeMap<PathBuf, Files> = BTreeMap::new();
     for (name, files) in
         cpu_files::find(&args.input_directory, &args.input_base, &args.devices, args.find_records)?
@@ -119,28 +118,6 @@ fn tell(device: &Bytes, report: &Report, verbose: bool) -> Status {
         first.call, first.path, first.replayed
     ));
     Status::Found
-}
-
-fn read_map(path: &Path, map: &mut BTreeMap<String, String>) -> Result<()> {
-    let name = Bytes::from(path);
-    let raw = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
-    let text = String::from_utf8_lossy(&iotape_model::encoding::decode(&raw)).into_owned();
-    for (index, line) in text.lines().enumerate() {
-        match line
-            .split_whitespace()
-            .map(|word| word.trim_start_matches("/dev/"))
-            .collect::<Vec<_>>()[..]
-        {
-            [] => {}
-            [first, ..] if first.starts_with('#') => {}
-            [old, new] => drop(map.insert(old.into(), new.into())),
-            _ => bail!(
-                "{name}:{}: a line has a recorded and a new device's name, such as `sda sdg`",
-                index + 1
-            ),
-        }
-    }
-    Ok(())
 }
 
 fn open(file: &Path) -> Result<Reader> {

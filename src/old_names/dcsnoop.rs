@@ -1,6 +1,7 @@
 //! `dcsnoop`: a line for each lookup that misses the dentry cache.
 
 use super::lookups;
+use crate::json::with_hex;
 use crate::table::Table;
 use crate::target::TargetArgs;
 use crate::{Status, input, output};
@@ -164,8 +165,5 @@ impl<W: Write> View<'_, W> {
 
 fn with_path(mut object: Value, path: &Bytes) -> Value {
     object["path"] = path.lossy().into();
-    if let Some(hex) = path.hex_unless_utf8() {
-        object["path_hex"] = hex.into();
-    }
-    object
+    with_hex(object, Some(path))
 }

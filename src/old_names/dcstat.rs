@@ -5,7 +5,7 @@ use crate::target::TargetArgs;
 use crate::{Status, input, output};
 use anyhow::{Context, Result, bail, ensure};
 use iotape_capture::dcache::{Counter, Counts};
-use iotape_capture::{local_time, probe};
+use iotape_capture::probe;
 use iotape_compat::dcache::{STAT_HEADING, Tally};
 use iotape_model::{Nanos, Operation};
 use std::ffi::OsString;
@@ -148,7 +148,7 @@ impl<W: Write> Lines<W> {
             line["duration_s"] = length.seconds().into();
             lookups::write_line(&mut self.out, &line)?;
         } else {
-            tally.write(&mut self.out, local_time::second_of_day(self.wall_clock + end), length)?;
+            tally.write(&mut self.out, self.wall_clock + end, length)?;
         }
         (self.start, self.before, self.left) = (end, total, self.left - 1);
         self.out.flush()

@@ -1,18 +1,18 @@
 //! `iowatcher`: static plots of block traces, which it can also record.
 
+use super::block_files::refuse;
+use super::block_recording;
 use crate::Status;
-use crate::commands::report;
-use crate::input::{self, Pass, ReadArgs};
+use crate::commands::{report, several};
+use crate::input::{Pass, ReadArgs};
 use crate::output::{self, OutputFile};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use iotape_capture::block::Recorder;
 use iotape_capture::probe::Session;
 use iotape_formats::blktrace::Writer;
 use iotape_model::{BlockRequest, Bytes, Nanos, Operation, Source, escape};
 use iotape_report::picture::{self, Graph, Options, Stage};
 use iotape_report::{Collected, Collector};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -99,7 +99,7 @@ pub struct Args {
     #[arg(trailing_var_arg = true, requires = "prog")]
     program: Vec<OsString>,
     #[command(flatten)]
-    left_out: LeftOut,
+    refused: Refused,
     /// Print help
     #[arg(long, action = clap::ArgAction::Help)]
     help: (),
@@ -107,7 +107,7 @@ pub struct Args {
 
 /// The original's flags that are refused.
 #[derive(clap::Args)]
-struct LeftOut {
+struct Refused {
     #[arg(short, long, hide = true, num_args = 0..=1, default_missing_value = "")]
     movie: Option<OsString>,
     #[arg(short = 'K', long, hide = true)]
@@ -118,18 +118,16 @@ struct LeftOut {
     fio_trace: Vec<OsString>,
 }
 
-impl LeftOut {
+impl Refused {
     fn refuse(&self) -> Result<()> {
-        let films = [
-            (self.movie.is_some(), "-m (--movie)"),
-            (self.keep_movie_svgs, "-K (--keep-movie-svgs)"),
-            (self.codec.is_some(), "-C (--codec)"),
+        let page = "`iotape report` writes a page that zooms and pans";
+        let flags = [
+            (self.movie.is_some(), "-m (--movie)", page),
+            (self.keep_movie_svgs, "-K (--keep-movie-svgs)", page),
+            (self.codec.is_some(), "-C (--codec)", page),
+            (!self.fio_trace.is_empty(), "-F (--fio-trace)", "record fio with -d"),
         ];
-        if let Some((_, flag)) = films.iter().find(|(given, _)| *given) {
-            bail!("{flag} is not supported; `iotape report` writes a page that zooms and pans");
-        }
-        ensure!(self.fio_trace.is_empty(), "-F (--fio-trace) is not supported; record fio with -d");
-        Ok(())
+        refuse("iowatcher", &flags)
     }
 }
 
@@ -168,7 +166,7 @@ fn stage() -> impl TypedValueParser<Value = Stage> {
 }
 
 pub fn run(mut args: Args) -> Result<Status> {
-    args.left_out.refuse()?;
+    args.refused.refuse()?;
     ensure!(!args.only_graph.contains(&None), "-O cpu-… is not supported: no CPU use is recorded");
     let is_chosen = |graph: &Option<Graph>| {
         (args.only_graph.is_empty() || args.only_graph.contains(graph))
@@ -187,11 +185,7 @@ pub fn run(mut args: Args) -> Result<Status> {
     let file = OutputFile::create(&args.output, &inputs)?;
     let traces =
         (0..paths.len()).map(|at| collect(&paths, at, &args)).collect::<Result<Vec<_>>>()?;
-    report::save_picture(
-        &picture::requests(&traces, &graphs, &options(&args)),
-        file,
-        &args.output,
-    )?;
+    report::save_picture(&picture::requests(&traces, &graphs, &options(&args)), file)?;
     report::announce(&args.output);
     Ok(Status::Done)
 }
@@ -247,9 +241,9 @@ fn collect(paths: &[PathBuf], at: usize, args: &Args) -> Result<Collected> {
         }
         Ok(())
     })?;
-    input::warn_about(&health);
     let label = args.labels.get(at).map(|label| escape(label.as_bytes()).to_string());
     let trace = collector.finish(label.unwrap_or_else(|| report::label(&paths[at], paths)), health);
+    several::warn_about(&trace.label, &trace.summary.health, paths.len());
     if !trace.has_requests() {
         output::warn(format_args!("{} has no block requests to draw", trace.label));
     }
@@ -265,10 +259,7 @@ fn record(args: &Args) -> Result<PathBuf> {
         dump.add_extension("dump");
     }
     let session = Session::starting_now();
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, session.stop.clone())?;
-    }
-    let mut recorder = Recorder::start(&args.devices, &session)?;
+    let recorder = block_recording::start(&args.devices, &session)?;
     let cannot_write = || format!("cannot write {}", Bytes::from(dump.as_path()));
     args.blktrace_destination
         .iter()
@@ -280,10 +271,8 @@ fn record(args: &Args) -> Result<PathBuf> {
         Some((program, arguments)) => run_program(program, arguments, &session)?,
         None => output::note("recording; press Ctrl-C to stop and draw"),
     }
-    while let Some(event) = recorder.next_event().map_err(|error| anyhow!(error))? {
-        writer.write(event).with_context(cannot_write)?;
-    }
-    writer.finish().with_context(cannot_write)?;
+    // Dropped events leave gaps in the numbering, which reading the dump warns of.
+    block_recording::write(recorder, &mut writer, &file.failure())?;
     file.keep()?;
     Ok(dump)
 }

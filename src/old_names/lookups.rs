@@ -4,6 +4,7 @@ use crate::input::{Pass, ReadArgs};
 use crate::target::{Backend, Layer, TargetArgs};
 use anyhow::{Result, ensure};
 use iotape_compat::dcache::Tally;
+use iotape_model::Bytes;
 use serde_json::{Value, json};
 use std::io::{self, Write};
 use std::path::Path;
@@ -25,7 +26,7 @@ pub fn open(path: &Path) -> Result<Pass<'static>> {
     ensure!(
         pass.header().layers.lookups,
         "{}: this trace has no dentry lookups; record with `iotape record --with dcache`",
-        path.display()
+        Bytes::from(path)
     );
     Ok(pass)
 }

@@ -6,6 +6,8 @@ use iotape_testkit::{Case, Scratch, case};
 pub fn cases() -> Vec<Case> {
     vec![
         case!(the_largest_change_is_first_and_rules_gate_it),
+        case!(a_closed_pipe_does_not_pass_a_gate),
+        case!(warnings_name_their_trace),
         case!(temporary_names_of_real_runs_are_joined, Program("cc")),
         case!(a_commit_for_each_row_fails_the_gate, Program("sqlite3")),
     ]
@@ -39,6 +41,35 @@ fn the_largest_change_is_first_and_rules_gate_it() {
     let verdict = "FAIL [sync count < -5%] count went from 110 to 100 (-9.1%)";
     assert!(fewer.stdout.contains(verdict), "{}", fewer.stdout);
     scratch.iotape(["compare", "a", "b", "--fail-if", "fsync cuont > 1"]).refused("'cuont'");
+}
+
+fn a_closed_pipe_does_not_pass_a_gate() {
+    let scratch = Scratch::new();
+    let mut script = Script::default();
+    script.open(3, "/f").writes(3, 5, 10).idle_until_second(3).writes(3, 1, 50_000);
+    script.save(&scratch, "t");
+    for (words, rule, status) in [
+        ("compare t t --fail-if", "write count > 5", 1),
+        ("compare t t --json --fail-if", "write count > 5", 1),
+        ("compare t t --fail-if", "write count > 6", 0),
+        ("latency t --interval 1s --alert", "write max > 20ms", 1),
+        ("latency t --interval 1s --alert", "write max > 90ms", 0),
+    ] {
+        let (_, unread) = std::io::pipe().unwrap();
+        let mut command = scratch.iotape(words.split(' ')).arg(rule).into_command();
+        assert_eq!(command.stdout(unread).status().unwrap().code(), Some(status), "{words} {rule}");
+    }
+}
+
+fn warnings_name_their_trace() {
+    let scratch = Scratch::new();
+    Script::default().open(3, "/f").writes(3, 5, 10).save(&scratch, "whole");
+    Script::default().open(3, "/f").call(1, "write(3, ").writes(3, 5, 10).save(&scratch, "torn");
+    for command in ["compare", "report"] {
+        let said = scratch.iotape([command, "whole", "torn"]).ok().stderr;
+        assert!(said.starts_with("iotape: in torn:\n") && !said.contains("in whole"), "{said}");
+        scratch.iotape([command, "-", "-"]).refused("only one trace can be standard input");
+    }
 }
 
 fn temporary_names_of_real_runs_are_joined() {

@@ -101,6 +101,7 @@ fn left_out_flags_and_bad_files_are_refused_by_name() {
     scratch.write("junk.blktrace.0", [1; 100]);
     scratch.write("junk.replay.0", [1; 100]);
     scratch.write("map", "one\n");
+    scratch.write("twice", "junk a\njunk /dev/a\njunk b\n");
     for (line, message) in [
         ("blktrace -l", "'-l'"),
         ("blktrace -r /mnt/debug none", "'-r'"),
@@ -110,6 +111,9 @@ fn left_out_flags_and_bad_files_are_refused_by_name() {
         ("btrecord junk", "junk.blktrace.0"),
         ("btreplay junk", "not one of btrecord's files"),
         ("btreplay -M map junk", "map:1: "),
+        ("btreplay -M twice junk", "twice:3: junk is already mapped to a;"),
+        ("btreplay -M /dev/zero junk", "larger than the limit"),
+        ("blktrace -I /dev/zero", "larger than the limit"),
     ] {
         scratch.iotape(line.split(' ')).refused(message);
     }

@@ -1,5 +1,6 @@
 //! The layouts of bcc's `dcsnoop` and `dcstat`, and the sums behind them.
 
+use crate::clock;
 use foldhash::HashMap;
 use iotape_model::{Bytes, Lookup, LookupResult, Nanos};
 use std::cmp::Reverse;
@@ -73,9 +74,9 @@ impl Tally {
         (self.references > 0).then(|| 100.0 * hits as f64 / self.references as f64)
     }
 
-    /// Writes `dcstat`'s line for an interval of `length` that ended at `second` of the day.
-    pub fn write(&self, out: &mut impl Write, second: u64, length: Nanos) -> io::Result<()> {
-        write!(out, "{:02}:{:02}:{:02}: ", second / 3600, second / 60 % 60, second % 60)?;
+    /// Writes `dcstat`'s line for an interval of `length` that ended at `end`, since the Unix epoch.
+    pub fn write(&self, out: &mut impl Write, end: Nanos, length: Nanos) -> io::Result<()> {
+        write!(out, "{}: ", clock::local(end.0).strftime("%H:%M:%S"))?;
         for count in [self.references, self.slow, self.misses] {
             write!(out, " {:8.0}", count as f64 / length.max(Nanos(1)).seconds())?;
         }

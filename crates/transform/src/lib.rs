@@ -1,4 +1,7 @@
 //! Internal to iotape: selects, maps and anonymises.
+//!
+//! A [`Selection`] says which operations to keep. [`path_rules`] reads `--map` and `--ignore`.
+//! [`anonymize::Anonymized`] is a source with every name replaced.
 
 pub mod anonymize;
 pub mod path_rules;

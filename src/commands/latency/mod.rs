@@ -3,6 +3,7 @@
 mod json;
 mod text;
 
+use super::gate::Gated;
 use crate::Status;
 use crate::input::{self, Pass, ReadArgs};
 use crate::output::{self, OutputFile};
@@ -153,7 +154,8 @@ fn watch(args: &Args, settings: Settings, pass: Pass) -> Result<Status> {
         exposition: Exposition::default(),
         alerted: false,
     };
-    let mut out = output::stdout();
+    // A live view has no end to go on to.
+    let mut out = Gated::new(output::stdout(), args.trace.is_some() && !args.alert.is_empty());
     let health = pass.operations(|operation| {
         monitor.push(operation);
         view.show(&mut out, &mut monitor)
@@ -229,7 +231,7 @@ impl View<'_> {
     fn expose(&self, path: &Path) -> Result<()> {
         let file = OutputFile::create(path, &[])?;
         let mut writer = file.writer()?;
-        let failed = || format!("cannot write {}", path.display());
+        let failed = || file.failure();
         writer.write_all(self.exposition.to_string().as_bytes()).with_context(failed)?;
         if writer.metadata()?.is_file() {
             // The collector runs as a user of its own.

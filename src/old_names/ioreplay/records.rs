@@ -69,8 +69,8 @@ impl<'a> Trace<'a> {
     }
 
     pub fn convert(&self, target: &Path) -> Result<Status> {
-        let failed = || format!("cannot write {}", target.display());
         let file = OutputFile::create(target, &[self.path])?;
+        let failed = || file.failure();
         let mut out = BufWriter::new(file.writer()?);
         if self.each_record(|record| record.write(&mut out).with_context(failed))? == 0 {
             return nothing_understood();

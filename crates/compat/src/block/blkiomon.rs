@@ -3,7 +3,8 @@
 //! Intervals follow the wall clock, as the original's do: it is a monitor for live streams.
 
 use super::input::{Step, Supply};
-use super::{Error, Input, Output, clock, put};
+use super::{Error, Input, Output, put};
+use crate::clock;
 use foldhash::HashMap;
 use iotape_formats::blktrace::{Next, Record, category};
 use iotape_model::Device;

@@ -6,7 +6,7 @@ use iotape_model::units::counted;
 use iotape_model::{Bytes, EventKind, Source};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// What an [`Input`] has next.
 pub(super) enum Step<'a> {
@@ -37,7 +37,7 @@ pub(super) enum Supply<'a> {
 pub struct Input<'a> {
     pub(super) supply: Supply<'a>,
     /// When this is set, reading ends as soon as nothing is at hand.
-    pub stop: Arc<AtomicBool>,
+    pub(super) stop: Arc<AtomicBool>,
     /// What the user should be told, once the input has been read.
     pub warnings: Vec<String>,
     /// Why the results are incomplete, once the input has been read: it was cut off.
@@ -101,9 +101,9 @@ impl<'a> Input<'a> {
         Input { supply, stop: Arc::default(), warnings: Vec::new(), fault: None, files }
     }
 
-    /// Whether it looks at [`Input::stop`]. A source of events cannot be interrupted.
-    pub fn heeds_stop(&self) -> bool {
-        !matches!(self.supply, Supply::Events(_))
+    /// The flag that ends the reading. A source of events cannot be interrupted, and has none.
+    pub fn stop_flag(&self) -> Option<&Arc<AtomicBool>> {
+        (!matches!(self.supply, Supply::Events(_))).then_some(&self.stop)
     }
 
     /// The files that it reads.
@@ -122,7 +122,12 @@ impl<'a> Input<'a> {
     /// Gives `take` the records in blkparse's order, with times since the first event.
     pub(super) fn read(&mut self, mut take: impl Consumer) -> Result<(), Error> {
         match &mut self.supply {
-            Supply::Sets(sets) => self.fault = set_order::read(sets, &self.stop, take)?,
+            Supply::Sets(sets) => {
+                self.fault = set_order::read(sets, &self.stop, take)?;
+                if self.stop.load(Relaxed) {
+                    self.warnings.push("interrupted, so the results may end early".into());
+                }
+            }
             Supply::Stream(feed) => {
                 pipe_order::read(feed, &self.stop, take)?;
                 self.fault = feed.take_cut_off().map(Error::from);
@@ -131,9 +136,13 @@ impl<'a> Input<'a> {
                 let lost = encode(source.as_mut(), &mut take)?;
                 let damage = source.damage();
                 self.warnings.extend(damage.warnings);
-                if lost + damage.unparsed > 0 {
-                    let events = counted(lost + damage.unparsed, "event");
+                if lost > 0 {
+                    let events = counted(lost, "event");
                     self.warnings.push(format!("lost {events}, so the figures are too low"));
+                }
+                if damage.unparsed > 0 {
+                    let lines = counted(damage.unparsed, "line");
+                    self.warnings.push(format!("could not understand {lines}"));
                 }
                 let cut_off = "the trace is cut off: it ends before the recording did";
                 self.fault = damage.truncated.then(|| Error::Read(cut_off.into()));
@@ -146,13 +155,11 @@ impl<'a> Input<'a> {
 /// Gives `take` the records of `source`'s events, and returns how many events it had lost.
 fn encode(source: &mut dyn Source, take: &mut impl Consumer) -> Result<u64, Error> {
     let mut encoder = Encoder::new(source.header());
-    let (mut records, mut origin, mut lost) = (Vec::new(), None, 0u32);
+    let (mut records, mut origin, mut lost) = (Vec::new(), None, 0u64);
     while let Some(event) = source.next_event().map_err(Error::Read)? {
         match event.kind {
             EventKind::Tick if !take(Step::Idle)? => break,
-            EventKind::Lost(count) => {
-                lost = lost.saturating_add(count.try_into().unwrap_or(u32::MAX))
-            }
+            EventKind::Lost(count) => lost = lost.saturating_add(count),
             _ => {}
         }
         encoder.encode(event, &mut records);
@@ -167,11 +174,11 @@ fn encode(source: &mut dyn Source, take: &mut impl Consumer) -> Result<u64, Erro
                 Step::Event(None, &mut record)
             };
             if !take(step)? {
-                return Ok(lost.into());
+                return Ok(lost);
             }
         }
     }
-    Ok(lost.into())
+    Ok(lost)
 }
 
 /// How many events blkparse reads from a file or a pipe at a time. Notes take effect as they are
@@ -183,4 +190,32 @@ pub(super) const BATCH: usize = 512;
 #[inline]
 pub(super) fn is_aside(record: &Record) -> bool {
     record.is_aside() || record.is(blktrace::category::NOTE) && record.cgroup.is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use blktrace::{action, category};
+
+    #[test]
+    fn a_set_that_is_read_only_in_part_gives_a_warning() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut file = Vec::new();
+        for time in 0..10 {
+            let (code, categories) = (action::QUEUE, category::QUEUE);
+            Record { time, code, categories, ..Record::default() }.encode(&mut file);
+        }
+        std::fs::write(folder.path().join("sda.blktrace.0"), file).unwrap();
+        for (stop_at, expected) in [(3, (3, 1)), (99, (10, 0))] {
+            let mut input = Input::open(&[folder.path().join("sda")]).unwrap();
+            let (stop, mut events) = (input.stop_flag().unwrap().clone(), 0);
+            let count = |_: Step| {
+                events += 1;
+                stop.store(events == stop_at, Relaxed);
+                Ok(true)
+            };
+            input.read(count).unwrap();
+            assert_eq!((events, input.warnings.len()), expected);
+        }
+    }
 }

@@ -6,7 +6,6 @@
 pub mod blkiomon;
 pub mod blkparse;
 pub mod btt;
-mod clock;
 mod input;
 mod pipe_order;
 mod set_order;

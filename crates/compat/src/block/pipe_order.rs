@@ -1,8 +1,8 @@
 //! The order in which blkparse prints a stream.
 //!
 //! It sorts a batch at a time. This does not quite sort a stream, but it is what its users get.
-//! Once a CPU's numbering has a gap it holds
-//! everything to the end; here, only for as long as memory and a live reader can bear.
+//! Once a CPU's numbering has a gap it holds everything to the end; here, only for as long as
+//! memory and a live reader can bear.
 
 use super::Error;
 use super::input::{BATCH, Consumer, Step, is_aside};

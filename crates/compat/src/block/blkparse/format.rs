@@ -1,7 +1,8 @@
 //! The formats of `-f` and `-F`.
 
 use super::fields::{self, Line, number, text};
-use crate::block::{Error, clock};
+use crate::block::Error;
+use crate::clock;
 
 /// The actions that can be given a format. `U` stands for both kinds of unplug.
 const ACTIONS: &[u8; 16] = b"ABCDFGIMPQRSTUWX";

@@ -166,7 +166,7 @@ impl<'a> Analysis<'a> {
     fn queue(&mut self, record: &Record, place: usize, process: usize) -> Result<(), Error> {
         let state = &mut self.devices[place];
         // A piece takes the place of an unfinished one that starts where it does.
-        let (id, _) = state.pieces.entry(record.sector);
+        let id = state.pieces.entry(record.sector);
         *state.pieces.value(id) =
             Piece { end: end(record), process, queued: record.time, ..Piece::default() };
         state.count_queued();

@@ -125,7 +125,7 @@ fn row(out: &mut Vec<u8>, label: &str, figures: [f64; 13], stamp: &str) {
 
 /// The rows for the time from `start` to `end`, or for the whole trace if there is no start.
 fn rows(devices: &mut [DeviceState], chosen: &[usize], start: Option<u64>, end: u64) -> Vec<u8> {
-    let seconds = (end - start.unwrap_or(0)).max(1) as f64 / 1e9;
+    let seconds = end.saturating_sub(start.unwrap_or(0)).max(1) as f64 / 1e9;
     let stamp = start.map_or("TOTAL".into(), |_| format!("{:.2}", end as f64 / 1e9));
     let (mut out, mut total) = (Vec::new(), [0.0; 13]);
     for &place in chosen {

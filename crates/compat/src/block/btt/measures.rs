@@ -128,7 +128,7 @@ impl Seeks {
             _ => last_end,
         };
         let distance = start.wrapping_sub(from) as i64;
-        let (id, _) = self.distances.entry(distance.unsigned_abs());
+        let id = self.distances.entry(distance.unsigned_abs());
         *self.distances.value(id) += 1;
         self.count += 1;
         self.total += distance.unsigned_abs() as f64;

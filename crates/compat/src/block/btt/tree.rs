@@ -35,12 +35,12 @@ impl<V: Default> Tree<V> {
         &mut self.nodes[id].value
     }
 
-    /// The node with this key, and whether it had to be made.
-    pub fn entry(&mut self, key: u64) -> (Id, bool) {
+    /// The node with this key, which is made if it is missing.
+    pub fn entry(&mut self, key: u64) -> Id {
         let (mut parent, mut at) = (NONE, self.root);
         while at != NONE {
             if self.nodes[at].key == key {
-                return (at, false);
+                return at;
             }
             (parent, at) = (at, self.nodes[at].children[usize::from(key > self.nodes[at].key)]);
         }
@@ -51,7 +51,7 @@ impl<V: Default> Tree<V> {
         self.nodes[id] = Node { key, red: true, ..Node::default() };
         self.attach(parent, usize::from(key > self.nodes[parent].key), id);
         self.balance_insertion(id);
-        (id, true)
+        id
     }
 
     /// Descends to the first node for which `holds` is true, past those with larger keys than `key`.
@@ -224,9 +224,8 @@ mod tests {
         let (mut tree, mut model) = (Tree::default(), BTreeSet::new());
         for _ in 0..5000 {
             let key = random.u64(..200);
-            let (id, is_new) = tree.entry(key);
-            assert_eq!(is_new, model.insert(key));
-            if !is_new {
+            let id = tree.entry(key);
+            if !model.insert(key) {
                 tree.remove(id);
                 model.remove(&key);
             }
