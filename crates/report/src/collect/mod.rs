@@ -7,7 +7,7 @@ mod requests;
 mod threads;
 
 pub(crate) use ops::{Kind, Op};
-pub(crate) use requests::{describe, device_name};
+pub(crate) use requests::device_name;
 pub(crate) use threads::Life;
 
 use crate::bins::Layer;

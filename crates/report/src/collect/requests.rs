@@ -75,11 +75,10 @@ impl Requests {
     }
 
     pub fn request(&mut self, request: &BlockRequest) {
-        let (kind, name) = describe(request.op);
         // A write without data only asks for a flush, which is a request of its own.
-        let (kind, name) = match kind {
+        let (kind, name) = match kind(request.op) {
             Kind::Read | Kind::Write if request.bytes == 0 => (Kind::Other, "empty"),
-            _ => (kind, name),
+            kind => (kind, request.op.name()),
         };
         let (timed, failed) = (request.completed.is_some(), request.error != 0);
         let key = (request.op as u64) << 8
@@ -140,14 +139,12 @@ pub fn device_name(header: &Header, device: Device) -> String {
     info.map_or_else(|| device.to_string(), |info| format!("{} ({device})", info.name))
 }
 
-/// The kind and name of what a request asks.
-pub fn describe(op: BlockOp) -> (Kind, &'static str) {
+fn kind(op: BlockOp) -> Kind {
     match op {
-        BlockOp::Read => (Kind::Read, "read"),
-        BlockOp::Write => (Kind::Write, "write"),
-        BlockOp::Flush => (Kind::Flush, "flush"),
-        BlockOp::Discard => (Kind::Discard, "discard"),
-        BlockOp::WriteZeroes => (Kind::Discard, "write zeroes"),
-        BlockOp::Other => (Kind::Other, "other"),
+        BlockOp::Read => Kind::Read,
+        BlockOp::Write => Kind::Write,
+        BlockOp::Flush => Kind::Flush,
+        BlockOp::Discard | BlockOp::WriteZeroes => Kind::Discard,
+        BlockOp::Other => Kind::Other,
     }
 }

@@ -4,7 +4,7 @@
 
 use super::columns::{self, Stored};
 use crate::Collected;
-use crate::collect::{Life, Op, describe, device_name};
+use crate::collect::{Life, Op, device_name};
 use iotape_analyze::Finding;
 use iotape_analyze::explain::{Evidence, Explanation, Link};
 use iotape_model::{Bytes, Header, Times};
@@ -59,7 +59,7 @@ pub fn of<'a>(trace: &'a Collected, tables: &mut Vec<u8>) -> Facts<'a> {
         "programs": trace.programs,
         "changes": trace.changes.as_ref().map(super::changes::of),
         "tracedFiles": trace.files_on_traced_devices(),
-    "linked": trace.linked,
+        "linked": trace.linked,
         "explanations": explanations.collect::<Value>(),
     });
     let layers = [&trace.calls, &trace.requests, &trace.traffic];
@@ -73,12 +73,7 @@ pub fn of<'a>(trace: &'a Collected, tables: &mut Vec<u8>) -> Facts<'a> {
 }
 
 fn escaped<S: Serializer>(paths: &[Bytes], serializer: S) -> Result<S::Ok, S::Error> {
-    let is_plain =
-        |path: &[u8]| path.iter().all(|&byte| matches!(byte, b' '..=b'~') && byte != b'\\');
-    serializer.collect_seq(paths.iter().map(|path| match is_plain(path) {
-        true => String::from_utf8_lossy(path),
-        false => path.to_string().into(),
-    }))
+    serializer.collect_seq(paths.iter().map(Bytes::to_string))
 }
 
 fn thread(Life { thread, start, end }: &Life) -> Value {
@@ -125,7 +120,7 @@ fn explanation(slow: &Explanation, header: &Header) -> Value {
 fn link(link: &Link, header: &Header) -> Value {
     json!({
         "device": device_name(header, link.device),
-        "op": describe(link.op).1,
+        "op": link.op.name(),
         "role": link.role.name(),
         "observed": link.evidence == Evidence::Observed,
         "sector": link.sector.0,

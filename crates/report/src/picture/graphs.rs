@@ -43,6 +43,8 @@ pub struct Plotter<'a> {
     traces: &'a [Collected],
     options: &'a Options,
     time: Axis,
+    /// Whether any trace has times.
+    timed: bool,
 }
 
 impl<'a> Plotter<'a> {
@@ -53,15 +55,14 @@ impl<'a> Plotter<'a> {
         let to = options.times.1.map_or(last, |time| time.0);
         let timed = traces.iter().any(|trace| trace.summary.header.times != Times::None);
         let unit = if timed { Unit::Nanoseconds } else { Unit::Count };
-        Plotter { traces, options, time: Axis::linear(from as f64, to as f64, unit) }
+        Plotter { traces, options, time: Axis::linear(from as f64, to as f64, unit), timed }
     }
 
     pub fn calls(&self) -> Vec<Panel> {
-        let timed = self.traces.iter().any(|trace| trace.summary.header.times != Times::None);
         let moved = |item: &Item| is_transfer(item).then_some(item.cell.bytes);
         let made = |item: &Item| (item.op.kind != Kind::Fault).then_some(item.cell.count);
         let mut panels = Vec::new();
-        if timed {
+        if self.timed {
             panels.push(self.rate(Of::Calls, "Throughput of calls", Unit::BytesPerSecond, moved));
             panels.push(self.rate(Of::Calls, "Calls a second", Unit::Count, made));
         }

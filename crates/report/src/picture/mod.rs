@@ -10,7 +10,6 @@ use graphs::Plotter;
 use iotape_model::Nanos;
 use iotape_model::units::counted;
 use resvg::{tiny_skia, usvg};
-use std::ops::Range;
 use svg::{Figure, Note};
 
 /// How many findings an overview lists.
@@ -129,10 +128,9 @@ pub fn overview(traces: &[Collected]) -> String {
 
 fn headline(trace: &Collected) -> Note {
     let summary = &trace.summary;
-    let Range { start, end } = Nanos(trace.span.0)..Nanos(trace.span.1);
     let mut text = format!("{}: {}", trace.label, counted(summary.health.events, "event"));
     if summary.storage_busy > Nanos::ZERO && summary.header.times == iotape_model::Times::Full {
-        let (busy, whole) = (summary.storage_busy, end - start);
+        let (busy, whole) = (summary.storage_busy, Nanos(trace.span.1 - trace.span.0));
         let share = 100.0 * busy.seconds() / whole.seconds();
         text += &format!("; {busy} of {whole} in I/O ({share:.0}%), {} elsewhere", whole - busy);
     }
