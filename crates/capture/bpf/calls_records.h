@@ -75,7 +75,7 @@ enum {
 	RECORD_EXIT = 6,
 	// struct name
 	RECORD_NAME = 7,
-	// struct wait; whether uninterruptible, -, the waker
+	// struct wait; whether uninterruptible, whether it moved to another CPU, the waker
 	RECORD_WAIT = 8,
 	// A head; STRANGER_*: the first sight of a thread whose making was not seen
 	RECORD_STRANGER = 9,
@@ -83,7 +83,7 @@ enum {
 	RECORD_FOREIGN = 10,
 	// struct file_record; FILE_*
 	RECORD_FILE = 11,
-	// struct uring_submit; CALL_* bits
+	// struct uring_submit; CALL_* bits, the entries behind it, the completions not yet taken
 	RECORD_URING_SUBMIT = 12,
 	// struct completion
 	RECORD_URING_COMPLETE = 13,
@@ -179,6 +179,8 @@ struct call {
 	struct head head;
 	u64 start;
 	s64 result;
+	// The time taken after `head.time` to send the pieces.
+	u64 overhead;
 	struct facts facts;
 	u64 registers[6];
 };
@@ -199,6 +201,8 @@ struct wait {
 	struct head head;
 	u64 duration;
 	u64 runnable;
+	// What the thread slept on, or 0.
+	u64 object;
 };
 
 // The names of its path follow, from the file up to the root, each ending in a zero byte.

@@ -60,7 +60,8 @@ macro_rules! ops {
 ops! {
     /// Only takes its time and waits for its marks.
     Wait,
-    /// Sleeps for `count` nanoseconds, as one of the run of timeouts numbered `other`.
+    /// Sleeps for `count` nanoseconds, as one of the run of timeouts numbered `other`, and as
+    /// number `mode` in the run of polls numbered `offset`.
     Sleep,
     /// Gives the signal `count`. It is not numbered among the lane's steps.
     Signal,
@@ -97,7 +98,7 @@ ops! {
     /// Notes that the request `command` of the ring in `other` had completed by now.
     Expect,
     /// Submits the batch of the ring in `other`. With `mode` 1 it waits for as many completions as
-    /// are expected, less `count`, and for those of `slot`.
+    /// are expected, less `count`, and for those of `slot`; without a call if `flags` is 1.
     Enter,
     /// Waits for all requests of the ring in `slot`, and frees it.
     TearDown,

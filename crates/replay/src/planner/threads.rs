@@ -5,8 +5,9 @@
 //! spent waiting for a CPU is left out: the replay's threads compete for CPUs in their turn.
 
 use super::lanes::{Lanes, signed};
+use super::timeouts::Timeouts;
 use crate::Timing;
-use crate::plan::{Mark, Op, Step, traits};
+use crate::plan::{Cuts, Mark, Op, Step, traits};
 use foldhash::HashMap;
 use iotape_model::{
     Action, CallOp, FileId, FileKind, Nanos, ProcessId, Sys, Thread, ThreadId, Wait,
@@ -23,8 +24,7 @@ const JOIN: Nanos = Nanos::MILLISECOND;
 /// The traced threads.
 #[derive(Default)]
 pub struct Threads {
-    /// For a run of timeouts, the wake-up that ends it.
-    pub cuts: HashMap<i64, Mark>,
+    pub cuts: Cuts,
     /// Whether the trace has the threads' waits.
     pub has_waits: bool,
     /// By lane. A thread stays until its lane is needed, since it wakes its parent after its exit.
@@ -35,9 +35,14 @@ pub struct Threads {
     /// The last exit of each process id, and the last of a thread whose process lives on.
     exits: HashMap<u32, Cause>,
     sibling_exit: Option<(ProcessId, Cause)>,
+    /// The last exit in each living process of a thread that made calls.
+    partial_exits: HashMap<ProcessId, Cause>,
+    /// The last exit among each living process's threads and children.
+    departures: HashMap<ProcessId, Cause>,
+    /// The parent of each living process.
+    parents: HashMap<ProcessId, ProcessId>,
     /// The last write to each pipe.
     pipes: HashMap<FileId, Cause>,
-    runs: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -49,12 +54,13 @@ struct Cause {
 #[derive(Default)]
 struct Played {
     id: ThreadId,
+    process: ProcessId,
     pid: u32,
     held: VecDeque<Held>,
     /// When its last call ended.
     returned: Nanos,
-    /// The number and longest sleep of the timeouts since it was last woken.
-    run: Option<(i64, Nanos)>,
+    has_called: bool,
+    timeouts: Timeouts,
 }
 
 /// A time off the CPU.
@@ -63,6 +69,8 @@ struct Held {
     from: Nanos,
     to: Nanos,
     cause: Off,
+    object: Option<u64>,
+    moved: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -97,7 +105,12 @@ impl Threads {
         let fresh = if self.idle.len() < IDLE_LANES { lanes.add(thread.tid) } else { None };
         let lane = fresh.or_else(|| self.idle.pop_front())?;
         self.played.resize_with(lanes.all.len(), Played::default);
-        let played = Played { id: thread.id, pid: thread.pid.0, ..Played::default() };
+        let played = Played {
+            id: thread.id,
+            process: thread.process,
+            pid: thread.pid.0,
+            ..Played::default()
+        };
         let former = std::mem::replace(&mut self.played[lane], played);
         if fresh.is_none() {
             self.lane_of.remove(&former.id);
@@ -114,26 +127,45 @@ impl Threads {
     /// Starts the current lane's thread.
     pub fn spawn(&mut self, parent: Option<&Thread>, time: Nanos, lanes: &mut Lanes) {
         self.played[lanes.current].returned = time;
-        let from = lanes.lane().cursor;
+        let (from, process) = (lanes.lane().cursor, self.played[lanes.current].process);
         let cause = parent.and_then(|parent| self.signal(Cause { thread: parent.id, time }, lanes));
-        self.settle_one(
-            Held { from, to: time, cause: cause.map_or(Off::Storage, Off::Until) },
-            lanes,
-        );
+        let cause = cause.map_or(Off::Storage, Off::Until);
+        self.settle_one(Held { from, to: time, cause, object: None, moved: false }, lanes);
+        let Some(parent) = parent else { return };
+        if parent.process != process {
+            self.parents.insert(process, parent.process);
+        }
+        if let Some(&lane) = self.lane_of.get(&parent.id) {
+            self.played[lane].timeouts.end_polls();
+        }
     }
 
     /// Ends the current lane's thread.
     pub fn exit(&mut self, thread: &Thread, last: bool, time: Nanos, lanes: &mut Lanes) {
         self.settle(Nanos(u64::MAX), lanes);
         let cause = Cause { thread: thread.id, time };
+        // A thread that makes no call at all, not even to exit, is one of io_uring's. Its work is
+        // the storage's, and it ends with the others.
+        let has_called = self.played[lanes.current].has_called;
         if last {
+            if let Some(exit) = self.partial_exits.remove(&thread.process).filter(|_| !has_called)
+                && let Some(mark) = self.signal(exit, lanes)
+            {
+                self.wait_for(mark, Nanos::ZERO, exit.time, lanes);
+            }
             self.infer_join(thread, time, lanes);
             self.exits.insert(thread.pid.0, cause);
+            self.departures.remove(&thread.process);
+            self.departures.extend(self.parents.remove(&thread.process).map(|up| (up, cause)));
         } else {
             self.sibling_exit = Some((thread.process, cause));
+            if has_called {
+                self.partial_exits.insert(thread.process, cause);
+                self.departures.insert(thread.process, cause);
+            }
         }
         // Without waits, the last gap of a thread that its process outlives is most often idle.
-        if last || self.has_waits {
+        if last || self.has_waits && has_called {
             lanes.work_until(time);
         }
         let traits = if last { traits::AWAITED } else { 0 };
@@ -149,14 +181,23 @@ impl Threads {
         let woken = waker.filter(|_| !wait.uninterruptible && wait.runnable < wait.duration);
         let cause = woken.map(|thread| Cause { thread, time: time - wait.runnable });
         let cause = match cause.and_then(|cause| self.signal(cause, lanes)) {
-            Some(mark) => Off::Until(mark),
+            Some(mark) => {
+                self.end_polls_of(woken, time - wait.duration, lanes);
+                Off::Until(mark)
+            }
             None if lanes.timing != Timing::Diff => return,
             None if wait.runnable >= wait.duration => Off::Preempted,
             None if wait.uninterruptible => Off::Storage,
             None => Off::Timeout,
         };
         let held = &mut self.played[lanes.current].held;
-        held.push_back(Held { from: time - wait.duration, to: time, cause });
+        held.push_back(Held {
+            from: time - wait.duration,
+            to: time,
+            cause,
+            object: wait.object,
+            moved: wait.moved == Some(true),
+        });
         if held.len() > HELD_WAITS
             && let Some(oldest) = held.pop_front()
         {
@@ -164,23 +205,49 @@ impl Threads {
         }
     }
 
+    /// The current lane's thread began at `time` to wait for `waker`, which may have polled for that.
+    fn end_polls_of(&mut self, waker: Option<ThreadId>, time: Nanos, lanes: &mut Lanes) {
+        let Some(&poller) = waker.and_then(|waker| self.lane_of.get(&waker)) else { return };
+        if self.played[poller].timeouts.may_poll_for(time) {
+            let waiter = std::mem::replace(&mut lanes.current, poller);
+            if let Some(mark) = self.signal(Cause { thread: self.played[waiter].id, time }, lanes) {
+                self.played[poller].timeouts.polled_for(mark, false, &mut self.cuts);
+            }
+            lanes.current = waiter;
+        }
+    }
+
     /// Brings the current lane up to the start of a call that is replayed. The waits within the
     /// call were the storage's, and are dropped.
     #[inline]
     pub fn begin_call(&mut self, thread: &Thread, start: Nanos, lanes: &mut Lanes) {
+        let (mut slept, mut moved) = (Nanos::ZERO, false);
         if !self.played[lanes.current].held.is_empty() {
             self.settle(start, lanes);
-            self.played[lanes.current].held.clear();
+            let within = self.played[lanes.current].held.drain(..);
+            for held in within.filter(|held| held.cause != Off::Preempted) {
+                (slept, moved) = (slept + (held.to - held.from), moved || held.moved);
+            }
         }
         if self.sibling_exit.is_some() {
             self.infer_join(thread, start, lanes);
         }
         lanes.work_until(start);
+        if slept > Nanos::ZERO {
+            lanes.cool(slept, moved);
+        }
+    }
+
+    /// Brings the current lane up to a time that may lie within a call of its thread.
+    pub fn catch_up(&mut self, time: Nanos, lanes: &mut Lanes) {
+        self.settle(time, lanes);
+        lanes.work_until(time);
     }
 
     /// Notes the end of any call, and gives the gap before it.
     #[inline]
     pub fn returned(&mut self, op: &CallOp, lane: usize) -> Nanos {
+        self.played[lane].has_called = true;
         op.start - std::mem::replace(&mut self.played[lane].returned, op.finish)
     }
 
@@ -195,9 +262,13 @@ impl Threads {
         self.settle(op.finish, lanes);
     }
 
-    /// Notes a call's write to a pipe.
+    /// Notes what a call read or wrote.
     #[inline]
-    pub fn note_pipe(&mut self, op: &CallOp) {
+    pub fn note_data(&mut self, op: &CallOp, lane: usize) {
+        let moved = op.write.or(op.read).is_some_and(|data| data.file.kind.is_storage());
+        if moved || op.call.action() == Action::Sync {
+            self.played[lane].timeouts.end_polls();
+        }
         if let Some(write) = op.write.filter(|write| write.file.kind == FileKind::Pipe) {
             self.pipes.insert(write.file.file, Cause { thread: op.thread.id, time: op.start });
         }
@@ -278,35 +349,38 @@ impl Threads {
         }
     }
 
-    fn settle_one(&mut self, Held { from, to, cause }: Held, lanes: &mut Lanes) {
+    fn settle_one(&mut self, Held { from, to, cause, object, .. }: Held, lanes: &mut Lanes) {
         lanes.work_until(from);
         let length = to - lanes.lane().cursor;
-        let run = &mut self.played[lanes.current].run;
-        let number = match cause {
-            Off::Preempted => return lanes.lane().cursor = lanes.lane().cursor.max(to),
+        let timeouts = &mut self.played[lanes.current].timeouts;
+        let mut sleep = Step { count: signed(length), ..Step::new(Op::Sleep, Sys::Other) };
+        match cause {
+            Off::Preempted => return lanes.pass_over(to),
             Off::Until(mark) => {
-                // A thread that sleeps with a timeout until it is told to go on would have timed
-                // out less often had it been told sooner.
-                if let Some((number, longest)) = run.take()
-                    && longest >= length.max(Nanos::MILLISECOND)
-                {
-                    self.cuts.insert(number, mark);
-                }
+                timeouts.wake(object, length, mark, &mut self.cuts);
                 return self.wait_for(mark, from, to, lanes);
             }
-            Off::Storage => 0,
+            Off::Storage => {}
             Off::Timeout => {
-                self.runs += i64::from(run.is_none());
-                let (number, longest) = run.get_or_insert((self.runs, length));
-                *longest = length.max(*longest);
-                *number
+                timeouts.time_out(object, from..=to, &mut sleep, &mut self.cuts);
+                self.look_for_departure(lanes);
             }
-        };
+        }
         if lanes.timing == Timing::Diff && length > Nanos::ZERO {
-            let sleep = Step::new(Op::Sleep, Sys::Other);
-            lanes.emit(Step { count: signed(length), other: number, ..sleep });
+            lanes.emit(sleep);
         }
         lanes.resume_at(to);
+    }
+
+    /// The current lane's thread may have been polling for the exit of a thread or a child.
+    fn look_for_departure(&mut self, lanes: &mut Lanes) {
+        let Played { process, timeouts, .. } = &self.played[lanes.current];
+        if let Some(&exit) = self.departures.get(process)
+            && timeouts.may_poll_for(exit.time)
+            && let Some(mark) = self.signal(exit, lanes)
+        {
+            self.played[lanes.current].timeouts.polled_for(mark, true, &mut self.cuts);
+        }
     }
 
     fn wait_for(&mut self, mark: Mark, from: Nanos, to: Nanos, lanes: &mut Lanes) {
