@@ -16,6 +16,7 @@ enum Way {
 
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
+        case!(doctor_tries_what_descriptors_need, Program("strace")),
         case!(the_roots_marker_is_out_of_reach),
         case!(a_folder_that_iotape_did_not_prepare_is_refused_and_left_alone),
         case!(an_ordinary_user_is_refused_a_private_root, Root, Program("setpriv")),
@@ -242,4 +243,21 @@ fn the_roots_marker_is_out_of_reach() {
     Script::of(r#"readlink("/old", "/.iotape-root", 99) = 13"#).save(&scratch);
     replay(&scratch, &[]).ok();
     assert!(!std::fs::read_link(scratch.join("root/old")).unwrap().ends_with(".iotape-root"));
+}
+
+/// strace makes the kernel seem to lack `openat2`, for both commands.
+fn doctor_tries_what_descriptors_need() {
+    let scratch = Scratch::new();
+    Script::of(r#"mkdir("/w/made", 0755) = 0"#).save(&scratch);
+    let without = "strace -f -o /dev/null -e trace=openat2 -e inject=openat2:error=ENOSYS";
+    for (start, works) in [("", true), (without, false)] {
+        let diagnosis = scratch.shell(&format!("{start} $IOTAPE doctor --json")).finish().json();
+        let checks = diagnosis["checks"].as_array().unwrap();
+        let check = |id: &str| checks.iter().find(|check| check["id"] == id).expect(id);
+        assert_eq!(check("openat2")["ok"], works);
+        assert!(!check("user-namespaces").to_string().contains("root"));
+        let replay =
+            format!("{start} $IOTAPE replay trace --root root-{works} --confine descriptors");
+        scratch.shell(&replay).exits(if works { 0 } else { 2 });
+    }
 }

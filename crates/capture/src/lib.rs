@@ -14,7 +14,6 @@ mod convention;
 pub mod dcache;
 pub mod doctor;
 pub mod launch;
-pub mod local_time;
 pub mod merge;
 pub mod probe;
 pub mod ptrace;

@@ -8,7 +8,8 @@ mod records {
     include!("../../bpf/block_records.rs");
 }
 
-use crate::probe::{Item, Object, ProbeError, Session, Stream, Target};
+use crate::convention::until_zero;
+use crate::probe::{Item, Object, ProbeError, Session, Stream, Target, threadless};
 use devices::Traced;
 use foldhash::HashMap;
 use iotape_model::{
@@ -135,8 +136,7 @@ impl Recorder {
             let is_named = tid.0 != 0
                 || (record.name.starts_with(b"swapper") && !self.names.contains_key(&tid));
             if is_named && self.names.insert(tid, record.name) != Some(record.name) {
-                let name = record.name.split(|&byte| byte == 0).next().unwrap_or_default();
-                self.ready.push_back(event(EventKind::Name(name.into())));
+                self.ready.push_back(event(EventKind::Name(until_zero(&record.name).into())));
             }
             let sequence = self.sequences.entry((device, record.cpu)).or_default();
             *sequence = sequence.wrapping_add(1);
@@ -147,11 +147,14 @@ impl Recorder {
     }
 
     fn note(&mut self, time: Nanos, kind: EventKind) {
-        self.ready.push_back(Event { time, tid: Tid(0), pid: None, kind });
+        self.ready.push_back(threadless(time, kind));
     }
 
     /// The kernel skips a program that an interrupt enters while it is already running on that
     /// CPU, and counts that only in the program's descriptor.
+    ///
+    /// The count is of all tasks, since the skip comes before a program's own filter. So it is not
+    /// [`Stream`]'s: a recorder of a few processes would report the others' events as its loss.
     fn count_missed(&mut self) {
         let missed_by = |program: &aya::programs::Program| {
             let fd = program.fd().ok()?.as_fd().as_raw_fd();

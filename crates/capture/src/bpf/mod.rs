@@ -19,7 +19,7 @@ mod records {
     include!("../../bpf/calls_records.rs");
 }
 
-use crate::probe::{Item, Object, ProbeError, Session, Stream, Target, now};
+use crate::probe::{Item, Object, ProbeError, Session, Stream, Target, now, threadless};
 use crate::snapshot;
 use decode::Decoder;
 use iotape_model::{
@@ -160,10 +160,6 @@ fn follow(
         Target::Cgroup(_) | Target::All => object.follow_members(&pids)?,
     }
     Ok(pids.into_iter().flat_map(|pid| running.meet(Tid(pid.0), pid, time)).collect())
-}
-
-fn threadless(time: Nanos, kind: EventKind) -> Event {
-    Event { time, tid: Tid(0), pid: None, kind }
 }
 
 impl Source for Recorder {

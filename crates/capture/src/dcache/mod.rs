@@ -11,7 +11,8 @@ mod records {
 
 pub use hooks::Mechanism;
 
-use crate::probe::{Item, Object, ProbeError, Session, Stream, Target};
+use crate::convention::until_zero;
+use crate::probe::{Item, Object, ProbeError, Session, Stream, Target, threadless};
 use crate::snapshot;
 use aya::maps::PerCpuArray;
 use foldhash::HashMap;
@@ -165,14 +166,6 @@ fn lookup(record: &records::Lookup, name: Bytes) -> Lookup {
         _ => (LookupResult::Miss, Some(Nanos(record.duration))),
     };
     Lookup { name, result, slow: record.slow != 0, duration }
-}
-
-fn threadless(time: Nanos, kind: EventKind) -> Event {
-    Event { time, tid: Tid(0), pid: None, kind }
-}
-
-fn until_zero(text: &[u8]) -> &[u8] {
-    text.split(|&byte| byte == 0).next().unwrap_or(text)
 }
 
 impl Source for Recorder {

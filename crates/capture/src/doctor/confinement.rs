@@ -2,12 +2,22 @@
 
 #![allow(unsafe_code)]
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use std::ffi::c_long;
 use std::{io, ptr};
 
 fn checked(result: c_long) -> io::Result<c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Tries what a replay without a private root stands on.
+pub(super) fn try_descriptors() -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let root = rustix::fs::openat(CWD, "/", flags, Mode::empty())?;
+    rustix::fs::openat2(root, "/", flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
+    let descriptors = std::fs::metadata("/proc/self/fd");
+    descriptors.map(drop).map_err(|error| io::Error::other(format!("/proc/self/fd: {error}")))
 }
 
 /// Has a child make a user namespace and change its root there, which AppArmor may forbid apart.
@@ -33,9 +43,13 @@ pub(super) fn try_user_namespace() -> io::Result<()> {
 pub(super) fn landlock_version() -> io::Result<c_long> {
     const ASK_VERSION: u32 = 1;
     // SAFETY: with this flag the call reads and writes no memory.
-    checked(unsafe {
+    let version = checked(unsafe {
         libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0usize, ASK_VERSION)
-    })
+    })?;
+    match version {
+        1 => Err(io::Error::other("version 1, which forbids every move to another folder")),
+        _ => Ok(version),
+    }
 }
 
 /// Asks for a ring without parameters: a kernel that allows rings objects only to that.

@@ -223,20 +223,26 @@ fn ptrace_checks() -> [Check; 3] {
     ]
 }
 
-fn replay_checks() -> [Check; 3] {
+fn replay_checks() -> [Check; 4] {
     let found = |result: std::io::Result<String>| Some(result.map_err(|error| error.to_string()));
     [
         check(
+            "openat2",
+            found(confinement::try_descriptors().map(|()| "can keep paths inside a folder".into())),
+            "only root can replay under --root",
+            "use Linux 5.8 or later with /proc mounted, and a container profile that allows openat2",
+        ),
+        check(
             "user-namespaces",
-            found(confinement::try_user_namespace().map(|()| "can make a private root".into())),
-            "without root, replay has no private root and confines each path by itself",
-            "replay as root, or allow unprivileged user namespaces",
+            found(confinement::try_user_namespace().map(|()| "allowed; iotape needs none".into())),
+            "nothing, as iotape makes no user namespace",
+            "none is needed",
         ),
         check(
             "landlock",
             found(confinement::landlock_version().map(|version| format!("version {version}"))),
             "replay has one fence around its folder, not two",
-            "use Linux 5.13 or later, with landlock in the boot option lsm=",
+            "use Linux 5.19 or later, with landlock in the boot option lsm=",
         ),
         check(
             "io_uring",

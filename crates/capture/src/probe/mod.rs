@@ -16,6 +16,7 @@ mod records {
 
 pub use follow::Target;
 pub use object::Object;
+pub(crate) use stream::threadless;
 pub use stream::{Item, Stream};
 
 use iotape_model::Nanos;

@@ -2,7 +2,7 @@
 
 use super::records::{COUNTER_LIVING, COUNTER_LOST};
 use super::{Object, Session, Target, now};
-use iotape_model::Nanos;
+use iotape_model::{Event, EventKind, Nanos, Tid};
 use rustix::process::{getpriority_process, setpriority_process};
 
 /// How often the rings are read. Polling spares the traced threads the cost of waking the reader.
@@ -20,6 +20,11 @@ pub enum Item<'a> {
     Lost(Nanos, u64),
     /// No record earlier than this is still to come.
     Tick(Nanos),
+}
+
+/// An event that belongs to no thread, such as a loss or a tick.
+pub(crate) fn threadless(time: Nanos, kind: EventKind) -> Event {
+    Event { time, tid: Tid(0), pid: None, kind }
 }
 
 #[derive(Clone, Copy, PartialEq)]
