@@ -1,5 +1,6 @@
 //! `replay`.
 
+use super::gate::Gated;
 use super::replay_onto::{self, OntoArgs};
 use super::{replay_ranks as ranks, replay_text};
 use crate::Status;
@@ -15,6 +16,7 @@ use iotape_replay::{
 };
 use iotape_resolve::Resolver;
 use signal_hook::consts::{SIGINT, SIGTERM};
+use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -135,12 +137,15 @@ pub fn run(args: Args) -> Result<Status> {
         let always = Arc::new(AtomicBool::new(true));
         signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, always)?;
     }
-    let (timing, never) = (args.timing().unwrap_or_default(), AtomicBool::new(false));
-    let onto = replay_onto::run(&args.onto, &args.trace, &args.read, timing, args.scale, &never)?;
+    let timing = args.timing().unwrap_or_default();
+    let onto = replay_onto::run(&args.onto, &args.trace, &args.read, timing, args.scale)?;
     let report = onto.map_or_else(|| on_files(&args), Ok)?;
     report.warnings.iter().for_each(output::warn);
     if args.json {
-        output::json(&report)?
+        let mut out = Gated::new(output::stdout(), true);
+        serde_json::to_writer_pretty(&mut out, &report)?;
+        writeln!(out)?;
+        out.flush()?;
     } else {
         replay_text::print(&report)?
     }

@@ -7,7 +7,6 @@ use iotape_model::{Bytes, Device, Header, Operation};
 use iotape_replay::onto::{self, Access, Fit, Level, Planner, Target};
 use iotape_replay::{Report, Timing};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 
 /// The flags of a block replay.
 #[derive(clap::Args)]
@@ -61,12 +60,11 @@ pub fn run(
     read: &ReadArgs,
     timing: Timing,
     scale: f64,
-    stop: &AtomicBool,
 ) -> Result<Option<Report>> {
     let Some(path) = &args.onto else { return Ok(None) };
-    if output::is_same_file(path, trace) {
+    if iotape_formats::files_of(trace).iter().any(|file| output::is_same_file(path, file)) {
         bail!(
-            "{}: it is the trace itself; give --onto a device or an image",
+            "{}: it is the trace itself, or one of its files; give --onto a device or an image",
             Bytes::from(path.as_path())
         );
     }
@@ -80,9 +78,6 @@ pub fn run(
     let level = if args.events == Some(Events::Issue) { Level::Issue } else { Level::Queue };
     let mut planner = Planner::new(args.allow_writes)?;
     let health = pass.operations(|operation| match operation {
-        _ if stop.load(std::sync::atomic::Ordering::Relaxed) => {
-            Err(onto::OntoError::Stopped.into())
-        }
         Operation::Request(request) if devices.is_empty() || devices.contains(&request.device) => {
             Ok(planner.add(request, level)?)
         }
@@ -97,7 +92,7 @@ pub fn run(
         );
     }
     let fit = if args.fit == Some(Fitting::Scale) { Fit::Scale } else { Fit::Wrap };
-    Ok(Some(onto::run(&plan, &target, onto::Options { timing, scale, fit, stop })?))
+    Ok(Some(onto::run(&plan, &target, onto::Options { timing, scale, fit })?))
 }
 
 fn device_named(name: &str, header: &Header) -> Result<Device> {

@@ -12,7 +12,6 @@ use iotape_replay::onto::{self, Fit, Plan, Planner, Request, Target};
 use iotape_replay::{Report, Timing};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 
 /// Replay btrecord's files, as btreplay does
 ///
@@ -160,12 +159,7 @@ fn plan(files: &Files, genesis: Nanos, writes: bool) -> Result<Plan> {
 
 fn replay_all(plans: &[Plan], targets: &[Target], args: &Args) -> Result<Vec<Report>> {
     let timing = if args.no_stalls { Timing::Asap } else { Timing::Exact };
-    let options = onto::Options {
-        timing,
-        scale: 1.0 / f64::from(args.acc_factor),
-        fit: Fit::Wrap,
-        stop: &AtomicBool::new(false),
-    };
+    let options = onto::Options { timing, scale: 1.0 / f64::from(args.acc_factor), fit: Fit::Wrap };
     std::thread::scope(|scope| {
         let start = |(plan, target)| scope.spawn(move || onto::run(plan, target, options));
         let threads: Vec<_> = plans.iter().zip(targets).map(start).collect();

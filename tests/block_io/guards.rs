@@ -2,7 +2,7 @@
 
 use crate::replaying::{MIXED, trace};
 use iotape_testkit::loop_device::LoopDevice;
-use iotape_testkit::{Case, Scratch, case};
+use iotape_testkit::{Case, Scratch, case, iotape_path};
 use std::fs;
 
 pub fn cases() -> Vec<Case> {
@@ -15,6 +15,13 @@ pub fn cases() -> Vec<Case> {
         ),
         case!(an_image_behind_a_loop_device_needs_destroy, Root),
         case!(a_mounted_device_is_never_written, Root, Program("mkfs.ext4")),
+        case!(no_file_of_the_trace_is_a_target),
+        case!(
+            a_replay_in_place_reads_a_device_and_never_writes_to_it,
+            Root,
+            Program("strace"),
+            Program("cc")
+        ),
         case!(what_is_no_target_or_no_block_trace_is_refused),
     ]
 }
@@ -76,4 +83,41 @@ fn what_is_no_target_or_no_block_trace_is_refused() {
     scratch.write("disk.img", vec![0; 4096]);
     scratch.write("calls.strace", "7 1.000100 sync() = 0 <0.000020>\n");
     scratch.iotape(["replay", "calls.strace", "--onto", "disk.img"]).refused("no block requests");
+}
+
+fn no_file_of_the_trace_is_a_target() {
+    let scratch = Scratch::new();
+    scratch.iotape(["convert", trace(&scratch, MIXED, 1), "-o", "set.blktrace.0"]).ok();
+    fs::copy(scratch.join("set.blktrace.0"), scratch.join("set.blktrace.1")).unwrap();
+    for (trace, target) in [("set", "set.blktrace.0"), ("set.blktrace.0", "set.blktrace.1")] {
+        let before = fs::read(scratch.join(target)).unwrap();
+        scratch
+            .iotape(["replay", trace, "--onto", target, "--allow-writes"])
+            .refused("one of its files");
+        assert_eq!(fs::read(scratch.join(target)).unwrap(), before);
+    }
+}
+
+fn a_replay_in_place_reads_a_device_and_never_writes_to_it() {
+    let scratch = Scratch::new();
+    let disk = LoopDevice::new(&scratch, "disk.img", 1);
+    let device = &disk.path;
+    let job = format!("dd if={device} of={device} bs=4k count=3 seek=8 conv=fsync status=none");
+    scratch.shell(&format!("strace -f -tttT -o trace {job}")).ok();
+    let before = fs::read(device).unwrap();
+    let replay = ["replay", "trace", "--in-place", "--overwrite", "--json", "--only", device];
+    let report = scratch.iotape(replay).ok().json();
+    assert_eq!([&report["bytes_read"], &report["bytes_written"]], [3 * 4096, 0]);
+    assert!(report["skipped"]["device-write"].as_u64() >= Some(3), "{report:#}");
+    assert!(fs::read(device).unwrap() == before);
+
+    // `creat` has no flags that could be taken away.
+    scratch.write("job.c", "#include <fcntl.h>\nint main(int n, char **v) { creat(v[1], 0); }");
+    scratch.shell(&format!("cc -o job job.c; strace -f -tttT -o trace ./job {device}")).ok();
+    scratch.run("strace").args(["-f", "-o", "made"]).arg(iotape_path()).args(replay).ok();
+    let made = fs::read_to_string(scratch.join("made")).unwrap();
+    let is_open =
+        |line: &&str| [" creat(", " open(", " openat("].iter().any(|call| line.contains(call));
+    let opens = Vec::from_iter(made.lines().filter(is_open).filter(|line| line.contains(device)));
+    assert!(!opens.is_empty() && opens.iter().all(|line| line.contains("O_RDONLY")), "{opens:#?}");
 }

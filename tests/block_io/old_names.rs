@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
             Program("blkparse")
         ),
         case!(btreplay_issues_the_recorded_requests, Bpf, Program("fio"), Program("blkparse")),
+        case!(btreplay_needs_no_more_memory_for_more_iterations),
         case!(left_out_flags_and_bad_files_are_refused_by_name),
         case!(the_real_btreplay_and_a_full_disk_are_tried_in_a_guest, Qemu, Program("btreplay")),
         case!(inside_btreplay_takes_our_files, InGuest),
@@ -94,6 +95,17 @@ fn btreplay_issues_the_recorded_requests() {
 
     scratch.run("mkfs.ext4").args(["-q", "-F", &second.path]).ok();
     scratch.iotape(["btreplay", "-W", "-M", "map", "job"]).refused("ext4 file system");
+}
+
+/// Each iteration has buffers of 16 MiB, so 60 of them would not fit in the limit.
+fn btreplay_needs_no_more_memory_for_more_iterations() {
+    let scratch = Scratch::new();
+    let trace = crate::replaying::trace(&scratch, &[(0, "R", 0, 8), (1, "R", 8, 8)], 1);
+    scratch.iotape(["convert", trace, "-o", "job.blktrace.0"]).ok();
+    scratch.iotape(["btrecord", "job"]).ok();
+    let image = scratch.write("disk.img", vec![0; 1 << 20]);
+    scratch.write("map", format!("job {}\n", image.display()));
+    scratch.shell("ulimit -d 300000; $IOTAPE btreplay -N -I 60 -M map job").ok();
 }
 
 fn left_out_flags_and_bad_files_are_refused_by_name() {

@@ -16,6 +16,11 @@ pub fn cases() -> Vec<Case> {
         case!(a_wait_for_a_child_or_a_pipe_ends_with_its_cause),
         case!(a_trace_without_times_replays_only_asap),
         case!(only_and_ignore_leave_files_out_and_map_moves_them),
+        case!(what_is_renamed_or_linked_into_the_replayed_paths_is_there),
+        case!(a_folder_that_is_renamed_in_brings_its_files),
+        case!(a_closed_pipe_does_not_hide_a_mismatch),
+        case!(a_replay_that_cannot_keep_up_says_so),
+        case!(a_replays_tape_compares_equal_to_its_recording),
         case!(the_files_side_of_a_copy_is_replayed),
         case!(a_selected_part_finds_the_files_that_the_rest_made),
         case!(changes_from_outside_are_made_and_counted_apart),
@@ -294,4 +299,132 @@ fn a_replay_says_what_its_trace_could_not_see() {
         .call(1, "io_uring_enter(4, 1, 1, IORING_ENTER_GETEVENTS, NULL, 8) = 1");
     let warnings = replay(&saved(&script), &[]).ok().stderr;
     assert!(warnings.contains("--with mmap") && warnings.contains("io_uring"), "{warnings}");
+}
+
+/// Replays without `/out`, by `--only` and by `--ignore`, and gives `check` the report of each.
+fn without_out(lines: &str, check: impl Fn(&Scratch, &Value)) {
+    let scratch = saved(&Script::of(lines));
+    scratch.write("ignored", "/out/*\n/out/*/*\n/out/*/*/*\n");
+    for flags in [["--only", "/in"], ["--ignore", "ignored"]] {
+        let report = clean(replay(&scratch, &flags).args(["--timing", "asap"]));
+        assert_eq!(report["warnings"], json!([]));
+        check(&scratch, &report);
+    }
+}
+
+fn what_is_renamed_or_linked_into_the_replayed_paths_is_there() {
+    let lines = r#"stat("/in/y", {st_mode=S_IFREG|0644, st_size=9, ...}) = 0
+        openat(AT_FDCWD, "/out/x", O_RDWR|O_CREAT|O_EXCL, 0644) = 3
+        write(3, ""..., 100) = 100
+        fchmod(3, 0755) = 0
+        rename("/out/x", "/in/y") = 0
+        write(3, ""..., 20) = 20
+        access("/in/y", X_OK) = 0
+        openat(AT_FDCWD, "/in/y", O_RDONLY) = 4
+        read(4, ""..., 4096) = 120
+        rename("/in/y", "/out/y") = 0
+        access("/in/y", F_OK) = -1 ENOENT (No such file)
+        truncate("/out/y", 50) = 0
+        link("/out/y", "/in/back") = 0
+        openat(AT_FDCWD, "/in/back", O_RDONLY) = 5
+        read(5, ""..., 4096) = 50
+        openat(AT_FDCWD, "/out/old", O_WRONLY|O_APPEND) = 6
+        write(6, ""..., 7) = 7
+        rename("/out/old", "/in/old") = 0
+        openat(AT_FDCWD, "/in/old", O_RDONLY) = 7
+        read(7, ""..., 4096) = 7
+        rename("/out/found", "/in/found") = 0
+        openat(AT_FDCWD, "/in/found", O_RDONLY) = 8
+        read(8, ""..., 4096) = 3000
+        symlink("found", "/out/link") = 0
+        rename("/out/link", "/in/link") = 0
+        readlink("/in/link", "found", 99) = 5
+        creat("/out/other", 0644) = 9
+        write(9, ""..., 4) = 4
+        renameat2(AT_FDCWD, "/in/old", AT_FDCWD, "/out/other", RENAME_EXCHANGE) = 0
+        openat(AT_FDCWD, "/in/old", O_RDONLY) = 10
+        read(10, ""..., 4096) = 4
+        openat(AT_FDCWD, "/out/", O_RDWR|O_TMPFILE, 0600) = 11
+        write(11, ""..., 33) = 33
+        linkat(AT_FDCWD, "/proc/self/fd/11", AT_FDCWD, "/in/named", AT_SYMLINK_FOLLOW) = 0
+        openat(AT_FDCWD, "/in/named", O_RDONLY) = 12
+        read(12, ""..., 4096) = 33"#;
+    without_out(lines, |scratch, report| {
+        assert_eq!([&report["bytes_written"], &report["bytes_read"]], [20, 3214]);
+        let sizes = ["y", "back", "old"].map(|name| size(scratch, &format!("root/in/{name}")));
+        assert_eq!(sizes, [None, Some(50), Some(4)]);
+    });
+}
+
+fn a_folder_that_is_renamed_in_brings_its_files() {
+    let lines = r#"mkdir("/out/new", 0755) = 0
+        mkdir("/out/new/sub", 0755) = 0
+        creat("/out/new/sub/f", 0644) = 3
+        write(3, ""..., 100) = 100
+        close(3) = 0
+        rename("/out/new", "/in/new") = 0
+        openat(AT_FDCWD, "/in/new/sub/f", O_RDONLY) = 3
+        read(3, ""..., 4096) = 100
+        stat("/out/old/a/seen", {st_mode=S_IFREG|0644, st_size=9, ...}) = 0
+        rename("/out/old", "/in/old") = 0
+        openat(AT_FDCWD, "/in/old/b/unseen", O_RDONLY) = 4
+        read(4, ""..., 4096) = 700
+        mkdir("/in/old/c/made", 0755) = 0
+        rename("/in/new", "/out/gone") = 0
+        mkdir("/in/new", 0755) = 0"#;
+    without_out(lines, |scratch, report| {
+        assert_eq!(report["bytes_read"], 800);
+        assert_eq!(size(scratch, "root/in/old/a/seen"), Some(9));
+    });
+}
+
+fn a_closed_pipe_does_not_hide_a_mismatch() {
+    for (call, status) in [(r#"write(3, ""..., 100) = 60"#, 1), (WRITE, 0)] {
+        let scratch = saved(Script::of(CREATE).call(1, call));
+        for flags in [&[][..], &["--json"]] {
+            let (_, unread) = std::io::pipe().unwrap();
+            let replay = scratch.iotape(["replay", "trace", "--root", "root"]).args(flags);
+            let ended = replay.into_command().stdout(unread).output().unwrap().status;
+            assert_eq!(ended.code(), Some(status), "{call} {flags:?}");
+        }
+    }
+}
+
+/// Each call is all but free, and is due a nanosecond after the last.
+fn a_replay_that_cannot_keep_up_says_so() {
+    let mut script = Script::of(CREATE);
+    for _ in 0..500_000 {
+        script.timed(1, "fcntl(3, F_GETFD) = 0", 1, 0);
+    }
+    let finished = replay(&saved(&script), &["--timing", "exact", "--scale", "0.001"]).ok();
+    let warning = "the replayer, not the storage, was the limit";
+    assert!(finished.stderr.contains(warning), "{}", finished.stdout);
+    assert!(finished.json()["warnings"].to_string().contains(warning));
+}
+
+fn a_replays_tape_compares_equal_to_its_recording() {
+    let scratch = saved(&Script::of(&format!(
+        r#"mkdir("/w/d", 0755) = 0
+        {CREATE}
+        {WRITE}
+        {WRITE}
+        fsync(3) = 0
+        pread64(3, ""..., 4096, 50) = 150
+        close(3) = 0
+        access("/w/none", F_OK) = -1 ENOENT (No such file)
+        rename("/w/f", "/w/d/g") = 0
+        unlink("/w/d/g") = 0"#
+    )));
+    clean(replay(&scratch, &["-o", "replay.iot"]));
+    let compared = scratch.iotape(["compare", "trace", "replay.iot", "--json"]).ok().json();
+    let total = &compared["b"]["total"];
+    assert_eq!([&total["count"], &total["errors"], &total["bytes"]], [10, 1, 350]);
+    for rows in ["ops", "files"].map(|key| compared[key].as_array().unwrap()) {
+        assert!(rows.len() >= 4, "{compared:#}");
+        for (row, key) in
+            rows.iter().flat_map(|row| ["count", "errors", "bytes"].map(|key| (row, key)))
+        {
+            assert_eq!(row["a"][key], row["b"][key], "{row}");
+        }
+    }
 }

@@ -3,11 +3,19 @@
 mod command;
 mod confinement;
 mod corpus;
+mod in_place;
 mod live;
 mod ordering;
 mod script;
 
 fn main() -> std::process::ExitCode {
-    let groups = [confinement::cases, ordering::cases, command::cases, corpus::cases, live::cases];
+    let groups = [
+        confinement::cases,
+        in_place::cases,
+        ordering::cases,
+        command::cases,
+        corpus::cases,
+        live::cases,
+    ];
     iotape_testkit::main(groups.into_iter().flat_map(|cases| cases()))
 }

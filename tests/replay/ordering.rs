@@ -12,7 +12,7 @@ pub fn cases() -> Vec<Case> {
         case!(processes_exclude_each_other_with_locks_as_they_did),
         case!(a_lock_that_was_granted_before_its_unlock_returned_is_granted),
         case!(a_read_that_overlapped_a_write_may_return_either_length),
-        case!(a_removed_working_folder_can_still_be_opened, Root),
+        case!(a_removed_working_folder_can_still_be_opened),
         case!(each_process_has_its_own_working_folder),
         case!(a_pipe_that_the_trace_shows_late_does_not_block_the_replay),
         case!(five_thousand_threads_replay_at_once),
@@ -193,11 +193,15 @@ fn ten_thousand_short_processes_share_a_few_threads() {
 }
 
 fn a_removed_working_folder_can_still_be_opened() {
-    replays_cleanly(
+    let scratch = with_delays(
         r#"mkdir("/w/q", 0755) = 0
         chdir("/w/q") = 0
         rmdir("../q") = 0
         openat(AT_FDCWD, ".", O_RDONLY|O_DIRECTORY) = 3
+        stat(".", {st_mode=S_IFDIR|0755, st_size=0, ...}) = 0
         close(3) = 0"#,
     );
+    for flags in [&[][..], &["--confine", "descriptors"]] {
+        assert_eq!(clean(replay(&scratch, flags))["outside_changes"], 0);
+    }
 }

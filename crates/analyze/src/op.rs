@@ -1,9 +1,6 @@
 //! Operations as `latency`, `compare` and rules name them: the forms of one call are one op.
 
-use iotape_model::constants::{
-    F_GETLK, F_GETLK64, F_OFD_GETLK, F_OFD_SETLKW, F_SETLKW, F_SETLKW64,
-};
-use iotape_model::{Action, BlockOp, Call, Field, Sys};
+use iotape_model::{Action, BlockOp, Call, Sys};
 
 macro_rules! ops {
     ($($(#[$doc:meta])* $op:ident $name:literal,)*) => {
@@ -42,12 +39,7 @@ impl Op {
     #[inline]
     pub(crate) fn of_call(call: &Call) -> Option<Op> {
         match Op::of_sys(call.sys)? {
-            Op::Fcntl => Some(match call.get(Field::Command) {
-                Some(F_GETLK..=F_SETLKW | F_GETLK64..=F_SETLKW64 | F_OFD_GETLK..=F_OFD_SETLKW) => {
-                    Op::Lock
-                }
-                _ => Op::Fcntl,
-            }),
+            Op::Fcntl if call.is_record_lock() => Some(Op::Lock),
             op => Some(op),
         }
     }

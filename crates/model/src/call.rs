@@ -363,6 +363,17 @@ impl Call {
         self.get(Field::Flags).is_some_and(|flags| flags & bits == bits)
     }
 
+    /// Whether it is an `fcntl` that takes, frees or asks about a record lock.
+    #[inline]
+    pub fn is_record_lock(&self) -> bool {
+        use crate::constants::*;
+        self.action() == Action::Fcntl
+            && matches!(
+                self.get(Field::Command),
+                Some(F_GETLK..=F_SETLKW | F_GETLK64..=F_SETLKW64 | F_OFD_GETLK..=F_OFD_SETLKW)
+            )
+    }
+
     /// Sets the field.
     #[inline]
     pub fn set(&mut self, field: Field, value: i64) {

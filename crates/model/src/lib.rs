@@ -33,7 +33,7 @@ pub use event::*;
 pub use glob::Glob;
 pub use ids::*;
 pub use operation::*;
-pub use path_map::{PathMap, Placed, ROOT_MARKER};
+pub use path_map::{PathMap, Placed, ROOT_MARKER, names_root_marker};
 pub use source::*;
 pub use sys::{Action, Arch, Arg, Errno, Symbols, Sys, constants};
 pub use units::Nanos;

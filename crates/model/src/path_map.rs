@@ -6,6 +6,11 @@ use std::borrow::Cow;
 /// The file that marks a folder as prepared by iotape. No traced path is placed on it.
 pub const ROOT_MARKER: &str = ".iotape-root";
 
+/// Whether a path, or a link's target, has the marker's name in it, and so could lead to it.
+pub fn names_root_marker(text: &[u8]) -> bool {
+    path::components(text).any(|name| name == ROOT_MARKER.as_bytes())
+}
+
 /// The rules of `--map`, `--ignore` and `--only`.
 #[derive(Clone, Debug, Default)]
 pub struct PathMap {

@@ -30,6 +30,12 @@ pub enum ReplayError {
     /// A replay in place would alter these files.
     #[error("a replay in place would alter files that exist:{}\nreplay under --root, move them with --map, or allow this with --overwrite", list(.0))]
     Endangered(Vec<(Bytes, Alteration)>),
+    /// A replay in place was stopped before a step that would have altered this file.
+    #[error(
+        "the replay was stopped before it could {how} {0}, which it did not make and which is under no mapped target; its earlier calls were made\nreplay under --root, move the file with --map, or allow this with --overwrite",
+        how = .1.name()
+    )]
+    Spared(Bytes, Alteration),
     /// The trace is beyond a limit of the starting tree.
     #[error("{0}")]
     BeyondLimit(String),

@@ -34,25 +34,24 @@ pub use report::{CallTimes, Mismatch, Report, Spread};
 use iotape_model::{Operation, Source};
 use iotape_resolve::Resolver;
 
-/// Reads a trace through, prepares its place, and replays it.
+/// Reads a trace through, prepares its place, and replays all of it. For a part, give a
+/// [`Planner`] the selection.
 ///
 /// The calling thread is not confined, but the process's limit on open files is raised.
 pub fn replay(mut source: impl Source, options: &Options) -> Result<Report, ReplayError> {
     let mut resolver = Resolver::with_tree(source.header());
     let mut planner = Planner::new(source.header(), options)?;
-    let mut failure = None;
-    let mut plan = |operation: &Operation| {
-        let (Operation::Call(op) | Operation::Submit(op)) = operation else {
-            return failure = failure.take().or(planner.push(operation, true).err());
-        };
-        let selected = options.from.is_none_or(|from| op.start >= from)
-            && options.to.is_none_or(|to| op.start < to);
-        failure = failure.take().or(planner.push(operation, selected).err());
+    let mut plan = |operation: &Operation, failure: &mut Option<ReplayError>| {
+        if failure.is_none() {
+            *failure = planner.push(operation, true).err();
+        }
     };
+    let mut failure = None;
     while let Some(event) = source.next_event().map_err(ReplayError::Trace)? {
-        resolver.push(event, &mut plan);
+        resolver.push(event, &mut |operation: &Operation| plan(operation, &mut failure));
+        failure.take().map_or(Ok(()), Err)?;
     }
-    resolver.finish(&mut plan);
+    resolver.finish(&mut |operation: &Operation| plan(operation, &mut failure));
     failure.map_or(Ok(()), Err)?;
     let health = resolver.health(source.damage());
     let mut report = planner.finish(resolver.starting_tree())?.run(&mut |_| {})?;

@@ -59,7 +59,8 @@ pub struct Options {
     pub time_calls: bool,
     /// The way to confine it; without a choice, the first that works.
     pub confinement: Option<Confinement>,
-    /// Set this from another thread, or from a signal handler, to end the replay early.
+    /// Set this from another thread, or from a signal handler, to end the replay early. A replay
+    /// in place sets it too, if it must stop to spare a file.
     pub stop: Arc<AtomicBool>,
 }
 

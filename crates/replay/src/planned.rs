@@ -181,21 +181,34 @@ impl<'a> Planned<'a> {
 
     /// Says so if the run's time is the replayer's or this machine's, and not the storage's.
     fn limit(&self, outcome: &Outcome) -> Option<String> {
-        let Outcome { elapsed, cpu, tally, .. } = outcome;
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = (self.plan.lanes.len() - 1) * self.options.copies.get() as usize;
         // The program's own threads are meant to compete for the CPUs as they did.
         let models_cpus = self.plan.works
             && self.plan.report.timing == Timing::Diff
             && self.options.copies.get() == 1;
+        let load = Load { threads, cpus, models_cpus };
+        load.limit(outcome.elapsed, outcome.tally.behind, outcome.cpu)
+    }
+}
+
+/// The threads of a run, and the CPUs that they had.
+#[derive(Clone, Copy)]
+struct Load {
+    threads: usize,
+    cpus: usize,
+    models_cpus: bool,
+}
+
+impl Load {
+    /// The warning for a run in which a lane fell `behind`, and which used `cpu`.
+    fn limit(self, elapsed: Nanos, behind: Nanos, cpu: Nanos) -> Option<String> {
+        let Load { threads, cpus, models_cpus } = self;
         let limit = "the replayer, not the storage, was the limit";
-        if *elapsed < Nanos(20_000_000) {
+        if elapsed < Nanos(20_000_000) {
             None
-        } else if tally.behind.0 > elapsed.0 / 10 {
-            Some(format!(
-                "{limit}: a thread lost {} of the {elapsed} to it",
-                tally.behind.min(*elapsed)
-            ))
+        } else if behind.0 > elapsed.0 / 10 {
+            Some(format!("{limit}: a thread lost {} of the {elapsed} to it", behind.min(elapsed)))
         } else if threads > cpus
             && !models_cpus
             && cpu.seconds() > 0.9 * cpus as f64 * elapsed.seconds()
@@ -207,5 +220,26 @@ impl<'a> Planned<'a> {
         } else {
             None
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_replayer_is_the_limit_if_it_fell_behind_or_filled_the_cpus() {
+        let blames = |load: Load, millis: [u64; 3], cause: &str| {
+            let [elapsed, behind, cpu] = millis.map(|millis| Nanos(millis * 1_000_000));
+            load.limit(elapsed, behind, cpu).map(|warning| warning.contains(cause))
+        };
+        let few = Load { threads: 2, cpus: 2, models_cpus: false };
+        let many = Load { threads: 3, ..few };
+        assert_eq!(blames(few, [100, 11, 0], "a thread lost"), Some(true));
+        assert_eq!(blames(many, [100, 0, 181], "3 threads kept all 2 CPUs busy"), Some(true));
+        assert_eq!(blames(few, [100, 10, 200], ""), None);
+        assert_eq!(blames(many, [100, 0, 179], ""), None);
+        assert_eq!(blames(Load { models_cpus: true, ..many }, [100, 0, 200], ""), None);
+        assert_eq!(blames(many, [19, 19, 38], ""), None, "too short to judge");
     }
 }

@@ -121,4 +121,9 @@ impl Skip {
         "ignored",
         "unselected",
     ];
+
+    /// Its key in `skipped`.
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
 }

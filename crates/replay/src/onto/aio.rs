@@ -50,7 +50,7 @@ impl Engine for Aio<'_> {
         }
         let list = [&raw mut request];
         // SAFETY: the kernel is done with the request when the call returns. Its buffer is long
-        // enough and is never freed.
+        // enough and is not freed while it is in flight.
         checked(unsafe { libc::syscall(libc::SYS_io_submit, self.context, 1usize, list.as_ptr()) })
             .map(drop)
     }

@@ -27,10 +27,10 @@ pub trait Engine {
 /// The memory that transfers use. All reads share one buffer, since nobody looks at it, and
 /// writes come from changing places in random bytes, so that a device cannot compress them.
 ///
-/// It is never freed: the kernel may still use it after an error.
+/// It must not be dropped while the kernel has a transfer.
 pub struct Buffers {
-    read: *mut u8,
-    written: &'static [u8],
+    read: Vec<u8>,
+    written: Vec<u8>,
     longest: usize,
     random: fastrand::Rng,
 }
@@ -41,26 +41,21 @@ impl Buffers {
 
     /// Buffers for transfers of up to `longest` bytes.
     pub fn new(longest: usize) -> Buffers {
-        let aligned = |bytes: usize| {
-            let memory = vec![0u8; bytes + Self::ALIGNMENT].leak();
-            let skip = memory.as_ptr().align_offset(Self::ALIGNMENT);
-            &mut memory[skip..][..bytes]
-        };
         let mut random = fastrand::Rng::new();
-        let (read, written) = (aligned(longest), aligned(longest + Self::VARIETY));
         // Touching the pages now keeps their faults out of the replay.
-        read.fill(1);
-        random.fill(written);
-        Buffers { read: read.as_mut_ptr(), written, longest, random }
+        let read = vec![1; longest + Self::ALIGNMENT];
+        let mut written = vec![0; longest + Self::VARIETY + Self::ALIGNMENT];
+        random.fill(&mut written);
+        Buffers { read, written, longest, random }
     }
 
     /// The address of a buffer that is long enough for `transfer`.
     pub fn address(&mut self, transfer: &Transfer) -> *mut u8 {
         assert!(transfer.bytes as usize <= self.longest);
-        if transfer.op == BlockOp::Read {
-            return self.read;
-        }
-        let start = self.random.usize(..Self::VARIETY / Self::ALIGNMENT) * Self::ALIGNMENT;
-        self.written[start..].as_ptr().cast_mut()
+        let (memory, start) = match transfer.op {
+            BlockOp::Read => (self.read.as_mut_ptr(), 0),
+            _ => (self.written.as_mut_ptr(), self.random.usize(..Self::VARIETY / Self::ALIGNMENT)),
+        };
+        memory.wrapping_add(memory.align_offset(Self::ALIGNMENT) + start * Self::ALIGNMENT)
     }
 }

@@ -39,9 +39,6 @@ pub enum OntoError {
         /// The system's reason.
         cause: io::Error,
     },
-    /// It was told to stop.
-    #[error("the replay was interrupted")]
-    Stopped,
 }
 
 impl OntoError {

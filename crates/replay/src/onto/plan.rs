@@ -1,6 +1,7 @@
 //! The requests to issue, in start order, kept in a temporary file.
 
 use super::OntoError;
+use crate::report::Skip;
 use bytemuck::{Pod, Zeroable};
 use iotape_model::{BlockOp, BlockRequest, Nanos, block_flags};
 use std::cmp::Reverse;
@@ -154,12 +155,12 @@ impl Planner {
         facts.span = Some((first.min(request.start), last.max(finish)));
         let skip = match request.op {
             BlockOp::Flush => None,
-            _ if request.op == BlockOp::Other || request.bytes == 0 => Some("unsupported"),
+            _ if request.op == BlockOp::Other || request.bytes == 0 => Some(Skip::Unsupported),
             BlockOp::Read => None,
-            _ => (!self.allows_writes).then_some("device-write"),
+            _ => (!self.allows_writes).then_some(Skip::Device),
         };
         if let Some(reason) = skip {
-            *facts.skipped.entry(reason).or_default() += 1;
+            *facts.skipped.entry(reason.name()).or_default() += 1;
             return Ok(());
         }
         self.waiting.push(Reverse((request.start, facts.requests, request)));

@@ -6,12 +6,14 @@ use super::fit::Placer;
 use super::plan::{MOST_DEPTH, OPS, Step};
 use super::{Fit, OntoError, Plan, Target, uring};
 use crate::pace::{self, Lateness, Pacer};
+use crate::report::Skip;
 use crate::{CallTimes, Mismatch, Report, Timing};
 use iotape_model::units::{Size, counted};
 use iotape_model::{BlockOp, Nanos, Outcome};
 use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 /// No kernel makes a read or a write this long.
@@ -19,20 +21,18 @@ const LONGEST: Size = Size(256 << 20);
 const MOST_MISMATCHES: usize = 10;
 /// The last part of a wait is spent polling, since a sleep ends late.
 const POLLED: Nanos = Nanos(100_000);
-/// How long a request to stop can go unseen.
+/// The longest wait for a completion in one call.
 const LONGEST_WAIT: Nanos = Nanos(100_000_000);
 
 /// The choices for a block replay.
 #[derive(Clone, Copy, Debug)]
-pub struct Options<'a> {
+pub struct Options {
     /// How requests are placed in time.
     pub timing: Timing,
     /// What the gaps between them are multiplied by.
     pub scale: f64,
     /// What becomes of offsets that the target is too small for.
     pub fit: Fit,
-    /// Set this to end the replay early.
-    pub stop: &'a AtomicBool,
 }
 
 /// A request in flight.
@@ -45,7 +45,7 @@ struct Flight {
 
 struct Run<'a> {
     target: &'a Target,
-    options: Options<'a>,
+    options: Options,
     engine: &'a mut dyn Engine,
     /// Discards and zeroing have no async form on every kernel, so a thread makes those calls.
     eraser: (Sender<Flight>, Receiver<(u64, i64)>),
@@ -71,7 +71,9 @@ pub fn run(plan: &Plan, target: &Target, options: Options) -> Result<Report, Ont
         );
         return Err(OntoError::Refused { target: target.name.clone(), reason });
     }
-    let mut buffers = Buffers::new(facts.longest.next_multiple_of(target.block) as usize);
+    // After an error or a panic the kernel may still use them, so only a whole run frees them.
+    let mut buffers =
+        ManuallyDrop::new(Buffers::new(facts.longest.next_multiple_of(target.block) as usize));
     let mut engine: Box<dyn Engine> = match uring::ring() {
         Some(ring) => Box::new(uring::Uring::new(ring, &target.file, &mut buffers)),
         None => Box::new(
@@ -88,9 +90,8 @@ pub fn run(plan: &Plan, target: &Target, options: Options) -> Result<Report, Ont
         Run::new(target, options, &mut *engine, (to_eraser, from_eraser)).all(plan, &mut placer)
     })
     .map_err(OntoError::io(format!("replay onto {}", target.name)))?;
-    if options.stop.load(Relaxed) {
-        return Err(OntoError::Stopped);
-    }
+    drop(engine);
+    drop(ManuallyDrop::into_inner(buffers));
     report.warnings = warnings(plan, target, &placer, options.fit);
     Ok(report)
 }
@@ -106,7 +107,7 @@ fn erase(target: &Target, Flight { transfer, bytes, .. }: Flight) -> (u64, i64) 
 fn warnings(plan: &Plan, target: &Target, placer: &Placer, fit: Fit) -> Vec<String> {
     let requests = |count| counted(count, "request");
     let mut warnings = Vec::new();
-    if let Some(&count) = plan.facts.skipped.get("device-write") {
+    if let Some(&count) = plan.facts.skipped.get(Skip::Device.name()) {
         warnings.push(format!(
             "left out {} that would change {}; --allow-writes issues them",
             requests(count),
@@ -141,7 +142,7 @@ fn warnings(plan: &Plan, target: &Target, placer: &Placer, fit: Fit) -> Vec<Stri
 impl<'a> Run<'a> {
     fn new(
         target: &'a Target,
-        options: Options<'a>,
+        options: Options,
         engine: &'a mut dyn Engine,
         eraser: (Sender<Flight>, Receiver<(u64, i64)>),
     ) -> Self {
@@ -173,9 +174,6 @@ impl<'a> Run<'a> {
             let step = step?;
             deadline = self.deadline(&step, begin, deadline)?;
             let time = self.wait_until(deadline)?;
-            if self.options.stop.load(Relaxed) {
-                break;
-            }
             if self.options.timing != Timing::Asap {
                 self.lateness.add(time - deadline);
             }
@@ -236,8 +234,8 @@ impl<'a> Run<'a> {
     fn wait_until(&mut self, deadline: Nanos) -> io::Result<Nanos> {
         loop {
             let time = pace::now();
-            if self.in_flight() == 0 || time >= deadline || self.options.stop.load(Relaxed) {
-                return Ok(self.pacer.wait_until(deadline, self.options.stop));
+            if self.in_flight() == 0 || time >= deadline {
+                return Ok(self.pacer.wait_until(deadline, &AtomicBool::new(false)));
             }
             self.reap((deadline - time - POLLED).min(LONGEST_WAIT))?;
         }

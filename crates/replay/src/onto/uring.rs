@@ -40,7 +40,8 @@ impl Engine for Uring<'_> {
                 .build(),
             _ => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
         };
-        // SAFETY: the buffer is long enough and is never freed, and the file outlives the ring.
+        // SAFETY: the buffer is long enough and is not freed while it is in flight, and the file
+        // outlives the ring.
         unsafe { self.ring.submission().push(&entry.user_data(tag)) }.map_err(io::Error::other)?;
         loop {
             match self.ring.submit() {

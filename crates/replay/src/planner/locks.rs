@@ -39,10 +39,6 @@ struct Owner {
     borrowed: bool,
 }
 
-pub fn is_lock(command: i64) -> bool {
-    matches!(command, F_GETLK..=F_SETLKW | F_GETLK64..=F_SETLKW64 | F_OFD_GETLK..=F_OFD_SETLKW)
-}
-
 impl Lock {
     fn meets(&self, other: &Lock) -> bool {
         self.whole == other.whole

@@ -2,12 +2,15 @@
 //!
 //! [`skip`] chooses the calls. [`names`], [`files`], [`data`], [`locks`], [`mappings`] and
 //! [`rings`] make their steps, [`order`] finds what each waits for, [`threads`] what the time
-//! between them was, and [`lanes`] writes them out.
+//! between them was, and [`lanes`] writes them out. [`crossings`] stands in for the renames and
+//! links that lead into or out of what is replayed.
 
 mod cost;
+mod crossings;
 mod data;
 mod depth;
 mod files;
+mod history;
 mod lanes;
 mod locks;
 mod mappings;
@@ -40,6 +43,8 @@ pub struct Planner<'a> {
     slots: files::Slots,
     opens: HashMap<OpenId, files::Opened>,
     left_out: HashMap<OpenId, Skip>,
+    /// Only if some paths are left out.
+    crossings: Option<Box<crossings::Crossings>>,
     contents: HashMap<FileId, order::Contents>,
     locks: HashMap<FileId, locks::Locks>,
     rings: rings::Rings,
@@ -93,6 +98,8 @@ impl<'a> Planner<'a> {
             slots: Default::default(),
             opens: Default::default(),
             left_out: Default::default(),
+            crossings: (!options.map.only.is_empty() || !options.map.ignored.is_empty())
+                .then(Box::default),
             contents: Default::default(),
             locks: Default::default(),
             rings: Default::default(),
@@ -170,11 +177,13 @@ impl<'a> Planner<'a> {
             }
             Operation::Outside { time, change, .. } if !self.is_past(time) => {
                 self.lanes.current = WORLD;
+                self.crossings.iter_mut().for_each(|crossings| crossings.note_change(change));
                 self.outside_change(change, time);
             }
             Operation::Forget(file) => {
                 self.threads.forget(file);
                 self.names.forget(file);
+                self.crossings.iter_mut().for_each(|crossings| crossings.forget(file));
                 self.contents.remove(&file);
                 self.locks.remove(&file);
             }
@@ -200,6 +209,9 @@ impl<'a> Planner<'a> {
 
     #[inline]
     fn call(&mut self, op: &CallOp) {
+        if self.crossings.is_some() {
+            self.complete_crossings(op);
+        }
         let lane = self.lanes.current;
         let outcome = match op.interface {
             _ if !self.selected => self.unselected(op),
@@ -212,6 +224,9 @@ impl<'a> Planner<'a> {
             Interface::Aio | Interface::Uring => self.complete(op),
         };
         self.lanes.current = lane;
+        if self.crossings.is_some() {
+            self.follow_crossings(op);
+        }
         match outcome {
             Ok(()) => {
                 let (count, time) = &mut self.replayed[op.call.sys as usize];
@@ -266,9 +281,7 @@ impl<'a> Planner<'a> {
             Action::Open => self.open(op),
             Action::Close => self.close(op),
             Action::Flock => self.lock(op),
-            Action::Fcntl if op.call.get(Field::Command).is_some_and(locks::is_lock) => {
-                self.lock(op)
-            }
+            Action::Fcntl if op.call.is_record_lock() => self.lock(op),
             Action::Sync
             | Action::Dup
             | Action::Fcntl
@@ -343,9 +356,12 @@ impl<'a> Planner<'a> {
     }
 
     /// Ends the plan, once the trace has ended and the resolver has its starting tree.
-    pub fn finish(mut self, tree: StartingTree) -> Result<Planned<'a>, ReplayError> {
+    pub fn finish(mut self, mut tree: StartingTree) -> Result<Planned<'a>, ReplayError> {
         self.finish_close(&Operation::Tick(Nanos::ZERO));
         self.drain_rings();
+        if let Some(crossings) = self.crossings.take() {
+            crossings.finish(&mut tree);
+        }
         let (begin, last) = self.span.unwrap_or_default();
         let end = self.options.to.map_or(last, |to| to.min(last));
         self.threads.finish(end, &mut self.lanes);

@@ -234,7 +234,11 @@ impl Planner<'_> {
     }
 
     /// An absolute link is moved with the file that it leads to.
-    fn link_target<'t>(&self, action: Action, text: &'t [u8]) -> std::borrow::Cow<'t, [u8]> {
+    pub(super) fn link_target<'t>(
+        &self,
+        action: Action,
+        text: &'t [u8],
+    ) -> std::borrow::Cow<'t, [u8]> {
         match action == Action::Symlink && text.starts_with(b"/") {
             true => match self.options.map.place(&path::absolute(b"/", text)) {
                 Placed::Moved(moved) => moved.into_owned().into(),

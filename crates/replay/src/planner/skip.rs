@@ -5,8 +5,8 @@ use crate::plan::LONGEST_TEXT;
 use crate::report::Skip;
 use iotape_model::constants::*;
 use iotape_model::{
-    Action, CallOp, Errno, Field, FileKind, Named, OpenFile, Placed, ROOT_MARKER, Subject, Sys,
-    Text, path,
+    Action, CallOp, Errno, Field, FileKind, Named, OpenFile, Placed, Subject, Sys, Text,
+    names_root_marker,
 };
 
 fn by_kind(kind: FileKind) -> Result<(), Skip> {
@@ -31,8 +31,7 @@ impl Planner<'_> {
     pub(super) fn admit(&mut self, op: &CallOp) -> Result<(), Skip> {
         self.admit_subjects(op)?;
         // A link that the trace does not own up to could lead any such spelling to the marker.
-        let is_marker = |name: &[u8]| name == ROOT_MARKER.as_bytes();
-        if op.call.texts().iter().any(|(_, text)| path::components(text).any(is_marker)) {
+        if op.call.texts().iter().any(|(_, text)| names_root_marker(text)) {
             return Err(Skip::Ignored);
         }
         match op.call.outcome.errno() {
@@ -186,8 +185,7 @@ fn admit_arguments(op: &CallOp) -> Result<(), Skip> {
         Action::Fcntl => match command {
             Some(F_GETFD | F_SETFD | F_GETFL | F_SETFL) => true,
             Some(F_DUPFD | F_DUPFD_CLOEXEC) => !call.outcome.failed(),
-            Some(command) => super::locks::is_lock(command) && call.get(Field::Value).is_some(),
-            None => false,
+            _ => call.is_record_lock() && call.get(Field::Value).is_some(),
         },
         Action::AdviseMap => command.is_some_and(|advice| {
             (MADV_NORMAL..=MADV_DONTNEED).contains(&advice)

@@ -217,7 +217,6 @@ fn pad(folder: BorrowedFd, padding: &Padding) -> io::Result<()> {
 
 /// Makes a link, which never leads to the root's marker.
 fn link(target: &[u8], folder: BorrowedFd, name: &[u8]) -> rustix::io::Result<()> {
-    let is_marker = |name: &[u8]| name == iotape_model::ROOT_MARKER.as_bytes();
-    let reaches_marker = iotape_model::path::components(target).any(is_marker);
+    let reaches_marker = iotape_model::names_root_marker(target);
     fs::symlinkat(if reaches_marker { b".iotape-nowhere" } else { target }, folder, name)
 }

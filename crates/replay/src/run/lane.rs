@@ -2,7 +2,7 @@
 
 use super::Copy;
 use super::clock::Clock;
-use super::kernel::{Finished, Issuer};
+use super::kernel::{Finished, Guard, Issuer};
 use super::tally::Tally;
 use crate::Timing;
 use crate::log::LaneLog;
@@ -115,7 +115,10 @@ impl<'a> Lane<'a> {
     fn call(&mut self, loaded: &Loaded) -> io::Result<()> {
         let step = &loaded.step;
         let started = self.times_calls.then(|| self.clock.call_starts(step));
-        let result = self.issue(loaded);
+        let result = match &self.copy.run.guard {
+            None => self.issue(loaded),
+            Some(guard) => self.issue_guarded(loaded, guard),
+        };
         let counted = step.has(traits::COUNTED) && step.op != Op::Expect;
         if let Some(started) = started {
             let took = self.clock.call_ended(step);
@@ -141,7 +144,18 @@ impl<'a> Lane<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
+    fn issue_guarded(&mut self, loaded: &Loaded, guard: &Guard) -> i64 {
+        let leave = match guard.before(&self.issuer, loaded) {
+            Ok(leave) => leave,
+            Err(result) => return result,
+        };
+        let result = self.issue(loaded);
+        guard.after(leave, &self.issuer, loaded, result);
+        result
+    }
+
+    #[inline(always)]
     fn issue(&mut self, loaded: &Loaded) -> i64 {
         let (issuer, step, run) = (&mut self.issuer, &loaded.step, self.copy.run);
         match step.op {

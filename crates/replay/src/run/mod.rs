@@ -14,11 +14,11 @@ pub use tally::Tally;
 
 use crate::log::Log;
 use crate::plan::Plan;
-use crate::{Confinement, Options, ReplayError, pace};
+use crate::{Confinement, Options, Place, ReplayError, pace};
 use board::Board;
 use iotape_model::Nanos;
 use iotape_resolve::{Content, StartingTree};
-use kernel::{Memory, Slots, Way};
+use kernel::{Guard, Memory, Slots, Way};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -35,6 +35,8 @@ struct Run<'a> {
     options: &'a Options,
     log: Option<&'a Log>,
     memory: Memory,
+    /// In place, unless files that exist may be overwritten.
+    guard: Option<Guard<'a>>,
     descriptors: Option<OwnedFd>,
     /// Whether more lanes keep time than there are CPUs.
     crowded: bool,
@@ -92,6 +94,8 @@ pub fn run(
         options,
         log,
         memory: Memory::new(&plan.needs, threads).map_err(ReplayError::Resources)?,
+        guard: (options.place == Place::InPlace { overwrite: false })
+            .then(|| Guard::new(&options.map, plan.needs.slots, &options.stop)),
         descriptors: std::fs::File::open("/proc/self/fd").ok().map(Into::into),
         crowded: threads - roots.len() > thread::available_parallelism().map_or(1, usize::from),
         caller: thread::current(),
@@ -116,6 +120,7 @@ pub fn run(
         let cpu = pace::process_cpu_time() - cpu;
         run.done.opened.get_or_init(pace::now);
         let tally = join(copies)?;
+        run.guard.as_ref().map_or(Ok(()), Guard::verdict)?;
         if options.stop.load(Relaxed) {
             return Err(ReplayError::Stopped);
         }
@@ -182,6 +187,13 @@ impl Run<'_> {
             + Nanos::from(wait.unwrap_or_default()).max(Nanos(300_000 + 30_000 * threads as u64))
     }
 
+    /// Whether each lane can keep one more open, and leave the trace all that it needs.
+    fn has_descriptors_to_spare(&self) -> bool {
+        let each = self.plan.needs.descriptors + 4 * self.plan.lanes.len() as u64;
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        limit.is_none_or(|limit| limit / 2 >= each * self.boards.len() as u64)
+    }
+
     fn copy(&self, number: usize, root: Option<BorrowedFd>) -> Result<Tally, ReplayError> {
         let Options { map, confinement, .. } = self.options;
         let items = self.tree.items.iter();
@@ -192,12 +204,14 @@ impl Run<'_> {
             self.tree.items.iter().map(|item| &item.content).chain(self.tree.arrivals.values());
         let has_pipes =
             self.plan.needs.pipes || { contents }.any(|content| *content == Content::Pipe);
+        let by_descriptor = way == Some(Confinement::Descriptors);
         let copy = Copy {
             run: self,
             number,
             way: Way {
                 root,
-                by_descriptor: way == Some(Confinement::Descriptors),
+                by_descriptor,
+                holds_folders: by_descriptor && self.has_descriptors_to_spare(),
                 wary: root.is_none() || has_pipes,
                 descriptors: self.descriptors.as_ref(),
             },

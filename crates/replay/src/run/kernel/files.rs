@@ -64,7 +64,7 @@ impl Issuer<'_> {
             Action::Advise if sys == Sys::Readahead => (sys, [fd, offset, count, 0]),
             Action::Advise => (Sys::Fadvise64, [fd, offset, count, command]),
             // Under a root, only its own file system is the program's to sync.
-            Action::Sync => match (sys, self.resolver.way.root) {
+            Action::Sync => match (sys, self.finder.way.root) {
                 (Sys::Sync, Some(root)) => (Sys::Syncfs, [super::resolving::raw(root), 0, 0, 0]),
                 (Sys::SyncFileRange2, _) => (Sys::SyncFileRange, [fd, offset, count, flags]),
                 _ => (sys, [fd, offset, count, flags]),

@@ -6,7 +6,9 @@
 
 #![allow(unsafe_code)]
 
+mod expendable;
 mod files;
+mod guard;
 mod mappings;
 mod memory;
 mod paths;
@@ -14,9 +16,10 @@ mod resolving;
 mod rings;
 mod slots;
 
+pub use guard::Guard;
 pub use mappings::survive_bus_errors;
 pub use memory::{Buffers, Memory};
-pub use resolving::{Resolver, Way};
+pub use resolving::{Finder, Way};
 pub use rings::Finished;
 pub use slots::Slots;
 
@@ -26,7 +29,7 @@ use std::io;
 /// Issues one lane's steps.
 pub struct Issuer<'a> {
     pub slots: &'a Slots,
-    pub resolver: Resolver<'a>,
+    pub finder: Finder<'a>,
     pub buffers: Buffers<'a>,
     /// The async requests that have ended since the lane last looked.
     pub finished: Vec<Finished>,
@@ -36,13 +39,7 @@ pub struct Issuer<'a> {
 
 impl<'a> Issuer<'a> {
     pub fn new(slots: &'a Slots, way: &'a Way<'a>, buffers: Buffers<'a>) -> Issuer<'a> {
-        Issuer {
-            slots,
-            resolver: Resolver::new(way),
-            buffers,
-            finished: Vec::new(),
-            own_ring: None,
-        }
+        Issuer { slots, finder: Finder::new(way), buffers, finished: Vec::new(), own_ring: None }
     }
 }
 

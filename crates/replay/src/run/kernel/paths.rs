@@ -49,12 +49,12 @@ fn flatten(result: Result<i64, i64>) -> i64 {
 }
 
 impl Issuer<'_> {
-    fn given<'p>(&self, text: &'p [u8], relative: i64, slot: u32) -> Given<'p> {
-        let folder = if slot == 0 { AT_FDCWD } else { self.slots.fd(slot) };
+    pub(super) fn given<'p>(&self, text: &'p [u8], relative: i64, slot: u32) -> Given<'p> {
+        let folder = if slot == 0 { self.finder.working_folder() } else { self.slots.fd(slot) };
         Given { text, relative: relative as usize, folder }
     }
 
-    fn first<'p>(&self, loaded: &Loaded<'p>) -> Given<'p> {
+    pub(super) fn first<'p>(&self, loaded: &Loaded<'p>) -> Given<'p> {
         self.given(loaded.texts[0], loaded.step.relative, loaded.step.slot)
     }
 
@@ -62,9 +62,9 @@ impl Issuer<'_> {
         if loaded.texts[0] == EMPTY {
             return Ok(Object::Open(self.slots.fd(loaded.step.slot)));
         }
-        match self.resolver.direct(self.first(loaded)) {
+        match self.finder.direct(self.first(loaded)) {
             Some(at) => Ok(Object::Named(at)),
-            None => self.resolver.file(self.first(loaded), follows).map(Object::Resolved),
+            None => self.finder.file(self.first(loaded), follows).map(Object::Resolved),
         }
     }
 
@@ -77,7 +77,7 @@ impl Issuer<'_> {
         }
         self.slots.fill(step.other as u32, result, &path.text[..path.text.len() - 1]);
         // The trace showed only later that this is a pipe, and its calls on it are skipped.
-        if result == error(libc::ESPIPE) && self.resolver.way.root.is_some() {
+        if result == error(libc::ESPIPE) && self.finder.way.root.is_some() {
             step.expect
         } else {
             result
@@ -85,12 +85,12 @@ impl Issuer<'_> {
     }
 
     fn open_path(&mut self, step: &Step, path: Given, flags: i64) -> i64 {
-        if self.resolver.way.wary && flags & O_PATH == 0 {
+        if self.finder.way.wary && flags & O_PATH == 0 {
             let object = self
-                .resolver
+                .finder
                 .direct(path)
                 .map(Object::Named)
-                .map_or_else(|| self.resolver.file(path, true).map(Object::Resolved), Ok);
+                .map_or_else(|| self.finder.file(path, true).map(Object::Resolved), Ok);
             if let Some(refusal) = object.ok().and_then(|object| refusal(&object, flags)) {
                 return refusal;
             }
@@ -98,8 +98,11 @@ impl Issuer<'_> {
         if step.has(traits::VIA_RING) {
             return self.open_through_ring(path, flags, step.mode);
         }
-        let direct = self.resolver.direct(path);
-        match direct.and_then(|at| plain(&at, step.sys, &[Sys::Open, Sys::Creat])) {
+        let direct = self.finder.direct(path);
+        // `creat` takes no flags, so it would truncate what the plan opens only to read.
+        let older: &[Sys] =
+            if flags & O_TRUNC != 0 { &[Sys::Open, Sys::Creat] } else { &[Sys::Open] };
+        match direct.and_then(|at| plain(&at, step.sys, older)) {
             // SAFETY: the path ends in a zero byte.
             Some(path) => unsafe {
                 call(
@@ -107,13 +110,13 @@ impl Issuer<'_> {
                     [path, if step.sys == Sys::Creat { step.mode } else { flags }, step.mode],
                 )
             },
-            None => self.resolver.open(path, flags, step.mode),
+            None => self.finder.open(path, flags, step.mode),
         }
     }
 
     pub fn reopen(&mut self, step: &Step) -> i64 {
         let fd = self.slots.fd(step.slot);
-        let (folder, name) = self.resolver.link_to(fd);
+        let (folder, name) = self.finder.link_to(fd);
         let flags = Arch::HOST.native_open_flags(step.flags & !O_NOFOLLOW);
         // SAFETY: the name ends in a zero byte.
         let open = |flags| unsafe { call(Sys::Openat, [folder, input(&*name), flags, step.mode]) };
@@ -145,7 +148,7 @@ impl Issuer<'_> {
 
     fn on_name(&self, loaded: &Loaded) -> Result<i64, i64> {
         let Step { sys, mode, flags, .. } = loaded.step;
-        let (at, target) = (self.resolver.name(self.first(loaded))?, input(loaded.texts[1]));
+        let (at, target) = (self.finder.name(self.first(loaded))?, input(loaded.texts[1]));
         let older = [Sys::Mkdir, Sys::Mknod, Sys::Rmdir, Sys::Unlink, Sys::Symlink];
         let (folder, name) = (at.folder, input(at.name));
         let (sys, arguments) = match (sys.action(), plain(&at, sys, &older)) {
@@ -163,11 +166,11 @@ impl Issuer<'_> {
     fn on_two_names(&self, loaded: &Loaded) -> Result<i64, i64> {
         let Step { sys, flags, relative2, other, .. } = loaded.step;
         let old = match sys.action() {
-            Action::Rename => Object::Named(self.resolver.name(self.first(loaded))?),
+            Action::Rename => Object::Named(self.finder.name(self.first(loaded))?),
             _ => self.object(loaded, flags & AT_SYMLINK_FOLLOW != 0)?,
         };
-        let new = self.resolver.name(self.given(loaded.texts[1], relative2, other as u32))?;
-        let (older, link) = ([Sys::Rename, Sys::Link], self.resolver.link_to(old.at(0)[0]));
+        let new = self.finder.name(self.given(loaded.texts[1], relative2, other as u32))?;
+        let (older, link) = ([Sys::Rename, Sys::Link], self.finder.link_to(old.at(0)[0]));
         let [folder, name, flags] = match &old {
             Object::Named(_) => old.at(flags),
             _ => [link.0, input(&*link.1), AT_SYMLINK_FOLLOW],
@@ -188,7 +191,10 @@ impl Issuer<'_> {
     }
 
     fn enter(&mut self, loaded: &Loaded) -> Result<i64, i64> {
-        let result = if self.resolver.own_folder {
+        if self.finder.way.holds_folders {
+            return self.hold_folder(loaded);
+        }
+        let result = if self.finder.own_folder {
             let (sys, argument) = match self.object(loaded, true)? {
                 Object::Named(at) => (Sys::Chdir, input(at.name)),
                 object => (Sys::Fchdir, object.at(0)[0]),
@@ -203,8 +209,22 @@ impl Issuer<'_> {
         } else {
             0
         };
-        self.resolver.in_folder = self.resolver.own_folder && result == 0;
+        self.finder.in_folder = self.finder.own_folder && result == 0;
         Ok(result)
+    }
+
+    /// Keeps a descriptor in place of a working folder, which lasts even if the folder is removed.
+    fn hold_folder(&mut self, loaded: &Loaded) -> Result<i64, i64> {
+        let entered = self.object(loaded, true).and_then(|object| match kind_of(&object)? {
+            S_IFDIR => Ok(object),
+            _ => Err(error(libc::ENOTDIR)),
+        });
+        self.finder.held_folder = None;
+        self.finder.held_folder = match entered? {
+            Object::Resolved(folder) => Some(folder),
+            object => Some(duplicate(object.at(0)[0])).filter(|&fd| fd >= 0).map(Held),
+        };
+        Ok(0)
     }
 
     /// The calls that can be given a descriptor and an empty path.
@@ -241,7 +261,7 @@ impl Issuer<'_> {
         let Step { sys, mode, flags, .. } = loaded.step;
         let object = self.object(loaded, flags & AT_SYMLINK_NOFOLLOW == 0)?;
         let [folder, name, _] = object.at(0);
-        let link = self.resolver.link_to(folder);
+        let link = self.finder.link_to(folder);
         let (sys, arguments) = match (&object, object.plain(sys, &[Sys::Chmod])) {
             (_, Some(path)) => (sys, [path, mode, 0, 0]),
             (Object::Open(_), _) if sys == Sys::Fchmod => (sys, [folder, mode, 0, 0]),
@@ -292,9 +312,10 @@ impl Issuer<'_> {
         Ok(unsafe { call(sys, [subject, a, b, c, d]) })
     }
 
-    /// Makes a file appear, or with no `content` vanish, as something untraced did.
+    /// Makes a file appear, or with no `content` vanish, as something untraced did. A lenient step
+    /// need not find it.
     pub fn replace(&mut self, loaded: &Loaded, content: Option<&Content>) -> i64 {
-        flatten(self.resolver.in_its_folder(self.first(loaded)).and_then(|at| {
+        let result = flatten(self.finder.in_its_folder(self.first(loaded)).and_then(|at| {
             let name = &at.name[..at.name.len() - 1];
             if matches!(name, b"." | b"..") || name.contains(&b'/') {
                 return Err(error(libc::EINVAL));
@@ -304,14 +325,15 @@ impl Issuer<'_> {
             let unlink = |flags| rustix::fs::unlinkat(folder, name, flags);
             let done = match content {
                 Some(content) => prepare::make(folder, name, content),
-                None if self.resolver.way.root.is_some() => prepare::remove(folder, name),
+                None if self.finder.way.root.is_some() => prepare::remove(folder, name),
                 // A real folder may hold files that the trace knows nothing of.
                 None => unlink(rustix::fs::AtFlags::empty())
                     .or_else(|_| unlink(rustix::fs::AtFlags::REMOVEDIR))
                     .map_err(Into::into),
             };
             done.map(|()| 0).map_err(|cause| failure(&cause))
-        }))
+        }));
+        if result == error(libc::ENOENT) && loaded.step.has(traits::LENIENT) { 0 } else { result }
     }
 
     /// Sets a file's size, as something untraced did.

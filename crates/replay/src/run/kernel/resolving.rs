@@ -15,6 +15,8 @@ pub struct Way<'a> {
     pub root: Option<BorrowedFd<'a>>,
     /// Whether each path must be resolved within it here.
     pub by_descriptor: bool,
+    /// Whether each lane then keeps a descriptor of its working folder.
+    pub holds_folders: bool,
     /// Whether a path could lead to a pipe or a device, which must not be opened.
     pub wary: bool,
     /// `/proc/self/fd`. It is only ever given the number of a slot's descriptor.
@@ -22,11 +24,13 @@ pub struct Way<'a> {
 }
 
 /// One lane's way.
-pub struct Resolver<'a> {
+pub struct Finder<'a> {
     pub way: &'a Way<'a>,
     /// Whether the thread has a working folder of its own, and whether that is the one planned.
     pub(super) own_folder: bool,
     pub(super) in_folder: bool,
+    /// What stands for the working folder where paths go through descriptors.
+    pub(super) held_folder: Option<Held>,
 }
 
 /// A step's path.
@@ -63,14 +67,24 @@ fn held(result: i64) -> Result<Held, i64> {
     if result < 0 { Err(result) } else { Ok(Held(result)) }
 }
 
-impl<'a> Resolver<'a> {
-    pub fn new(way: &'a Way<'a>) -> Resolver<'a> {
+impl<'a> Finder<'a> {
+    pub fn new(way: &'a Way<'a>) -> Finder<'a> {
         let own_folder = super::own_folders().is_ok();
         if own_folder {
             // The plan's modes have the program's own mask applied.
             rustix::process::umask(rustix::fs::Mode::empty());
         }
-        Resolver { way, own_folder: own_folder && !way.by_descriptor, in_folder: false }
+        Finder {
+            way,
+            own_folder: own_folder && !way.by_descriptor,
+            in_folder: false,
+            held_folder: None,
+        }
+    }
+
+    /// What a path that is relative to the working folder starts from.
+    pub(super) fn working_folder(&self) -> i64 {
+        self.held_folder.as_ref().map_or(AT_FDCWD, |folder| folder.0)
     }
 
     /// The path as it is, unless paths must go through descriptors.

@@ -173,15 +173,15 @@ impl Issuer<'_> {
     pub(super) fn open_through_ring(&mut self, path: Given, flags: i64, mode: i64) -> i64 {
         let mut how =
             OpenHow::new().flags(Arch::HOST.native_open_flags(flags) as u64).mode(mode as u64);
-        let (folder, name) = match self.resolver.direct(path) {
+        let (folder, name) = match self.finder.direct(path) {
             Some(at) => (at.folder, at.name),
             None => {
                 how = how.resolve(libc::RESOLVE_IN_ROOT | libc::RESOLVE_NO_MAGICLINKS);
-                (self.resolver.way.root.map_or(-1, raw), path.text)
+                (self.finder.way.root.map_or(-1, raw), path.text)
             }
         };
         let open = opcode::OpenAt2::new(Fd(folder as i32), name.as_ptr().cast(), &how).build();
-        self.alone(&open).unwrap_or_else(|| self.resolver.open(path, flags, mode))
+        self.alone(&open).unwrap_or_else(|| self.finder.open(path, flags, mode))
     }
 
     pub(super) fn close_through_ring(&mut self, fd: i64) -> i64 {
