@@ -3,6 +3,7 @@
 mod command;
 mod confinement;
 mod corpus;
+mod in_place;
 mod live;
 mod ordering;
 mod rings;
@@ -12,6 +13,7 @@ mod timing;
 fn main() -> std::process::ExitCode {
     let groups = [
         confinement::cases,
+        in_place::cases,
         ordering::cases,
         command::cases,
         corpus::cases,
