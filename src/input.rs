@@ -93,11 +93,6 @@ impl<'a> Pass<'a> {
         )
     }
 
-    /// The events themselves, for a job that does not resolve them. The selection does not apply.
-    pub fn into_source(self) -> impl Source + 'a {
-        self
-    }
-
     /// Gives `each` every event. The selection does not apply. The events are still resolved,
     /// since only that finds the blind spots that the user must be warned of.
     pub fn events(self, mut each: impl FnMut(&Event) -> Result<()>) -> Result<Health> {
@@ -122,10 +117,21 @@ impl<'a> Pass<'a> {
         mut each: impl FnMut(&Operation, bool) -> Result<()>,
     ) -> Result<Health> {
         let selection = self.selection.clone();
-        self.pump(resolver, |item| match item {
-            Item::Operation(operation) => each(operation, selection.keeps(operation)),
+        let mut has_matched = selection.paths.is_empty();
+        let health = self.pump(resolver, |item| match item {
+            Item::Operation(operation) => {
+                let is_kept = selection.keeps(operation);
+                has_matched |= is_kept && matches!(operation, Operation::Call(_));
+                each(operation, is_kept)
+            }
             Item::Event(_) => Ok(()),
-        })
+        })?;
+        if !has_matched {
+            output::warn(
+                "no call is selected; --path must match the whole absolute path, as '*/app.db' does",
+            );
+        }
+        Ok(health)
     }
 
     /// Reads to the end, or until `each` fails.
@@ -149,6 +155,7 @@ impl<'a> Pass<'a> {
     }
 }
 
+/// The events themselves, for a job that does not resolve them. The selection does not apply.
 impl Source for Pass<'_> {
     fn header(&self) -> &Header {
         &self.header

@@ -77,15 +77,6 @@ pub enum Layer {
     Block,
 }
 
-/// What a command needs of a recorder, beyond what the flags ask for.
-#[derive(Clone, Copy, Default)]
-pub struct Wanted {
-    /// Layers that must be recorded.
-    pub layers: Layers,
-    /// Whether the events go to a tape or a replay, and so need everything; a live view needs less.
-    pub for_replay: bool,
-}
-
 impl TargetArgs {
     /// Whether the command line names a target.
     pub fn is_given(&self) -> bool {
@@ -96,19 +87,18 @@ impl TargetArgs {
         !self.command.is_empty() || !self.pids.is_empty() || self.cgroup.is_some() || self.all
     }
 
-    /// Starts the recorder, and the command if there is one.
-    pub fn start(&self, wanted: Wanted) -> Result<Live> {
+    /// Starts the recorder, and the command if there is one. A tape needs `waits`; a live view can
+    /// do without their cost.
+    pub fn start(&self, waits: bool) -> Result<Live> {
         ensure!(
             self.is_given(),
             "nothing to trace: give `-- CMD`, `-p PID`, `--cgroup DIR`, `--all` or `--device DEV`"
         );
         let layers = Layers {
-            faults: wanted.layers.faults || self.with.contains(&Layer::Mmap),
-            lookups: wanted.layers.lookups || self.with.contains(&Layer::Dcache),
-            block: wanted.layers.block
-                || self.with.contains(&Layer::Block)
-                || !self.devices.is_empty(),
-            waits: wanted.layers.waits || wanted.for_replay,
+            faults: self.with.contains(&Layer::Mmap),
+            lookups: self.with.contains(&Layer::Dcache),
+            block: self.with.contains(&Layer::Block) || !self.devices.is_empty(),
+            waits,
         };
         match (self.backend, self.needing_bpf(layers)) {
             (Backend::Ptrace, Some(flag)) => bail!("{flag} needs BPF; leave out --backend ptrace"),
@@ -265,7 +255,8 @@ pub fn ending_signals() -> impl Iterator<Item = i32> {
 }
 
 /// Makes those signals end the recording in good order.
-fn stop_on_signals(stop: &Arc<AtomicBool>) -> Result<()> {
+/// Has those signals set `stop`, in place of ending the program.
+pub fn stop_on_signals(stop: &Arc<AtomicBool>) -> Result<()> {
     for signal in ending_signals() {
         signal_hook::flag::register(signal, stop.clone())?;
     }

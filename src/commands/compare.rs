@@ -8,7 +8,7 @@ use crate::table::Table;
 use crate::{Status, output};
 use anyhow::{Context, Result, bail};
 use iotape_analyze::compare::{Change, Comparison, Profile, Profiler, Verdict, change};
-use iotape_analyze::{Measure, Op, Rule, stops_threads};
+use iotape_analyze::{Measure, Op, Rule};
 use iotape_model::units::{Size, count};
 use iotape_model::{Bytes, Health, Nanos, Origin};
 use serde_json::Value;
@@ -86,7 +86,7 @@ fn warn_about(comparison: &Comparison, sides: &[Side; 2]) {
     for Side { path, health, .. } in sides {
         several::warn_about(Bytes::from(*path), health, sides.len());
     }
-    if stops_threads(sides[0].origin) != stops_threads(sides[1].origin) {
+    if sides[0].origin.stops_threads() != sides[1].origin.stops_threads() {
         output::warn("one trace's times include a slow tracer's cost, and the other's do not");
     }
     for verdict in comparison.verdicts.iter().filter(|verdict| verdict.calls == 0) {

@@ -145,7 +145,7 @@ pub fn run(mut args: Args) -> Result<Status> {
 
 /// The selected events of a trace.
 fn excerpt(trace: &Path, read: &ReadArgs) -> Result<Box<dyn Source>> {
-    let (source, selection) = (Pass::open(trace, read)?.into_source(), read.selection());
+    let (source, selection) = (Pass::open(trace, read)?, read.selection());
     Ok(if selection.is_everything() {
         Box::new(source)
     } else {

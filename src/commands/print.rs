@@ -1,7 +1,7 @@
 //! `iotape print`: a line an event.
 
 use crate::input::{self, Item, Pass, ReadArgs};
-use crate::target::{TargetArgs, Wanted};
+use crate::target::TargetArgs;
 use crate::{Status, listing, output};
 use anyhow::{Result, bail};
 use iotape_model::{EventKind, Health, Times};
@@ -32,8 +32,7 @@ pub fn run(args: Args) -> Result<Status> {
     let health = match (&args.trace, args.target.is_given()) {
         (Some(trace), false) => print(Pass::open(trace, &args.read)?, &args)?,
         (None, true) => {
-            let mut live =
-                args.target.start(Wanted { for_replay: args.waits, ..Wanted::default() })?;
+            let mut live = args.target.start(args.waits)?;
             let health = print(Pass::over(Box::new(&mut live), &args.read)?, &args);
             live.finish()?;
             health?

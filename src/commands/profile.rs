@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<Status> {
     let page_file = OutputFile::create(&page, &[])?;
     // The recorder hides what was ignored, by its own handlers.
     let signals: Vec<_> = ending_signals().collect();
-    if let Some(status @ 1..) = Recording::start(&args.target, &tape)?.run(|_| Ok(()))? {
+    if let Some(status @ 1..) = Recording::start(&args.target, &tape)?.run()? {
         output::warn(format_args!("the command ended with status {status}"));
     }
 

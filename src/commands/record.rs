@@ -2,11 +2,11 @@
 
 use crate::Status;
 use crate::output::{self, OutputFile};
-use crate::target::{Live, TargetArgs, Wanted};
+use crate::target::{Live, TargetArgs};
 use anyhow::{Context, Result, ensure};
 use iotape_formats::tape;
 use iotape_model::units::{Size, counted};
-use iotape_model::{Bytes, Event, EventKind, Source};
+use iotape_model::{Bytes, EventKind, Source};
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let recording = Recording::start(&args.target, &args.output)?;
-    Ok(recording.run(|_| Ok(()))?.map_or(Status::Done, Status::Code))
+    Ok(recording.run()?.map_or(Status::Done, Status::Code))
 }
 
 /// A target that is running, and the tape for its events.
@@ -55,7 +55,7 @@ impl Recording {
         let output = OutputFile::create(path, &[])?;
         output.require_room()?;
         let file = output.writer()?;
-        let live = target.start(Wanted { for_replay: true, ..Wanted::default() })?;
+        let live = target.start(true)?;
         let earlier = output.keep_beside_earlier()?;
         Ok(Recording { live, file, path: path.into(), earlier })
     }
@@ -65,10 +65,10 @@ impl Recording {
         self.live.header()
     }
 
-    /// Records to the end, showing `each` every event, and says what was written. Then waits for
+    /// Records to the end, and says what was written. Then waits for
     /// the command, and gives its status if there is one.
-    pub fn run(mut self, each: impl FnMut(&Event) -> Result<()>) -> Result<Option<u8>> {
-        let written = self.write(each);
+    pub fn run(mut self) -> Result<Option<u8>> {
+        let written = self.write();
         if let Some(earlier) = &self.earlier
             && (written.is_err() || fs::remove_file(earlier).is_err())
         {
@@ -85,7 +85,7 @@ impl Recording {
         written.and(status)
     }
 
-    fn write(&mut self, mut each: impl FnMut(&Event) -> Result<()>) -> Result<()> {
+    fn write(&mut self) -> Result<()> {
         let name = Bytes::from(&*self.path);
         let failed = || {
             format!(
@@ -101,7 +101,6 @@ impl Recording {
                 _ => events += 1,
             }
             tape.write(event).with_context(failed)?;
-            each(event)?;
         }
         let damage = self.live.damage();
         let bytes = tape.finish(&damage).with_context(failed)?;

@@ -49,9 +49,10 @@ impl Trace {
         Ok(Trace(Events { header: reader.header().clone(), reader }))
     }
 
-    /// Gives the absolute folder that the program started in, for a trace that does not say.
+    /// Gives the folder that the program started in, for a trace that does not say.
     pub fn with_cwd(mut self, folder: impl AsRef<Path>) -> Trace {
-        self.0.header.cwd = Some(folder.as_ref().into());
+        let folder = folder.as_ref();
+        self.0.header.cwd = Some(std::path::absolute(folder).as_deref().unwrap_or(folder).into());
         self
     }
 

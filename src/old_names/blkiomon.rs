@@ -1,7 +1,8 @@
 //! `blkiomon`.
 
-use super::block_files::{Outputs, conclude, refuse, stop_on_signals};
+use super::block_files::{Outputs, conclude, refuse};
 use crate::Status;
+use crate::target::stop_on_signals;
 use anyhow::{Result, ensure};
 use clap::ArgAction;
 use iotape_compat::block::{Input, blkiomon};

@@ -1,6 +1,7 @@
 //! `blkparse`.
 
-use super::block_files::{Outputs, conclude, refuse, stop_on_signals};
+use super::block_files::{Outputs, conclude, refuse};
+use crate::target::stop_on_signals;
 use crate::{Status, output};
 use anyhow::{Result, ensure};
 use clap::ArgAction;

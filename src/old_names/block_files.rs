@@ -4,10 +4,7 @@ use crate::Status;
 use crate::output::{self, OutputFile};
 use anyhow::{Result, bail};
 use iotape_compat::block::{Input, Output};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 /// Output files, which take their names only if the run gets to its end.
 pub struct Outputs {
@@ -32,15 +29,6 @@ impl Outputs {
     pub fn keep(&mut self) -> Result<()> {
         self.files.drain(..).try_for_each(OutputFile::keep)
     }
-}
-
-/// Lets a signal end the work in good order. A second does no more, since `timeout` and `sudo`
-/// can pass one on twice.
-pub fn stop_on_signals(stop: &Arc<AtomicBool>) -> Result<()> {
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
-    Ok(())
 }
 
 /// Says what was wrong with an input that has been read. One that was cut off is a failure.

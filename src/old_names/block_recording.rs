@@ -1,6 +1,6 @@
 //! The block recorder, as `blktrace`, `btrace` and `iowatcher -d` run it.
 
-use super::block_files::stop_on_signals;
+use crate::target::stop_on_signals;
 use anyhow::{Context, Result, anyhow, ensure};
 use iotape_capture::block::Recorder;
 use iotape_capture::probe::Session;

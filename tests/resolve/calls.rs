@@ -2,6 +2,7 @@
 
 use crate::resolved::Resolved;
 use iotape_model::BlindSpot;
+use iotape_resolve::Content;
 use iotape_testkit::{Case, case};
 
 pub fn cases() -> Vec<Case> {
@@ -15,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         case!(the_starting_folder_is_inferred_or_stood_in_for),
         case!(descriptors_from_before_an_attach_take_their_names_from_the_trace),
         case!(proc_self_fd_leads_to_the_open_file),
+        case!(disks_are_known_under_each_of_their_names),
         case!(only_mapped_data_is_a_blind_spot),
     ]
 }
@@ -23,6 +25,23 @@ fn transfers(text: &str) -> Vec<String> {
     let resolved = Resolved::text(text, Some("/w"));
     assert_eq!(resolved.outside, [""; 0]);
     resolved.transfers
+}
+
+fn disks_are_known_under_each_of_their_names() {
+    let disks = ["sdb1", "mapper/vg-lv", "disk/by-id/x", "md/data", "bcache0", "zvol/tank/v"];
+    let direct = ("vg0/lv", "|O_DIRECT", true);
+    let others = ["mapper/control", "dri/card0", "null"].map(|name| (name, "", false));
+    for (name, flags, is_disk) in
+        disks.map(|name| (name, "", true)).into_iter().chain([direct]).chain(others)
+    {
+        let trace = format!(
+            r#"1 open("/dev/{name}", O_RDWR{flags}) = 3
+            1 pwrite64(3, ""..., 4096, 8192) = 4096"#
+        );
+        let resolved = Resolved::text(&trace, Some("/"));
+        let content = resolved.item(&format!("/dev/{name}")).map(|item| &item.content);
+        assert_eq!(matches!(content, Some(Content::File(data)) if data.device), is_disk, "{name}");
+    }
 }
 
 fn a_fork_shares_positions_but_not_descriptors() {

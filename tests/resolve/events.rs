@@ -10,6 +10,7 @@ use iotape_testkit::{Case, case};
 pub fn cases() -> Vec<Case> {
     vec![
         case!(completions_find_their_requests_in_any_order),
+        case!(a_request_can_ask_to_append),
         case!(a_ring_can_open_and_read_without_a_descriptor),
         case!(the_kernels_facts_override_what_was_inferred),
         case!(a_mapping_keeps_its_file_after_the_close),
@@ -43,6 +44,17 @@ fn submit(call: Call, request: i64, flags: i64) -> EventKind {
 
 fn complete(request: i64, result: i64) -> EventKind {
     EventKind::Complete(Completion { ring: 9, request, outcome: Outcome::from_kernel(result) })
+}
+
+fn a_request_can_ask_to_append() {
+    let write = || on(Sys::Pwrite64, 3).with(Field::Offset, 0).with(Field::Count, 10);
+    let trace = events([
+        EventKind::Call(open("a", O_WRONLY | O_CREAT | O_TRUNC).returning(3)),
+        EventKind::Call(write().returning(10)),
+        submit(write().with(Field::Flags, RWF_APPEND), 1, URING),
+        complete(1, 10),
+    ]);
+    assert_eq!(Resolved::events(&header(), &trace).transfers, ["write /a 0+10", "write /a 10+10"]);
 }
 
 fn completions_find_their_requests_in_any_order() {

@@ -14,8 +14,33 @@ pub fn cases() -> Vec<Case> {
             Program("gzip")
         ),
         case!(a_tape_of_a_later_version_asks_for_a_newer_iotape),
+        case!(a_path_that_selects_nothing_gets_a_warning),
+        case!(a_set_in_a_folder_that_cannot_be_listed_gets_a_warning, Root, Program("setpriv")),
         case!(print_shows_files_offsets_and_flags),
     ]
+}
+
+const ONE_CALL: &str = "1700000000.000001 creat(\"/srv/app.db\", 0644) = 3 <0.000001>\n";
+
+fn a_path_that_selects_nothing_gets_a_warning() {
+    let scratch = Scratch::new();
+    scratch.write("trace", ONE_CALL);
+    let warns = |glob| {
+        let said = scratch.iotape(["stats", "trace", "--path", glob]).ok().stderr;
+        said.contains("no call is selected")
+    };
+    assert_eq!(["app.db", "*/app.db"].map(warns), [true, false]);
+}
+
+fn a_set_in_a_folder_that_cannot_be_listed_gets_a_warning() {
+    let scratch = Scratch::new();
+    scratch.write("set/trace.100", ONE_CALL);
+    let warns = |mode| {
+        let stats = "setpriv --reuid=65534 ./iotape stats set/trace.100";
+        let script = format!("cp $IOTAPE iotape; chmod -R a+rX .; chmod {mode} set; {stats}");
+        scratch.shell(&script).ok().stderr.contains("cannot be listed")
+    };
+    assert_eq!(["711", "755"].map(warns), [true, false]);
 }
 
 const COMMANDS: [&str; 9] = [

@@ -1,7 +1,7 @@
 //! What a call's time went to, so that waiting for a pipe is never taken for slow storage.
 
 use iotape_model::constants::{F_OFD_SETLKW, F_SETLKW, F_SETLKW64, F_UNLCK, LOCK_NB, LOCK_UN};
-use iotape_model::{Action, Call, CallOp, Field, FileKind, Interface, Origin};
+use iotape_model::{Action, Call, CallOp, Field, FileKind, Interface};
 
 /// What a call's time went to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -139,9 +139,4 @@ fn waits_for_lock(call: &Call) -> bool {
                 && call.get(Field::Value) != Some(F_UNLCK)
         }
     }
-}
-
-/// Whether the tracer stops a thread at each call, which adds far more than a cached call takes.
-pub fn stops_threads(origin: Origin) -> bool {
-    matches!(origin, Origin::Strace | Origin::Ioapps | Origin::Ptrace)
 }

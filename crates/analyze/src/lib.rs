@@ -24,7 +24,7 @@ mod sample;
 mod summary;
 mod visit;
 
-pub use activity::{Activity, stops_threads};
+pub use activity::Activity;
 pub use findings::Finding;
 pub use histogram::Histogram;
 pub use op::Op;

@@ -107,9 +107,7 @@ impl Moved {
             direct: flags & O_DIRECT != 0,
             misaligned: !edges.is_multiple_of(BLOCK),
             fetched: call.get(Field::Fetched) > Some(0),
-            synced: flags & O_DSYNC != 0
-                || call.sys == Sys::Pwritev2
-                    && (call.has_flag(RWF_DSYNC) || call.has_flag(RWF_SYNC)),
+            synced: flags & O_DSYNC != 0 || call.write_flags() & (RWF_DSYNC | RWF_SYNC) != 0,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Tells a trace's format from its content.
 
 use crate::{Error, Input, Place, Progress, Reader, blktrace, fio, ioapps, strace, tape};
+use iotape_model::{Bytes, Damage, Event, Header, Origin, Source, SourceError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,7 +23,45 @@ pub fn open(path: &Path) -> Result<Trace, Error> {
     } else {
         blktrace::first_member(path).or_else(|| strace::first_member(path))
     };
-    from_input(Input::open(member.as_deref().unwrap_or(path), &Arc::default())?)
+    let mut trace = from_input(Input::open(member.as_deref().unwrap_or(path), &Arc::default())?)?;
+    if let Some(warning) = unlisted_set(path, trace.source.header().origin) {
+        trace.source = Box::new(Warned(trace.source, warning));
+    }
+    Ok(trace)
+}
+
+/// A warning, if `path` is named like a member of a set whose others cannot be looked for.
+fn unlisted_set(path: &Path, origin: Origin) -> Option<String> {
+    let is_member = match origin {
+        Origin::Strace => strace::split_name(path).is_some(),
+        Origin::Blktrace => blktrace::member_name(path).is_some(),
+        _ => false,
+    };
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let error = is_member.then(|| folder.unwrap_or(Path::new(".")).read_dir())?.err()?;
+    let path = Bytes::from(path);
+    Some(format!(
+        "{path}: read alone, since its folder cannot be listed for the rest of its set: {error}"
+    ))
+}
+
+/// A reader with one more warning.
+struct Warned(Reader, String);
+
+impl Source for Warned {
+    fn header(&self) -> &Header {
+        self.0.header()
+    }
+
+    fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
+        self.0.next_event()
+    }
+
+    fn damage(&self) -> Damage {
+        let mut damage = self.0.damage();
+        damage.warnings.push(self.1.clone());
+        damage
+    }
 }
 
 /// `path`, and the files of any set that it is the prefix or a member of.

@@ -296,6 +296,13 @@ pub struct Call {
 }
 
 impl Call {
+    /// The `RWF_*` flags of a write: those of `pwritev2`, or of an async request.
+    #[inline]
+    pub fn write_flags(&self) -> i64 {
+        let takes_them = matches!(self.sys, Sys::Pwritev2 | Sys::Pwritev | Sys::Pwrite64);
+        self.get(Field::Flags).filter(|_| takes_them).unwrap_or(0)
+    }
+
     /// A call with no arguments and an unknown outcome.
     #[inline]
     pub fn new(sys: Sys) -> Call {

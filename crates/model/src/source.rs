@@ -93,6 +93,11 @@ impl Origin {
         Self::Fio,
     ];
 
+    /// Whether it stops a thread at each call, which adds far more than a cached call takes.
+    pub fn stops_threads(self) -> bool {
+        matches!(self, Self::Strace | Self::Ioapps | Self::Ptrace)
+    }
+
     /// Its name in tapes and output.
     pub fn name(self) -> &'static str {
         match self {

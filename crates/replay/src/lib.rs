@@ -31,8 +31,8 @@ pub use planned::{Planned, Progress};
 pub use planner::Planner;
 pub use report::{CallTimes, Mismatch, Report, Spread};
 
-use iotape_model::{Operation, Source};
-use iotape_resolve::Resolver;
+use iotape_model::Source;
+use iotape_resolve::{Pulled, Resolver};
 
 /// Reads a trace through, prepares its place, and replays all of it. For a part, give a
 /// [`Planner`] the selection.
@@ -41,17 +41,15 @@ use iotape_resolve::Resolver;
 pub fn replay(mut source: impl Source, options: &Options) -> Result<Report, ReplayError> {
     let mut resolver = Resolver::with_tree(source.header());
     let mut planner = Planner::new(source.header(), options)?;
-    let mut plan = |operation: &Operation, failure: &mut Option<ReplayError>| {
-        if failure.is_none() {
-            *failure = planner.push(operation, true).err();
-        }
-    };
-    let mut failure = None;
-    while let Some(event) = source.next_event().map_err(ReplayError::Trace)? {
-        resolver.push(event, &mut |operation: &Operation| plan(operation, &mut failure));
-        failure.take().map_or(Ok(()), Err)?;
+    let (mut more, mut failure) = (true, None);
+    while more && failure.is_none() {
+        let mut plan = |item: Pulled| {
+            if let (Pulled::Operation(operation), None) = (item, &failure) {
+                failure = planner.push(operation, true).err();
+            }
+        };
+        more = resolver.pull(&mut source, &mut plan).map_err(ReplayError::Trace)?;
     }
-    resolver.finish(&mut |operation: &Operation| plan(operation, &mut failure));
     failure.map_or(Ok(()), Err)?;
     let health = resolver.health(source.damage());
     let mut report = planner.finish(resolver.starting_tree())?.run(&mut |_| {})?;

@@ -10,6 +10,8 @@ pub enum Realm {
     Root,
     Storage,
     Devices,
+    /// The folders of `/dev` in which each name is a disk.
+    Disks,
     Terminals,
     Proc,
     Sys,
@@ -27,6 +29,11 @@ impl Realm {
             (Realm::Devices, b"pts") => (Realm::Terminals, FileKind::Folder),
             (Realm::Devices, b"fd") => (Realm::Proc, FileKind::Folder),
             (Realm::Devices, b"stdin" | b"stdout" | b"stderr") => (Realm::Proc, FileKind::Symlink),
+            (Realm::Devices, b"mapper" | b"disk" | b"md" | b"block" | b"zvol") => {
+                (Realm::Disks, FileKind::Folder)
+            }
+            (Realm::Disks, b"control") => (Realm::Disks, FileKind::CharDevice),
+            (Realm::Disks, _) => (Realm::Disks, FileKind::BlockDevice),
             (Realm::Devices, _) => (Realm::Devices, device_kind(name)),
             (realm, _) => (realm, FileKind::Regular),
         }
@@ -39,7 +46,7 @@ impl Realm {
             Realm::Proc => Some(FileKind::Proc),
             Realm::Sys => Some(FileKind::Sys),
             Realm::Terminals => Some(FileKind::Terminal),
-            Realm::Root | Realm::Storage | Realm::Devices => None,
+            Realm::Root | Realm::Storage | Realm::Devices | Realm::Disks => None,
         }
     }
 
@@ -67,9 +74,9 @@ impl Realm {
 }
 
 fn device_kind(name: &[u8]) -> FileKind {
-    const DISKS: [&[u8]; 16] = [
+    const DISKS: [&[u8]; 20] = [
         b"sd", b"vd", b"xvd", b"hd", b"loop", b"dm-", b"md", b"nbd", b"mmcblk", b"ram", b"zram",
-        b"pmem", b"rbd", b"drbd", b"nullb", b"sr",
+        b"pmem", b"rbd", b"drbd", b"nullb", b"sr", b"bcache", b"dasd", b"ublkb", b"zd",
     ];
     let namespace = name.strip_prefix(b"nvme").is_some_and(|rest| rest.contains(&b'n'));
     let disk = DISKS.iter().any(|prefix| name.starts_with(prefix)) && !name.ends_with(b"control");

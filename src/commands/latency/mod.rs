@@ -7,7 +7,7 @@ use super::gate::Gated;
 use crate::Status;
 use crate::input::{self, Pass, ReadArgs};
 use crate::output::{self, OutputFile};
-use crate::target::{TargetArgs, Wanted};
+use crate::target::TargetArgs;
 use anyhow::{Context, Result, bail, ensure};
 use iotape_analyze::Rule;
 use iotape_analyze::latency::{Exposition, Interval, MOST_RULES, Monitor, Report, Settings};
@@ -101,7 +101,7 @@ pub fn run(args: Args) -> Result<Status> {
     match (&args.trace, args.target.is_given()) {
         (Some(trace), false) => watch(&args, settings, Pass::open(trace, &args.read)?),
         (None, true) => {
-            let mut live = args.target.start(Wanted::default())?;
+            let mut live = args.target.start(false)?;
             let status = watch(&args, settings, Pass::over(Box::new(&mut live), &args.read)?);
             if let Some(code @ 1..) = live.finish()? {
                 output::warn(format_args!("the command exited with {code}"));

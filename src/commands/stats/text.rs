@@ -2,7 +2,7 @@
 
 use crate::commands::stats_devices;
 use crate::table::Table;
-use iotape_analyze::{Activity, CallSummary, FileSummary, Finding, Summary, Tally, stops_threads};
+use iotape_analyze::{Activity, CallSummary, FileSummary, Finding, Summary, Tally};
 use iotape_model::units::{Size, count, counted};
 use iotape_model::{Bytes, FileKind, Nanos, Times, escape, path};
 use std::cmp::Reverse;
@@ -138,7 +138,7 @@ impl Text<'_> {
                 "A call on storage was under way for {storage_busy}, {share} of the run"
             )?;
         }
-        if stops_threads(header.origin) {
+        if header.origin.stops_threads() {
             writeln!(out, "Times include the tracer's own cost, which swamps that of fast calls.")?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use super::Finding;
 use super::habits::Who;
 use super::kinds::Kind;
-use crate::{Tally, stops_threads};
+use crate::Tally;
 use iotape_model::units::counted;
 use iotape_model::{Bytes, Header, Nanos, Times};
 use std::cmp::Reverse;
@@ -28,7 +28,7 @@ pub(super) fn rank(
     unhindered: Nanos,
 ) -> Vec<Finding> {
     // A tracer that stops threads makes each call look costly, so more is asked of its traces.
-    let doubt = if stops_threads(header.origin) { 2.5 } else { 1.0 };
+    let doubt = if header.origin.stops_threads() { 2.5 } else { 1.0 };
     let matters = |kind: &Kind, calls: Tally| {
         let costly = calls.time.seconds() >= doubt * kind.share * unhindered.seconds();
         calls.count >= kind.calls && (costly || header.times != Times::Full)

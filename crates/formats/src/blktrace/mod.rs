@@ -23,6 +23,7 @@ pub use feed::{Feed, Next};
 pub use order::Ordered;
 pub use reader::RecordReader;
 pub use record::{Payload, Record, action, category, note};
+pub(crate) use set::member_name;
 pub use set::{Set, first_member};
 pub use source::{detect, open};
 pub use text::{detect_text, open_text};

@@ -19,7 +19,7 @@ pub struct Set {
 }
 
 /// A member's name in parts: the set's name, the CPU, and the suffix of its compression.
-pub(super) fn member_name(path: &Path) -> Option<(&[u8], u32, &[u8])> {
+pub(crate) fn member_name(path: &Path) -> Option<(&[u8], u32, &[u8])> {
     let name = path.file_name()?.as_bytes();
     let at = memchr::memmem::rfind(name, INFIX)?;
     let rest = &name[at + INFIX.len()..];

@@ -31,6 +31,7 @@ use iotape_model::{Arch, Damage, Event, Header, Source, SourceError, Sys};
 use line::Naming;
 use memchr::memmem;
 use set::Set;
+pub(crate) use set::split_name;
 use std::path::{Path, PathBuf};
 use survey::Dialect;
 

@@ -23,7 +23,7 @@ const MOST_WORKERS: usize = 4;
 const COMPRESSED: [&[u8]; 3] = [b".gz", b".zst", b".xz"];
 
 /// The prefix and the thread in a name like `trace.123` or `trace.123.gz`.
-pub(super) fn split_name(path: &Path) -> Option<(PathBuf, u32)> {
+pub(crate) fn split_name(path: &Path) -> Option<(PathBuf, u32)> {
     let name = path.as_os_str().as_bytes();
     let name = COMPRESSED.iter().find_map(|suffix| name.strip_suffix(*suffix)).unwrap_or(name);
     let dot = memchr::memrchr(b'.', name)?;

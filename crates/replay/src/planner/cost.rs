@@ -5,7 +5,7 @@
 //! holds a stop of the same order.
 
 use crate::pace::Lateness as Times;
-use iotape_model::{Action, CallOp, Header, Nanos, Origin, RecorderCost, Sys};
+use iotape_model::{Action, CallOp, Nanos, RecorderCost, Sys};
 
 /// No tracer takes longer than this to stop a thread and let it go on.
 const LONGEST_STOP: Nanos = Nanos(100_000);
@@ -16,11 +16,6 @@ pub struct Estimate {
     trivial: Times,
     all: Times,
     gaps: Times,
-}
-
-/// Whether the trace was made by stopping the program at each call.
-pub fn stops_calls(header: &Header) -> bool {
-    matches!(header.origin, Origin::Strace | Origin::Ioapps | Origin::Ptrace)
 }
 
 impl Estimate {

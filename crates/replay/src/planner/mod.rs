@@ -32,6 +32,7 @@ use iotape_model::{
 };
 use iotape_resolve::StartingTree;
 use lanes::Lanes;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Takes a trace's operations, from a resolver that infers the starting tree.
 pub struct Planner<'a> {
@@ -107,7 +108,7 @@ impl<'a> Planner<'a> {
             closing: None,
             lenient: Default::default(),
             needs: Needs::default(),
-            estimate: (estimates && cost::stops_calls(header)).then(Default::default),
+            estimate: (estimates && header.origin.stops_threads()).then(Default::default),
             selected: true,
             prelude: None,
             span: None,
@@ -121,6 +122,9 @@ impl<'a> Planner<'a> {
     /// names and sizes is still done, since selected calls may depend on it.
     #[inline]
     pub fn push(&mut self, operation: &Operation, selected: bool) -> Result<(), ReplayError> {
+        if self.options.stop.load(Relaxed) {
+            return Err(ReplayError::Stopped);
+        }
         if self.closing.is_some() {
             self.finish_close(operation);
         }
@@ -407,7 +411,7 @@ impl<'a> Planner<'a> {
         }));
         report.replayed = report.by_call.iter().map(|call| call.count).sum();
         report.calls = report.replayed + self.skipped.iter().sum::<u64>();
-        if report.timing == Timing::Diff && cost::stops_calls(&self.header) {
+        if report.timing == Timing::Diff && self.header.origin.stops_threads() {
             report.warnings.push(format!(
                 "the prediction is rough: most of the time in a trace from {} is the tracer's, which can \
                  only be estimated; for a close one, record as root with `iotape record`",

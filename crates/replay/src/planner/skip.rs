@@ -121,7 +121,7 @@ impl Planner<'_> {
             return Err(Skip::Unknown);
         }
         // The kernel would take a path that is cut short for another.
-        if path.contains(&0) || path.len() > LONGEST_TEXT / 2 {
+        if path.contains(&0) || path.len() > LONGEST_TEXT / 2 + 1 {
             return Err(Skip::Unsupported);
         }
         match self.options.map.place(path) {

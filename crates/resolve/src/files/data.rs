@@ -122,7 +122,7 @@ impl Files {
         }
         let (open, size) = (&mut self.opens[key], &mut self.names.nodes[node].size);
         let given = call.unsigned(side.offset);
-        let flags = if call.sys == Sys::Pwritev2 { call.get(Field::Flags).unwrap_or(0) } else { 0 };
+        let flags = call.write_flags();
         // On Linux an offset does not keep a write from appending.
         let appends =
             flags & RWF_APPEND != 0 || open.has_flag(O_APPEND) && flags & RWF_NOAPPEND == 0;

@@ -286,6 +286,10 @@ impl Files {
         if needs & W_OK != 0 && !file.sure && file.kind == FileKind::Folder {
             file.kind = FileKind::Regular;
         }
+        // A volume is `/dev/GROUP/NAME`, under any names.
+        if flags & O_DIRECT != 0 && !file.sure && file.kind == FileKind::CharDevice {
+            file.kind = FileKind::BlockDevice;
+        }
         if flags & O_TRUNC != 0 {
             self.names.truncate(node, 0);
         }
