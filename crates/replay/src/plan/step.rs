@@ -147,7 +147,7 @@ macro_rules! step {
                 Step { op, sys, traits: 0, slot: 0, $($field: 0,)* }
             }
 
-            #[inline]
+            #[inline(always)]
             fn pack(&self, words: &mut Vec<u64>) -> u64 {
                 let mut present = 0;
                 $(if self.$field != 0 {
@@ -232,7 +232,7 @@ impl Step {
     }
 
     /// Appends the step to `words`.
-    #[inline]
+    #[inline(always)]
     pub fn encode(mut self, after: &[Mark], texts: [&[u8]; 2], words: &mut Vec<u64>) {
         let head = words.len();
         words.push(0);

@@ -135,13 +135,12 @@ impl Lanes {
     }
 
     /// Adds a step that has no texts.
-    #[inline]
     pub fn emit(&mut self, step: Step) {
         self.emit_with(step, [&[], &[]]);
     }
 
     /// Adds a step, after the own time so far.
-    #[inline]
+    #[inline(always)]
     pub fn emit_with(&mut self, mut step: Step, texts: [&[u8]; 2]) {
         if !self.after.is_empty() {
             self.keep_new_marks();

@@ -299,7 +299,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Brings the lane up to a call, and gives its step with the fields that all calls have.
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, op: &CallOp, kind: Op) -> Step {
         let mut step = Step::new(kind, op.call.sys);
         if op.call.outcome.failed() {
@@ -331,7 +331,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Adds a call's step, which stands for the time until `finish`.
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, step: Step, texts: [&[u8]; 2], finish: Nanos) {
         self.lanes.emit_with(step, texts);
         if step.has(traits::TIMED) {

@@ -116,8 +116,8 @@ impl<'a> Lane<'a> {
         let step = &loaded.step;
         let started = self.times_calls.then(|| self.clock.call_starts(step));
         let result = match &self.copy.run.guard {
-            None => self.issue(loaded),
-            Some(guard) => self.issue_guarded(loaded, guard),
+            Some(guard) if step.op != Op::Read => self.issue_guarded(loaded, guard),
+            _ => self.issue(loaded),
         };
         let counted = step.has(traits::COUNTED) && step.op != Op::Expect;
         if let Some(started) = started {

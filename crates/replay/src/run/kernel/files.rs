@@ -6,13 +6,13 @@ use iotape_model::constants::*;
 use iotape_model::{Action, Arch, Sys};
 
 impl Issuer<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, step: &Step) -> i64 {
         const CALLS: [Sys; 5] = [Sys::Read, Sys::Pread64, Sys::Readv, Sys::Preadv, Sys::Preadv2];
         self.transfer(step, self.buffers.sink(), &CALLS)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, step: &Step) -> i64 {
         const CALLS: [Sys; 5] =
             [Sys::Write, Sys::Pwrite64, Sys::Writev, Sys::Pwritev, Sys::Pwritev2];
@@ -20,7 +20,8 @@ impl Issuer<'_> {
         self.transfer(step, buffer, &CALLS)
     }
 
-    #[inline]
+    // Some kernels leave the CPU unable to predict the returns after a call, so each frame costs.
+    #[inline(always)]
     fn transfer(&mut self, step: &Step, buffer: super::memory::Buffer, calls: &[Sys; 5]) -> i64 {
         let [plain, positioned, vector, positioned_vector, flagged] = *calls;
         let (fd, has_offset) = (self.slots.fd(step.slot), step.has(traits::POSITIONED));
