@@ -233,16 +233,6 @@ impl Arguments<'_, '_> {
                     (Some(fd), None) => self.put(fd),
                 }
             }
-            Arg::Int(field)
-            | Arg::Unsigned(field)
-            | Arg::Long(field)
-            | Arg::Size(field)
-            | Arg::Wide(field)
-            | Arg::LowHigh(field)
-            | Arg::HighLow(field)
-            | Arg::Pages(field)
-            | Arg::LongPointer(field)
-            | Arg::WidePointer(field) => self.numbers(call, &[field]),
             Arg::Address(field) => {
                 call.get(field).map_or(Ok(()), |address| self.put(format_args!("{address:#x}")))
             }
@@ -269,7 +259,7 @@ impl Arguments<'_, '_> {
                     self.numbers(call, &[Field::Offset, Field::Count])
                 }
             },
-            Arg::Skip | Arg::Listing | Arg::Iocbs | Arg::IoEventsOut => Ok(()),
+            _ => self.numbers(call, arg.number().as_slice()),
         }
     }
 }

@@ -39,7 +39,9 @@ pub fn run(args: Args) -> Result<Status> {
     input::warn_about(&health);
     let bar = Bar::new("preparing", Unit::Bytes);
     let mut progress = |done, total| bar.set(done, total);
-    let prepared = prepare(&tree, &args.root, &map, args.cache.into(), &mut progress)?;
+    // A signal ends this command at once, so nothing asks it to stop.
+    let prepared =
+        prepare(&false.into(), &tree, &args.root, &map, args.cache.into(), &mut progress)?;
     drop(bar);
     prepared.warnings.iter().for_each(output::warn);
     let mut out = output::stdout();

@@ -338,18 +338,7 @@ fn set_argument(call: &mut Call, arg: Arg, Loaded { step, texts, .. }: &Loaded) 
         call.set(field, value);
     };
     match arg {
-        Arg::Descriptor(field)
-        | Arg::Int(field)
-        | Arg::Unsigned(field)
-        | Arg::Long(field)
-        | Arg::Size(field)
-        | Arg::Wide(field)
-        | Arg::LowHigh(field)
-        | Arg::HighLow(field)
-        | Arg::Pages(field)
-        | Arg::Named(field, _)
-        | Arg::LongPointer(field)
-        | Arg::WidePointer(field) => set(field),
+        Arg::Descriptor(field) | Arg::Named(field, _) => set(field),
         Arg::Octal => set(Field::Mode),
         Arg::Iovec => set(Field::Count),
         Arg::OpenHow => [Field::Flags, Field::Mode].into_iter().for_each(set),
@@ -359,6 +348,6 @@ fn set_argument(call: &mut Call, arg: Arg, Loaded { step, texts, .. }: &Loaded) 
             let text = texts[usize::from(key != Text::Path)];
             call.set_text(key, text[..text.len() - 1].into());
         }
-        _ => {}
+        _ => arg.number().into_iter().for_each(set),
     }
 }

@@ -120,7 +120,7 @@ impl<'a> Planned<'a> {
         };
         let mut progress = |done, total| progress(Progress::Preparing(done, total));
         let mut prepare = |tree: &StartingTree, root: &Path| {
-            let prepared = prepare::prepare_until(stop, tree, root, map, *cache, &mut progress);
+            let prepared = prepare::prepare(stop, tree, root, map, *cache, &mut progress);
             if stop.load(Relaxed) { Err(ReplayError::Stopped) } else { Ok(prepared?) }
         };
         let copies = u64::from(copies.get());

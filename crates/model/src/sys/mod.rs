@@ -203,6 +203,17 @@ pub enum Arg {
 }
 
 impl Arg {
+    /// The field that it fills, if it is a plain number.
+    pub fn number(self) -> Option<Field> {
+        use Arg::*;
+        match self {
+            Int(field) | Unsigned(field) | Long(field) | Size(field) | Wide(field) => Some(field),
+            LowHigh(field) | HighLow(field) | Pages(field) => Some(field),
+            LongPointer(field) | WidePointer(field) => Some(field),
+            _ => None,
+        }
+    }
+
     /// How many registers the argument takes.
     pub fn registers(self, arch: Arch) -> usize {
         match self {

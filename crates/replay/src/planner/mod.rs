@@ -16,6 +16,7 @@ mod locks;
 mod mappings;
 mod names;
 mod order;
+mod ring_state;
 mod rings;
 mod skip;
 mod threads;
@@ -48,9 +49,9 @@ pub struct Planner<'a> {
     crossings: Option<Box<crossings::Crossings>>,
     contents: HashMap<FileId, order::Contents>,
     locks: HashMap<FileId, locks::Locks>,
-    rings: rings::Rings,
+    rings: ring_state::Rings,
     /// The rings whose last request is in a chain that has a link that was not queued.
-    broken_chains: HashSet<rings::Key>,
+    broken_chains: HashSet<ring_state::Key>,
     /// A close, until the next operation tells whether it was the open file's last.
     closing: Option<files::Closing>,
     lenient: HashSet<Mark>,

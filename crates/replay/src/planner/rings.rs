@@ -6,7 +6,7 @@
 //! their recorded order, whichever threads they belong to.
 //!
 //! On an io_uring the replay waits only for what the program asked to wait for, and to stay within
-//! its [`Depth`].
+//! its [depth](super::depth).
 //!
 //! A polled ring's requests are taken by a thread of the kernel, while the program most often spins
 //! on the completion queue. Their steps go to the lane that last made a call on the ring, and the
@@ -14,102 +14,19 @@
 
 use super::Planner;
 use super::data::{Side, is_queued};
-use super::depth::Depth;
 use super::order::take_turn;
-use crate::plan::{Mark, Op, Step, traits};
+use super::ring_state::{Happened, Key, LINKS, Ring};
+use crate::plan::{Op, Step, traits};
 use crate::report::Skip;
-use foldhash::HashMap;
 use iotape_model::constants::*;
 use iotape_model::{
-    Action, CallOp, Errno, Field, FileId, Interface, Nanos, OpenFile, OpenId, Outcome, ProcessId,
-    Sys, request_flags,
+    Action, CallOp, Errno, Field, Interface, Nanos, OpenFile, OpenId, Outcome, ProcessId, Sys,
+    request_flags,
 };
 
 /// More than the replayer takes for a step of a batch. It starts that much early on a polled one,
 /// so that this work comes out of the thread's own time.
 const QUEUEING: Nanos = Nanos::MICROSECOND;
-const LINKS: i64 = request_flags::LINK | request_flags::HARD_LINK;
-
-/// A ring, by its process and its number there.
-pub type Key = (ProcessId, i64);
-
-/// The rings of all processes.
-#[derive(Default)]
-pub struct Rings(HashMap<Key, Ring>);
-
-impl Rings {
-    #[inline]
-    pub fn any(&self) -> bool {
-        !self.0.is_empty()
-    }
-
-    fn keys(&self, wanted: impl Fn(&Key, &Ring) -> bool) -> Vec<Key> {
-        let mut keys = Vec::from_iter(
-            self.0.iter().filter(|(key, ring)| wanted(key, ring)).map(|(&key, _)| key),
-        );
-        keys.sort_unstable();
-        keys
-    }
-}
-
-#[derive(Default)]
-struct Ring {
-    slot: u32,
-    last: Mark,
-    /// The lane that last used it.
-    lane: usize,
-    /// The only lane that the kernel lets use it, if it is of that kind.
-    issuer: Option<usize>,
-    /// What has happened since its last step. A submission comes before the call that made it.
-    backlog: Vec<Happened>,
-    /// Whether completions are expected that no step has waited for.
-    owes: bool,
-    /// The completed writes and syncs that later steps may depend on, until they are waited for.
-    awaited: Vec<(FileId, Option<Side>)>,
-    /// The requests in flight, and whether each is one to wait for.
-    flying: HashMap<u64, bool>,
-    depth: Depth,
-    /// When the polling thread took the first of the backlog's batch, and how many are to come.
-    polled: Option<(Nanos, u64)>,
-    /// When the completion came that made room for the last submission.
-    freed: Nanos,
-}
-
-impl Ring {
-    /// Ends the chain of the last request, whose later links are not queued with it.
-    fn end_chain(&mut self) {
-        let last = self.backlog.iter_mut().rev().find_map(|item| match item {
-            Happened::Submitted { step, .. } => Some(step),
-            Happened::Completed(..) => None,
-        });
-        last.into_iter().for_each(|step| step.offset2 &= !LINKS);
-    }
-
-    /// How many of the completions before the backlog's batch need not come before it.
-    fn room(&self) -> usize {
-        let is_completion = |item: &&Happened| matches!(item, Happened::Completed(..));
-        let mut during = 0;
-        let rooms = self.backlog.iter().skip_while(is_completion).filter_map(|item| match item {
-            Happened::Submitted { room, .. } => Some(room.saturating_sub(during)),
-            Happened::Completed(..) => {
-                during += 1;
-                None
-            }
-        });
-        rooms.min().unwrap_or(0)
-    }
-
-    /// The completions in the backlog from `time` on.
-    fn completed_since(&self, time: Nanos) -> i64 {
-        let since = |item: &&Happened| matches!(item, Happened::Completed(_, at) if *at >= time);
-        self.backlog.iter().filter(since).count() as i64
-    }
-}
-
-enum Happened {
-    Submitted { step: Step, file: OpenFile, side: Option<Side>, room: usize },
-    Completed(Step, Nanos),
-}
 
 fn key_of(op: &CallOp) -> Key {
     (op.thread.process, op.call.get(Field::Ring).unwrap_or(-1))

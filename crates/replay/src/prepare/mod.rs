@@ -131,18 +131,8 @@ pub(crate) fn admit(tree: &StartingTree, layout: &Layout, root: &Root) -> Result
 }
 
 /// Makes or resets `root`, and builds `tree` in it. `progress` gets the bytes done and their total.
+/// It fails soon after `stop` is set, and the root can then be prepared again.
 pub fn prepare(
-    tree: &StartingTree,
-    root: &Path,
-    map: &PathMap,
-    cache: Cache,
-    progress: &mut dyn FnMut(u64, u64),
-) -> Result<Prepared, PrepareError> {
-    prepare_until(&AtomicBool::new(false), tree, root, map, cache, progress)
-}
-
-/// As [`prepare`], but fails soon after `stop` is set. The root can then be prepared again.
-pub fn prepare_until(
     stop: &AtomicBool,
     tree: &StartingTree,
     root: &Path,
