@@ -84,7 +84,7 @@ fn is_named_after_its_trace_and_never_replaces_it() {
     );
 
     scratch.iotape(["report", "-o"]).args([&tape, &tape]).refused("also the input");
-    scratch.iotape(["report", "-", "-"]).refused("only once");
+    scratch.iotape(["report", "-", "-"]).refused("only one trace");
     scratch.iotape(["report", "-o", "/dev/full"]).arg(&tape).refused("No space left");
     scratch.write("junk", "not a trace\n");
     scratch.iotape(["report", "junk", "-o", "app.v2.html"]).refused("junk");

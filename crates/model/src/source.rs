@@ -159,14 +159,6 @@ pub struct WarmUp {
 impl WarmUp {
     /// The sleep that it is measured with.
     pub const SLEEP: Nanos = Nanos(500_000);
-
-    /// The stretch that is slowed after a sleep: all of it after a move, else as much as the sleep
-    /// is of the measured one.
-    pub fn after(self, sleep: Nanos, moved: bool) -> WarmUp {
-        let sleep = if moved { Self::SLEEP } else { sleep.min(Self::SLEEP) };
-        let part = |time: Nanos| Nanos(time.0.saturating_mul(sleep.0) / Self::SLEEP.0);
-        WarmUp { warm: part(self.warm), cold: part(self.cold) }
-    }
 }
 
 /// A traced block device.

@@ -11,6 +11,7 @@
 //! [`onto`] replays block requests onto a device or image, with the same pacing and report.
 
 pub mod check;
+mod chill;
 mod error;
 mod log;
 pub mod onto;

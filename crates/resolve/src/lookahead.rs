@@ -176,6 +176,7 @@ impl Lookahead {
             let following = [place, 0].map(|at| self.queue.range(at + 1..).take(OVERLAP).flatten());
             self.queue[place].as_ref().is_some_and(|later| files.came_first(later, next, following))
         })?;
+        self.clones.retain(|_, at| *at != passed + place as u64);
         self.queue[place].take()
     }
 

@@ -1,6 +1,7 @@
 //! Writes steps to lanes, each with its own time and what it waits for.
 
 use crate::Timing;
+use crate::chill::Chill;
 use crate::plan::{LanePlan, Mark, Op, Spool, Step, WORLD, traits};
 use foldhash::HashMap;
 use iotape_model::{Nanos, Sys, Tid, WarmUp};
@@ -33,8 +34,8 @@ pub struct Lane {
     pub skipped: i64,
     /// The own time since the last step, as on a warm CPU.
     work: Nanos,
-    /// How much more of the recorded own time ran on a cold one.
-    cold: Nanos,
+    /// Since a replayed call slept, unless the thread has waited for something else too.
+    pub chill: Option<Chill>,
     /// The recorded time at which the last step ended.
     idle_from: Nanos,
     /// The steps that are not on disk yet, between which a signal can still go.
@@ -54,14 +55,8 @@ struct Placed {
 
 impl Lane {
     #[inline]
-    fn work_until(&mut self, time: Nanos, warm_up: Option<WarmUp>) {
-        let mut work = time - self.cursor;
-        if let Some(WarmUp { warm, cold }) = warm_up.filter(|_| self.cold > Nanos::ZERO) {
-            let slowed = work.min(self.cold);
-            self.cold = self.cold - slowed;
-            work = work - slowed + Nanos(slowed.0 * warm.0 / cold.0);
-        }
-        self.work += work;
+    fn work_until(&mut self, time: Nanos) {
+        self.work += Chill::without(&mut self.chill, time - self.cursor);
         self.cursor = self.cursor.max(time);
     }
 }
@@ -111,7 +106,7 @@ impl Lanes {
     /// Counts the recorded time up to `time` as the thread's own.
     #[inline]
     pub fn work_until(&mut self, time: Nanos) {
-        self.all[self.current].work_until(time, self.warm_up);
+        self.lane().work_until(time);
     }
 
     /// Leaves out the recorded time up to `time`, which was the recorder's or another thread's.
@@ -122,8 +117,7 @@ impl Lanes {
 
     /// Notes that the thread slept in a call that is replayed.
     pub fn cool(&mut self, sleep: Nanos, moved: bool) {
-        let cold = self.warm_up.map_or(Nanos::ZERO, |work| work.after(sleep, moved).cold);
-        self.lane().cold = cold.max(self.lane().cold);
+        self.lane().chill = self.warm_up.map(|work| Chill::after(work, sleep, moved));
     }
 
     /// Leaves out the recorded time up to `time`, which the last step stands for.
@@ -193,7 +187,7 @@ impl Lanes {
         let mark = Mark::signal(index, time.0 / 16 + 1);
         let lane = &mut self.all[index];
         lane.plan.signals = lane.plan.signals.max(mark.value());
-        lane.work_until(time, self.warm_up);
+        lane.work_until(time);
 
         let place = lane.places.partition_point(|placed| placed.to < time);
         let (word, from, work) = match lane.places.get_mut(place) {
@@ -252,23 +246,6 @@ pub fn signed(time: Nanos) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn work_after_a_sleep_is_planned_as_on_a_warm_cpu() {
-        let work = |sleep, moved| {
-            let mut lanes = Lanes::new(Timing::Diff).unwrap();
-            lanes.warm_up = Some(WarmUp { warm: Nanos(1000), cold: Nanos(3000) });
-            lanes.cool(sleep, moved);
-            [600, 10_000].map(|time| {
-                lanes.work_until(Nanos(time));
-                lanes.lane().work.0
-            })
-        };
-        assert_eq!(work(Nanos::SECOND, false), [200, 8000]);
-        assert_eq!(work(Nanos(1), true), [200, 8000]);
-        assert_eq!(work(Nanos(WarmUp::SLEEP.0 / 2), false), [200, 9000]);
-        assert_eq!(work(Nanos::ZERO, false), [600, 10_000]);
-    }
 
     #[test]
     fn a_late_signal_goes_into_the_gap_where_it_was_given() {

@@ -354,6 +354,7 @@ impl Threads {
         // The hooks of a wait cost the recorder what those of a call do. So do, between them, the
         // unrecorded calls in which one thread sleeps and another wakes it.
         lanes.lane().skipped += 1 + i64::from(matches!(cause, Off::Until(_)));
+        lanes.lane().chill.take_if(|_| cause != Off::Preempted);
         let length = to - lanes.lane().cursor;
         let timeouts = &mut self.played[lanes.current].timeouts;
         let mut sleep = Step { count: signed(length), ..Step::new(Op::Sleep, Sys::Other) };

@@ -3,10 +3,11 @@
 //! In `diff` timing the lane keeps one absolute deadline, `due`. Own time moves it on by what was
 //! recorded, and a call or a wait by what it took in the replay. Nothing else moves it, so the
 //! replayer's own work, and any lateness, come out of the gaps that follow. The plan has own
-//! time as on a warm CPU; after a call that slept, the first of it is stretched.
+//! time as on a warm CPU; after a call that slept, a [`Chill`] stretches it.
 
 use super::board::Board;
 use super::{Run, kernel};
+use crate::chill::Chill;
 use crate::pace::{self, Lateness, Pacer, Timing, now};
 use crate::plan::{Mark, Step, traits};
 use iotape_model::{Nanos, RecorderCost, WarmUp};
@@ -27,8 +28,7 @@ pub struct Clock<'a> {
     cost: RecorderCost,
     works: bool,
     warm_up: Option<WarmUp>,
-    /// How much more own time runs on a cold CPU.
-    cold: Nanos,
+    chill: Option<Chill>,
     /// How often the thread had slept when it last asked, and its CPU then.
     sleeps: i64,
     cpu: usize,
@@ -53,7 +53,7 @@ impl<'a> Clock<'a> {
             cost: run.plan.cost,
             works: run.plan.works,
             warm_up: run.plan.warm_up,
-            cold: Nanos::ZERO,
+            chill: None,
             sleeps: 0,
             cpu: 0,
             reading: pace::reading_time(),
@@ -116,12 +116,7 @@ impl<'a> Clock<'a> {
             self.credit + skipped + if step.has(traits::COUNTED) { outside } else { Nanos::ZERO };
         let recorded = Nanos(step.time as u64);
         self.credit = (cost - recorded).min(MOST_CREDIT);
-        let mut own = recorded - cost;
-        if let Some(WarmUp { warm, cold }) = self.warm_up.filter(|_| self.cold > Nanos::ZERO) {
-            let slowed = own.min(self.cold);
-            self.cold = self.cold - slowed;
-            own = own - slowed + Nanos(slowed.0 * cold.0 / warm.0);
-        }
+        let own = Chill::with(&mut self.chill, recorded - cost);
         self.due += pace::scaled(own, self.scale);
         if self.works {
             self.work();
@@ -175,6 +170,7 @@ impl<'a> Clock<'a> {
         let (from, used) = (self.seen, pace::cpu_time());
         board.wait(mark, None, self.stop);
         self.discount(from, used);
+        self.chill = None;
         self.last_sleep();
     }
 
@@ -209,6 +205,7 @@ impl<'a> Clock<'a> {
             }
             None => self.seen = self.pacer.wait_until(self.due, self.stop),
         }
+        self.chill = None;
         self.last_sleep();
     }
 
@@ -231,7 +228,7 @@ impl<'a> Clock<'a> {
             if took > SHORT_WORK
                 && let Some((work, moved)) = self.warm_up.zip(self.last_sleep())
             {
-                self.cold = self.cold.max(work.after(took, moved).warm);
+                self.chill = Some(Chill::after(work, took, moved));
             }
         }
         took
