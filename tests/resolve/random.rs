@@ -55,6 +55,7 @@ fn random_calls_resolve_as_the_kernel_did_and_repeat_in_the_inferred_tree() {
             );
         }
         prepare(
+            &false.into(),
             &resolved.tree,
             &scratch.join("root"),
             &PathMap::default(),

@@ -2,7 +2,7 @@
 
 use crate::strain::{file_of, listing_of, names, says, text};
 use iotape_model::PathMap;
-use iotape_replay::prepare::{Cache, prepare_until};
+use iotape_replay::prepare::{Cache, prepare};
 use iotape_resolve::Resolver;
 use iotape_testkit::{Case, Run, Scratch, case};
 use std::fs;
@@ -100,8 +100,7 @@ fn preparing_heeds_a_stop_within_a_file() {
     let (tree, root, stop) =
         (resolver.starting_tree(), scratch.join("root"), AtomicBool::new(false));
     let mut progress = |_, _| stop.store(true, Ordering::Relaxed);
-    let stopped =
-        prepare_until(&stop, &tree, &root, &PathMap::default(), Cache::Cold, &mut progress);
+    let stopped = prepare(&stop, &tree, &root, &PathMap::default(), Cache::Cold, &mut progress);
     says(&stopped.unwrap_err().to_string(), "interrupted");
     assert_eq!(fs::metadata(root.join("d/f")).unwrap().len(), 1 << 20);
 }
