@@ -142,8 +142,14 @@ fn inside_btreplay_takes_our_files() {
         "blktrace /dev/vda & wait_for vda.blktrace.0; {job}; kill -INT $!; wait $!; btrecord vda"
     );
     linked(&scratch, &script).ok();
-    // The original does not always exit once it is done.
-    record(&scratch, "/dev/vda", "theirs.iot", "timeout -s KILL 5 btreplay -N vda || true");
+    // The original does not always exit once it is done, and in a busy guest may not start in time.
+    let theirs = r#"reads() { read -r count rest < /sys/block/vda/stat; echo "$count"; }
+        before=$(reads)
+        for seconds in 5 15 45; do
+            timeout -s KILL $seconds btreplay -N vda || true
+            [ "$(reads)" = "$before" ] || break
+        done"#;
+    record(&scratch, "/dev/vda", "theirs.iot", theirs);
     record(&scratch, "/dev/vda", "ours.iot", "$IOTAPE btreplay vda");
     let recorded = requests(&scratch, "vda", "Q");
     assert_eq!(recorded.len(), 6);
