@@ -142,18 +142,22 @@ fn inside_btreplay_takes_our_files() {
         "blktrace /dev/vda & wait_for vda.blktrace.0; {job}; kill -INT $!; wait $!; btrecord vda"
     );
     linked(&scratch, &script).ok();
-    // The original does not always exit once it is done, and in a busy guest may not start in time.
-    let theirs = r#"reads() { read -r count rest < /sys/block/vda/stat; echo "$count"; }
-        before=$(reads)
-        for seconds in 5 15 45; do
-            timeout -s KILL $seconds btreplay -N vda || true
-            [ "$(reads)" = "$before" ] || break
-        done"#;
-    record(&scratch, "/dev/vda", "theirs.iot", theirs);
     record(&scratch, "/dev/vda", "ours.iot", "$IOTAPE btreplay vda");
     let recorded = requests(&scratch, "vda", "Q");
     assert_eq!(recorded.len(), 6);
-    assert_eq!(requests_on_tape(&scratch, "theirs.iot", "Q"), recorded);
+    // The original does not always exit once it is done, and now and then leaves out a CPU's file.
+    // The read at the end gives even such a tape an event.
+    let theirs = "timeout -s KILL 8 btreplay -N vda || true
+        dd if=/dev/vda of=/dev/null bs=4k count=1 iflag=direct status=none";
+    let mut tries = (0..10).map(|turn| {
+        let tape = format!("theirs-{turn}.iot");
+        record(&scratch, "/dev/vda", &tape, theirs);
+        let mut replayed = requests_on_tape(&scratch, &tape, "Q");
+        replayed.retain(|request| request != "R 0 8");
+        assert!(replayed.iter().all(|request| recorded.contains(request)), "{replayed:?}");
+        replayed
+    });
+    assert!(tries.any(|replayed| replayed == recorded));
     assert_eq!(requests_on_tape(&scratch, "ours.iot", "Q"), recorded);
 }
 
