@@ -254,7 +254,6 @@ pub fn ending_signals() -> impl Iterator<Item = i32> {
     [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup).then_some(SIGHUP))
 }
 
-/// Makes those signals end the recording in good order.
 /// Has those signals set `stop`, in place of ending the program.
 pub fn stop_on_signals(stop: &Arc<AtomicBool>) -> Result<()> {
     for signal in ending_signals() {

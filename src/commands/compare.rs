@@ -1,6 +1,5 @@
 //! `compare`: what changed between two traces.
 
-use super::gate::Gated;
 use super::several;
 use crate::input::{Pass, ReadArgs};
 use crate::json::{self, Each, with_hex};
@@ -53,14 +52,13 @@ pub fn run(args: Args) -> Result<Status> {
     let passes = (Pass::open(&args.a, &args.read)?, Pass::open(&args.b, &args.read)?);
     let ((a, side_a), (b, side_b)) = (read(&args.a, passes.0)?, read(&args.b, passes.1)?);
     let (comparison, sides) = (Comparison::new(a, b, &rules), [side_a, side_b]);
-    let mut out = Gated::new(output::stdout(), !rules.is_empty());
-    if args.json {
-        serde_json::to_writer_pretty(&mut out, &Document::of(&comparison, &sides))?;
-        writeln!(out)?;
+    let printed = if args.json {
+        output::json(&Document::of(&comparison, &sides))
     } else {
-        write_text(&mut out, &comparison, &sides, args.top)?;
-    }
-    out.flush()?;
+        let mut out = output::stdout();
+        write_text(&mut out, &comparison, &sides, args.top).and_then(|()| Ok(out.flush()?))
+    };
+    if rules.is_empty() { printed } else { output::even_if_unread(printed) }?;
     warn_about(&comparison, &sides);
     let verdicts = &comparison.verdicts;
     if verdicts.iter().any(|verdict| verdict.broken == Some(true)) {

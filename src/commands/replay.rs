@@ -1,6 +1,5 @@
 //! `replay`.
 
-use super::gate::Gated;
 use super::replay_onto::{self, OntoArgs};
 use super::{replay_ranks as ranks, replay_text};
 use crate::Status;
@@ -16,7 +15,6 @@ use iotape_replay::{
 };
 use iotape_resolve::Resolver;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -142,10 +140,7 @@ pub fn run(args: Args) -> Result<Status> {
     let report = onto.map_or_else(|| on_files(&args), Ok)?;
     report.warnings.iter().for_each(output::warn);
     if args.json {
-        let mut out = Gated::new(output::stdout(), true);
-        serde_json::to_writer_pretty(&mut out, &report)?;
-        writeln!(out)?;
-        out.flush()?;
+        output::even_if_unread(output::json(&report))?
     } else {
         replay_text::print(&report)?
     }
