@@ -137,28 +137,27 @@ fn the_real_btreplay_and_a_full_disk_are_tried_in_a_guest() {
 
 fn inside_btreplay_takes_our_files() {
     let scratch = Scratch::new();
-    let job = "dd if=/dev/vda of=/dev/null bs=8k skip=5 count=6 iflag=direct status=none";
-    let script = format!(
-        "blktrace /dev/vda & wait_for vda.blktrace.0; {job}; kill -INT $!; wait $!; btrecord vda"
-    );
-    linked(&scratch, &script).ok();
-    record(&scratch, "/dev/vda", "ours.iot", "$IOTAPE btreplay vda");
+    // The original skips a file of one bunch, so each CPU gets three reads, and a bunch two.
+    let script = "blktrace /dev/vda & wait_for vda.blktrace.0
+        for cpu in 0 1; do
+            taskset -c $cpu dd if=/dev/vda of=/dev/null bs=8k skip=${cpu}5 count=3 iflag=direct status=none
+        done
+        kill -INT $!; wait $!; btrecord -M 2 vda";
+    linked(&scratch, script).ok();
     let recorded = requests(&scratch, "vda", "Q");
     assert_eq!(recorded.len(), 6);
-    // The original does not always exit once it is done, and now and then leaves out a CPU's file.
-    // The read at the end gives even such a tape an event.
-    let theirs = "timeout -s KILL 8 btreplay -N vda || true
-        dd if=/dev/vda of=/dev/null bs=4k count=1 iflag=direct status=none";
-    let mut tries = (0..10).map(|turn| {
-        let tape = format!("theirs-{turn}.iot");
-        record(&scratch, "/dev/vda", &tape, theirs);
-        let mut replayed = requests_on_tape(&scratch, &tape, "Q");
-        replayed.retain(|request| request != "R 0 8");
-        assert!(replayed.iter().all(|request| recorded.contains(request)), "{replayed:?}");
-        replayed
-    });
-    assert!(tries.any(|replayed| replayed == recorded));
+
+    record(&scratch, "/dev/vda", "ours.iot", "$IOTAPE btreplay vda");
     assert_eq!(requests_on_tape(&scratch, "ours.iot", "Q"), recorded);
+
+    // It does not always exit, so it is ended once the disk has read the 96 sectors.
+    let theirs = "sectors() { awk '{ print $3 }' /sys/block/vda/stat; }
+        all=$(($(sectors) + 96))
+        btreplay -N vda &
+        while [ $(sectors) -lt $all ] && kill -0 $!; do sleep 0.1; done
+        kill -KILL $! || true";
+    record(&scratch, "/dev/vda", "theirs.iot", theirs);
+    assert_eq!(requests_on_tape(&scratch, "theirs.iot", "Q"), recorded);
 }
 
 fn inside_a_full_disk_fails_blktrace() {
