@@ -45,7 +45,18 @@ impl Script {
             (issued, BlockAction::Issue),
             (completed, BlockAction::Complete),
         ];
-        for (time, action) in steps {
+        self.steps(tid, op, sector, bytes, &steps);
+    }
+
+    fn steps(
+        &mut self,
+        tid: u32,
+        op: BlockOp,
+        sector: u64,
+        bytes: u32,
+        steps: &[(u64, BlockAction)],
+    ) {
+        for (time, action) in steps.iter().cloned() {
             let step = BlockEvent {
                 device: DISK,
                 action,
@@ -62,6 +73,13 @@ impl Script {
             };
             self.event(time, tid, EventKind::Block(step));
         }
+    }
+
+    fn save(&self, path: &Path, header: &Header) {
+        let mut writer =
+            Writer::new(std::fs::File::create(path).expect("a tape"), header).expect("a header");
+        self.0.iter().for_each(|event| writer.write(event).expect("room"));
+        writer.finish(&Damage::default()).expect("room");
     }
 }
 
@@ -108,8 +126,20 @@ pub fn write_tape(path: &Path, reads: u64) {
         devices: vec![DeviceInfo { device: DISK, name: "sda".into(), bytes: None }],
         ..Header::default()
     };
-    let mut writer =
-        Writer::new(std::fs::File::create(path).expect("a tape"), &header).expect("a header");
-    script.0.iter().for_each(|event| writer.write(event).expect("room"));
-    writer.finish(&Damage::default()).expect("room");
+    script.save(path, &header);
+}
+
+/// Writes a tape of requests that lack a step. A read of 4 KiB and a write of 8 KiB of zeros are
+/// never issued, as on device-mapper. Two reads, with a seek between them, never complete.
+pub fn write_stacked_tape(path: &Path) {
+    let mut script = Script::default();
+    let done = |from| [(from, BlockAction::Queue), (from + 500, BlockAction::Complete)];
+    script.steps(PROGRAM, BlockOp::Read, 0, 4096, &done(0));
+    script.steps(PROGRAM, BlockOp::WriteZeroes, 800, 8192, &done(1000));
+    for (time, sector) in [(2000, 80), (3000, 8000)] {
+        let unfinished = [(time, BlockAction::Queue), (time, BlockAction::Issue)];
+        script.steps(PROGRAM, BlockOp::Read, sector, 4096, &unfinished);
+    }
+    let layers = Layers { block: true, ..Layers::default() };
+    script.save(path, &Header { layers, ..Header::default() });
 }

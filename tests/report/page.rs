@@ -34,6 +34,7 @@ fn works_in_chromium() {
     let scratch = Scratch::new();
     known::write_tape(&scratch.join("known.iot"), 200);
     known::write_tape(&scratch.join("half.iot"), 100);
+    known::write_stacked_tape(&scratch.join("stacked.iot"));
     synthetic::write_tape(&scratch.join("dense.iot"), 2000, 420_000);
     scratch.write(
         "untimed.strace",
@@ -41,6 +42,7 @@ fn works_in_chromium() {
     );
     for words in [
         "known.iot",
+        "stacked.iot",
         "dense.iot",
         "untimed.strace",
         "known.iot half.iot -o both.html",

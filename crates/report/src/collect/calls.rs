@@ -99,6 +99,7 @@ impl Calls {
             error: failed.then(|| errno.map_or("failed".into(), |errno| errno.to_string())),
             timed,
             counted,
+            issued: false,
         });
         let path = moved.map(|moved| &moved.file.path).or_else(|| Some(op.file()?.0));
         let place = path.map_or(NO_FILE, |path| self.files.number(path));
@@ -127,6 +128,7 @@ impl Calls {
             error: None,
             timed,
             counted: false,
+            issued: false,
         });
         self.binner.add(Sample {
             start: start.0,

@@ -28,6 +28,8 @@ pub struct Op {
     pub timed: bool,
     /// Whether it counts as a call on storage. Of a copy's sides, at most one does.
     pub counted: bool,
+    /// Whether a request's time in the queue is told from its time at the device.
+    pub issued: bool,
 }
 
 /// A damaged trace can pair any call with any error; ops beyond this many count as their class.
@@ -38,7 +40,7 @@ const MOST: usize = 4096;
 pub struct Ops {
     pub all: Vec<Op>,
     known: HashMap<u64, (u16, u16)>,
-    classes: HashMap<(Kind, bool, bool), u16>,
+    classes: HashMap<(Kind, [bool; 3]), u16>,
 }
 
 impl Ops {
@@ -55,7 +57,8 @@ impl Ops {
     fn add(&mut self, key: u64, op: Op) -> (u16, u16) {
         // A class goes by its first op, of which views use only what the class shares.
         let next = self.all.len() as u16;
-        let class = *self.classes.entry((op.kind, op.timed, op.error.is_some())).or_insert(next);
+        let shared = (op.kind, [op.timed, op.issued, op.error.is_some()]);
+        let class = *self.classes.entry(shared).or_insert(next);
         if class != next && self.all.len() >= MOST {
             return (class, class);
         }

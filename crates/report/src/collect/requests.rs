@@ -81,8 +81,10 @@ impl Requests {
             kind => (kind, request.op.name()),
         };
         let (timed, failed) = (request.completed.is_some(), request.error != 0);
+        let issued = request.issued.is_some();
         let key = (request.op as u64) << 8
-            | (kind as u64) << 2
+            | (kind as u64) << 3
+            | u64::from(issued) << 2
             | u64::from(timed) << 1
             | u64::from(failed);
         let (op, class) = self.ops.number(key, || Op {
@@ -91,6 +93,7 @@ impl Requests {
             error: failed.then(|| "failed".into()),
             timed,
             counted: true,
+            issued,
         });
         let start = request.start();
         let duration = request.completed.map(|completed| completed - start).unwrap_or_default();
@@ -142,9 +145,9 @@ pub fn device_name(header: &Header, device: Device) -> String {
 fn kind(op: BlockOp) -> Kind {
     match op {
         BlockOp::Read => Kind::Read,
-        BlockOp::Write => Kind::Write,
+        BlockOp::Write | BlockOp::WriteZeroes => Kind::Write,
         BlockOp::Flush => Kind::Flush,
-        BlockOp::Discard | BlockOp::WriteZeroes => Kind::Discard,
+        BlockOp::Discard => Kind::Discard,
         BlockOp::Other => Kind::Other,
     }
 }

@@ -218,7 +218,7 @@ impl<'a> Plotter<'a> {
         let sums = self.sums(Of::Requests, |item| {
             let (cell, key) = (&item.cell, Key { kind: None, ..self.key(Of::Requests, item) });
             let issued = cell.start.saturating_add(cell.mean(cell.wait));
-            let counts = item.op.timed && item.op.kind != Kind::Other;
+            let counts = item.op.timed && item.op.issued && item.op.kind != Kind::Other;
             counts.then_some((key, issued..cell.end, cell.duration.saturating_sub(cell.wait)))
         });
         self.scaled("Mean queue depth at the device", Unit::Count, sums, 1.0 / self.step())

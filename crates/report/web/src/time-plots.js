@@ -45,9 +45,11 @@ function perSecond(unit, column, counts) {
 }
 
 /** @param {Op} op */
-const movesData = (op) => op.kind === "read" || op.kind === "write";
+export const movesData = (op) => op.kind === "read" || op.kind === "write";
 /** Empty writes only ask for a flush, and never reach the device. @param {Op} op */
 const isReal = (op) => op.name !== "empty";
+/** Whether a request's time at the device is known. @param {Op} op */
+export const wasServed = (op) => op.timed && op.issued && op.kind !== "other";
 
 /** @type {Record<"throughput" | "operations" | "iops" | "seeks" | "latency" | "depth", Measure>} */
 export const MEASURES = {
@@ -69,7 +71,7 @@ export const MEASURES = {
     filled: true,
     line({ table, rows }, span, points) {
       const bins = new Float64Array(points);
-      const served = rows.filter((row) => opOf(table, row).timed && isReal(opOf(table, row)));
+      const served = rows.filter((row) => wasServed(opOf(table, row)));
       for (const row of served) {
         const issued = table.start[row] + table.wait[row] / table.count[row];
         spread(bins, span, issued, table.end[row], table.duration[row] - table.wait[row]);

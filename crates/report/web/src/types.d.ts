@@ -27,6 +27,7 @@ interface Op {
   error: string | null;
   timed: boolean;
   counted: boolean;
+  issued: boolean;
 }
 
 interface Stored {

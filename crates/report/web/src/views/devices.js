@@ -8,7 +8,7 @@ import { patternPlot } from "../scatter.js";
 import { weight } from "../state.js";
 import { meanDuration, meanSize } from "../sums.js";
 import { DataTable, sumColumn } from "../table.js";
-import { MEASURES, heatMap, linePlot } from "../time-plots.js";
+import { MEASURES, heatMap, linePlot, movesData, wasServed } from "../time-plots.js";
 
 /** How many programs get a colour of their own. */
 const PROGRAM_COLOURS = 7;
@@ -135,13 +135,14 @@ function byProgram(trace, { table, rows }) {
 /** @param {Trace} trace @param {number} row */
 function requestLines(trace, row) {
   const table = trace.requests.samples;
-  const { name, timed } = opOf(table, row);
+  const { name, timed, issued } = opOf(table, row);
+  const took = issued
+    ? `${time(table.wait[row])} in the queue, ${time(table.duration[row] - table.wait[row])} at the device`
+    : `${time(table.duration[row])} from queue to completion`;
   return [
     `${name} at ${moment(table.start[row], trace)}`,
     `${size(table.bytes[row])} from sector ${count(table.low[row] / 512)} of ${trace.devices[table.place[row]]}`,
-    timed
-      ? `${time(table.wait[row])} in the queue, ${time(table.duration[row] - table.wait[row])} at the device`
-      : "no completion in the trace",
+    timed ? took : "no completion in the trace",
     trace.programs[table.actor[row]],
   ];
 }
@@ -166,42 +167,42 @@ function showPrograms(programs, sources) {
     Float64Array.from(lines, ({ table, own }) => {
       return d3.sum(own, (row) => (counts(opOf(table, row)) ? table[column][row] * weight(table, row) : 0));
     });
-  /** @param {Op} op */
-  const served = (op) => op.timed && op.kind !== "other";
-  const [timed, waits, durations] = [sums("count", served), sums("wait", served), sums("duration", served)];
+  /** @param {ColumnName} column @param {(op: Op) => boolean} counts */
+  const completed = (column, counts) => sums(column, (op) => op.timed && counts(op));
+  const [timed, waits, durations] = [
+    sums("count", wasServed),
+    sums("wait", wasServed),
+    sums("duration", wasServed),
+  ];
   programs.show(
     [
       { label: "Device", value: (at) => lines[at].device, words: true },
       { label: "Program", value: (at) => lines[at].program, words: true },
       {
-        ...sumColumn(
-          "Requests",
-          sums("count", (op) => op.kind === "read" || op.kind === "write"),
-          count,
-        ),
-        hint: "Reads and writes",
+        ...sumColumn("Requests", completed("count", movesData), count),
+        hint: "Completed reads and writes",
       },
       sumColumn(
         "Read",
-        sums("bytes", (op) => op.kind === "read"),
+        completed("bytes", (op) => op.kind === "read"),
         size,
       ),
       sumColumn(
         "Written",
-        sums("bytes", (op) => op.kind === "write"),
+        completed("bytes", (op) => op.kind === "write"),
         size,
       ),
       sumColumn(
         "Flushes",
-        sums("count", (op) => op.kind === "flush"),
+        completed("count", (op) => op.kind === "flush"),
         count,
       ),
       sumColumn(
         "Discards",
-        sums("count", (op) => op.kind === "discard"),
+        completed("count", (op) => op.kind === "discard"),
         count,
       ),
-      sumColumn("Seeks", sums("seeks", served), count),
+      sumColumn("Seeks", sums("seeks", movesData), count),
       { label: "Mean in queue", value: (at) => waits[at] / timed[at], show: time, width: 126 },
       {
         label: "Mean at device",
