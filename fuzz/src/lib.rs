@@ -6,10 +6,11 @@ use iotape_transform::path_rules;
 
 /// Reads `data` to its end with `open`.
 pub fn read(data: &[u8], open: fn(Input) -> Result<Reader, Error>) {
-    let mut source = match Input::stream("input", std::io::Cursor::new(data.to_vec())).and_then(open) {
-        Ok(source) => source,
-        Err(error) => return assert_printable(&error.to_string()),
-    };
+    let mut source =
+        match Input::stream("input", std::io::Cursor::new(data.to_vec())).and_then(open) {
+            Ok(source) => source,
+            Err(error) => return assert_printable(&error.to_string()),
+        };
     loop {
         match source.next_event() {
             Ok(Some(_)) => {}
