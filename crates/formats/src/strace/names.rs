@@ -23,6 +23,7 @@ const CALL_ALIASES: &[(&str, Sys)] = &[
 ];
 
 const CONSTANT_ALIASES: &[(&str, i64)] = &[
+    ("AT_STATX_SYNC_AS_STAT", AT_STATX_SYNC_AS_STAT),
     ("O_NDELAY", O_NONBLOCK),
     ("O_ASYNC", FASYNC),
     ("O_FSYNC", O_SYNC),

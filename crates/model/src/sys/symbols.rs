@@ -39,7 +39,7 @@ sets! {
     Resolve "`openat2` resolve flags" 0 [] [RESOLVE_NO_XDEV RESOLVE_NO_MAGICLINKS
         RESOLVE_NO_SYMLINKS RESOLVE_BENEATH RESOLVE_IN_ROOT RESOLVE_CACHED];
     At "flags of the `*at` calls" 0 [] [AT_SYMLINK_NOFOLLOW AT_SYMLINK_FOLLOW AT_NO_AUTOMOUNT
-        AT_EMPTY_PATH AT_STATX_FORCE_SYNC AT_STATX_DONT_SYNC AT_STATX_SYNC_AS_STAT];
+        AT_EMPTY_PATH AT_STATX_FORCE_SYNC AT_STATX_DONT_SYNC];
     AccessAt "`faccessat2` flags" 0 [] [AT_SYMLINK_NOFOLLOW AT_EACCESS AT_EMPTY_PATH];
     UnlinkAt "`unlinkat` flags" 0 [] [AT_REMOVEDIR];
     Access "`access` modes" 0 [] [R_OK W_OK X_OK F_OK];
@@ -148,7 +148,7 @@ mod tests {
         assert_eq!(show(Symbols::Open, O_RDWR | O_SYNC), "O_RDWR|O_SYNC");
         assert_eq!(show(Symbols::Open, O_DSYNC | 1 << 30), "O_RDONLY|O_DSYNC|0x40000000");
         assert_eq!(show(Symbols::Access, 0), "F_OK");
-        assert_eq!(show(Symbols::Rename, 0), "0");
+        assert_eq!(show(Symbols::At, 0), "0");
         assert_eq!(show(Symbols::Fcntl, 999), "0x3e7");
     }
 }

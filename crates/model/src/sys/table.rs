@@ -232,5 +232,10 @@ table! {
     Pause "pause" [34, 29, NO] Sleep ();
     RtSigsuspend "rt_sigsuspend" [130, 179, 133] Sleep ();
     RtSigtimedwait "rt_sigtimedwait" [128, 177, 137] Sleep ();
+    ClockNanosleepTime64 "clock_nanosleep_time64" [NO, 407, NO] Sleep ();
+    Pselect6Time64 "pselect6_time64" [NO, 413, NO] Sleep ();
+    PpollTime64 "ppoll_time64" [NO, 414, NO] Sleep ();
+    RtSigtimedwaitTime64 "rt_sigtimedwait_time64" [NO, 421, NO] Sleep ();
+    FutexTime64 "futex_time64" [NO, 422, NO] Sleep ();
     Other "other" [NO, NO, NO] Other ();
 }
