@@ -79,7 +79,8 @@ fn temporary_names_of_real_runs_are_joined() {
         for run in a b; do
             mkdir $run
             echo 'int x;' | tee $run/{1,2,3,4}.c
-            (cd $run; TMPDIR=$PWD/../tmp $IOTAPE record -o ../$run.iot -- cc -c {1,2,3,4}.c)
+            # Each cc takes a name of its own, so that some of the eight surely look random.
+            (cd $run; TMPDIR=$PWD/../tmp $IOTAPE record -o ../$run.iot -- sh -ec 'for f in *.c; do cc -c $f; done')
         done
     "#;
     scratch.shell(script).ok();
@@ -89,7 +90,7 @@ fn temporary_names_of_real_runs_are_joined() {
     let writes = items(&both["files"]).iter().filter(|row| row["op"] == "write");
     let uneven: Vec<_> = writes.filter(|row| row["a"]["bytes"] != row["b"]["bytes"]).collect();
     assert!(uneven.is_empty(), "{uneven:#?}");
-    assert_ne!(row(&both["files"], "write", "*.s")["a"]["count"], 0);
+    assert!(row(&both["files"], "write", "*.s")["a"]["count"].as_u64() >= Some(4));
 }
 
 fn a_commit_for_each_row_fails_the_gate() {

@@ -69,15 +69,24 @@ fn join_temporary(mut children: Folder) -> Folder {
             shape => by_shape.entry(shape).or_default().push(name.clone()),
         }
     }
-    // One random name in a hundred looks like a word; it joins its peers of the same length.
+    // One random name in a hundred looks like a word, with or without a number. It joins its peers
+    // of the same length.
+    let lone = by_shape.iter().filter(|(_, names)| names.len() == 1).take(MOST_SHAPES);
+    strays.extend(Vec::from_iter(lone.map(|(_, names)| names[0].clone())));
     for stray in strays {
+        let own = shape(&stray);
+        if by_shape.get(&own).is_some_and(|names| names.len() > 1) {
+            continue;
+        }
         let peers = by_shape.iter_mut().take(MOST_SHAPES).find(|(shape, names)| {
             shape.len() > 1
+                && **shape != own
                 && names[0].len() == stray.len()
                 && Glob(shape[..].into()).matches(&stray)
         });
         if let Some((_, names)) = peers {
             names.push(stray);
+            by_shape.remove(&own);
         }
     }
     for (shape, names) in by_shape.into_iter().filter(|(_, names)| names.len() > 1) {
@@ -130,6 +139,13 @@ mod tests {
         let both = "/ /tmp/*.s /tmp/tmp.*/db /d/7.sst /d/*.sst";
         let expected = [format!("{both} /d/old /d/x.*.lock"), format!("{both} /d/new /d/x.*.lock")];
         assert_eq!(names(a, b, ["/d", "/d"]), expected);
+    }
+
+    #[test]
+    fn a_random_name_that_looks_like_a_word_joins_its_peer() {
+        for word in ["/ccqwerty.s", "/ccqwert5.s", "/ccq12345.s"] {
+            assert_eq!(names("/ccT4xqZb.s", word, ["/", "/"]), ["/*.s", "/*.s"]);
+        }
     }
 
     #[test]
