@@ -123,7 +123,7 @@ fn record_with_both(scratch: &Scratch, device: &str, job: &str) -> String {
         "{WAIT_FOR} \"$IOTAPE\" blktrace -o ours $D > ours.out & ours=$!; blktrace -o theirs $D > theirs.out & theirs=$!
          wait_for ours.blktrace.0; until [ -e theirs.blktrace.1 ]; do sleep 0.1; done; sleep 1
          {job}
-         sleep 1; kill -INT $ours $theirs; wait $ours $theirs"
+         sleep 1; kill -INT $ours $theirs; wait $ours; wait $theirs"
     );
     scratch.shell(&script).env("D", device).ok();
     let seen = |name| {

@@ -1,9 +1,11 @@
 //! `replay --onto`.
 
 use crate::witness::{JOB, record, requests_on_tape};
+use iotape_testkit::delay_fs::{Cache, DelayFs, Delays};
 use iotape_testkit::loop_device::LoopDevice;
 use iotape_testkit::{Case, Guest, Scratch, case, corpus};
 use std::fs;
+use std::time::Duration;
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -17,7 +19,7 @@ pub fn cases() -> Vec<Case> {
         case!(writes_flushes_and_discards_reach_the_image),
         case!(a_smaller_target_never_grows),
         case!(the_timing_modes_keep_the_gaps_or_drop_them),
-        case!(the_recorded_depth_is_kept, Bpf),
+        case!(the_recorded_depth_is_kept, Bpf, File("/dev/fuse")),
         case!(recordings_of_real_disks_replay_whole, Corpus),
         case!(it_works_where_io_uring_is_off, Qemu),
         case!(through_linux_aio, InGuest),
@@ -151,13 +153,17 @@ fn the_timing_modes_keep_the_gaps_or_drop_them() {
     const HOUR: u64 = 3_600_000;
     assert!(elapsed(&[(0, "R", 0, 8), (300, "R", 16, 8)], 299, "exact") >= 0.3);
     assert!(elapsed(&[(0, "R", 0, 8), (HOUR + 200, "R", 16, 8)], HOUR, "diff") >= 0.2);
-    assert!(elapsed(&[(0, "R", 0, 8), (HOUR, "R", 16, 8)], 1, "asap") < 600.0);
+    assert!(elapsed(&[(0, "R", 0, 8), (HOUR, "R", 16, 8)], 1, "asap") < 300.0);
 }
 
 fn the_recorded_depth_is_kept() {
     let scratch = Scratch::new();
-    let disk = LoopDevice::new(&scratch, "disk.img", 16);
-    let requests: Vec<_> = (0..400).map(|index| (index, "R", index * 64, 8)).collect();
+    // On a fast device, each read could end before the next is queued.
+    let delays = Delays { read: Duration::from_millis(20), ..Delays::default() };
+    let _slow =
+        DelayFs::mount(&scratch.join("backing"), &scratch.join("slow"), Cache::Reads, delays);
+    let disk = LoopDevice::new(&scratch, "slow/disk.img", 16);
+    let requests: Vec<_> = (0..60).map(|index| (index, "R", index * 64, 8)).collect();
     let trace = trace(&scratch, &requests, 3);
     record(
         &scratch,
@@ -171,7 +177,7 @@ fn the_recorded_depth_is_kept() {
             i32::from(line.contains(" queue: read")) - i32::from(line.contains(" complete: read"));
         deepest = deepest.max(depth);
     }
-    assert!((2..=3).contains(&deepest), "{deepest}");
+    assert_eq!(deepest, 3);
 }
 
 fn recordings_of_real_disks_replay_whole() {

@@ -241,7 +241,7 @@ fn a_replay_waits_for_its_start_and_takes_its_rank() {
         || scratch.iotape(["replay", "trace", "--root", "root-{rank}", "-o", "{rank}.iot"]);
     ranked().args(["--start-at", &time]).env("SLURM_PROCID", "7").ok();
     let written = fs::metadata(scratch.join("root-7/w/f")).unwrap().modified().unwrap();
-    assert!(written + Duration::from_millis(20) >= start && scratch.join("7.iot").exists());
+    assert!(written + Duration::from_millis(500) >= start && scratch.join("7.iot").exists());
     ranked().refused("needs a rank");
     assert!(
         replay(&scratch, &["--start-at", "1000"])

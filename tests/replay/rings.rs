@@ -47,14 +47,14 @@ fn spans(operations: &[Value]) -> Vec<Range<u64>> {
     spans.map(|(start, duration)| start..start + duration).collect()
 }
 
-/// The mean number of requests in flight, and the most.
-fn depth(operations: &[Value]) -> (f64, usize) {
+/// The usual number of requests in flight halfway through one, and the most at any time. Unlike a
+/// mean over time, the first does not change when a busy machine stalls a thread.
+fn depth(operations: &[Value]) -> (usize, usize) {
     let spans = spans(operations);
-    let first = spans.iter().map(|span| span.start).min().unwrap();
-    let last = spans.iter().map(|span| span.end).max().unwrap();
-    let busy: u64 = spans.iter().map(|span| span.end - span.start).sum();
-    let at = |span: &Range<u64>| spans.iter().filter(|other| other.contains(&span.start)).count();
-    (busy as f64 / (last - first) as f64, spans.iter().map(at).max().unwrap())
+    let at = |time: u64| spans.iter().filter(|span| span.contains(&time)).count();
+    let mut halfway = Vec::from_iter(spans.iter().map(|span| at(span.start.midpoint(span.end))));
+    halfway.sort();
+    (halfway[halfway.len() / 2], spans.iter().map(|span| at(span.start)).max().unwrap())
 }
 
 fn fio(engine: &str, rw: &str) -> String {
@@ -78,10 +78,7 @@ fn requests_keep_their_interface_and_depth(engine: &str) {
     assert_eq!(requests(&first).len(), 256);
     assert!(requests(&second) == requests(&first), "{:?}", requests(&second).first());
     let ((recorded, _), (replayed, most)) = (depth(&first), depth(&second));
-    assert!(
-        recorded > 12.0 && (replayed / recorded - 1.0).abs() < 0.1,
-        "{replayed} for {recorded}"
-    );
+    assert!(recorded > 12 && replayed.abs_diff(recorded) <= 1, "{replayed} for {recorded}");
     assert_eq!(most, 16);
 }
 

@@ -76,7 +76,8 @@ pub fn number(value: &Value) -> u64 {
 pub fn as_nobody(scratch: &Scratch) -> Run {
     let program = scratch.join("iotape");
     if !program.exists() {
-        std::fs::copy(iotape_testkit::iotape_path(), &program).unwrap();
+        // Were it written here, another test's child could inherit it open, and keep it from running.
+        scratch.run("cp").arg(iotape_testkit::iotape_path()).arg(&program).ok();
     }
     scratch.run("chown").args(["-hR", &format!("{NOBODY}:{NOBODY}"), "."]).ok();
     let id = NOBODY.to_string();

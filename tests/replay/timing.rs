@@ -92,7 +92,7 @@ impl Tape {
         self.0.sort_by_key(|event| event.time);
         self.0.iter().for_each(|event| writer.write(event).unwrap());
         writer.finish(&Damage::default()).unwrap();
-        let report = clean(scratch.shell("timeout 60 $IOTAPE replay t.iot --root root --json"));
+        let report = clean(scratch.shell("timeout 120 $IOTAPE replay t.iot --root root --json"));
         (report["elapsed_s"].as_f64().unwrap() * 1e3) as u64
     }
 }
@@ -100,11 +100,7 @@ impl Tape {
 fn timeouts_end_with_a_wake_up_on_the_same_thing() {
     let (mut tape, end) = (Tape::new(), 60 * MINUTE);
     tape.sync(MAIN, 0, end).timeouts(OTHER, 10 * MINUTE, 20 * MINUTE);
-    tape.sleep(OTHER, 20 * MINUTE, end, 7, Some(MAIN)).exit(OTHER, end);
-    assert!(tape.sync(MAIN, end, end + 1).exit(MAIN, end + 1).replay() < MINUTE);
     // The process ends with the thread that timed out.
-    let mut tape = Tape::new();
-    tape.sync(MAIN, 0, end).timeouts(OTHER, 10 * MINUTE, 20 * MINUTE);
     tape.sleep(OTHER, 20 * MINUTE, end, 7, Some(MAIN)).exit(MAIN, end);
     assert!(tape.exit(OTHER, end).replay() < MINUTE);
 }

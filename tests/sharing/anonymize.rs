@@ -1,7 +1,9 @@
 //! `convert --anonymize`.
 
 use crate::figures::{moved, sample, stats};
+use base64::prelude::*;
 use iotape_testkit::{Case, Scratch, case, corpus};
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 
 pub fn cases() -> Vec<Case> {
@@ -24,6 +26,16 @@ fn decompressed(tape: &[u8]) -> String {
             body.split_at(u32::from_le_bytes(head[8..12].try_into().unwrap()) as usize);
         plain.extend(zstd::decode_all(stored).unwrap());
     }
+    String::from_utf8_lossy(&plain).into()
+}
+
+/// What a report holds of its trace.
+fn page_data(page: &[u8]) -> String {
+    let page = String::from_utf8_lossy(page);
+    let (_, data) = page.split_once(r#"<script id="data" type="text/plain">"#).unwrap();
+    let packed = BASE64_STANDARD.decode(data.split('<').next().unwrap()).unwrap();
+    let mut plain = Vec::new();
+    flate2::read::ZlibDecoder::new(&packed[..]).read_to_end(&mut plain).unwrap();
     String::from_utf8_lossy(&plain).into()
 }
 
@@ -55,7 +67,9 @@ fn no_name_of_a_recording_is_left_and_it_replays_the_same() {
         .env("SHARED", memory.path())
         .ok();
     assert_replays_the_same(&scratch, &["own.iot"]);
-    scratch.iotape(["report", "shared.iot", "-o", "shared.html"]).ok();
+    ["own.iot", "shared.iot"]
+        .into_iter()
+        .for_each(|tape| _ = scratch.iotape(["report", tape]).ok());
 
     let read = |name| std::fs::read(scratch.join(name)).unwrap();
     let (own, shared) = (decompressed(&read("own.iot")), decompressed(&read("shared.iot")));
@@ -64,7 +78,8 @@ fn no_name_of_a_recording_is_left_and_it_replays_the_same() {
     for name in ["secret", "iotape-test-", "libc.so", "setfattr", &host_entry] {
         assert!(own.contains(name) && !shared.contains(name), "{name}");
     }
-    assert!(!String::from_utf8_lossy(&read("shared.html")).contains("secret"));
+    assert!(page_data(&read("own.html")).contains("secret"));
+    assert!(!page_data(&read("shared.html")).contains("secret"));
     assert!(["/dev/null", "/proc/self/status", "user."].iter().all(|kept| shared.contains(kept)));
     assert_eq!(scratch.join("shared.iot").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
