@@ -130,7 +130,7 @@ pub fn write_tape(path: &Path, reads: u64) {
 }
 
 /// Writes a tape of requests that lack a step. A read of 4 KiB and a write of 8 KiB of zeros are
-/// never issued, as on device-mapper. Two reads, with a seek between them, never complete.
+/// never issued, as on device-mapper. Two reads, each after a seek, never complete.
 pub fn write_stacked_tape(path: &Path) {
     let mut script = Script::default();
     let done = |from| [(from, BlockAction::Queue), (from + 500, BlockAction::Complete)];

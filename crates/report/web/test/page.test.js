@@ -146,7 +146,7 @@ test("a selected time range filters every view", async () => {
 test("requests count as in stats, and those never issued have no time at the device", async () => {
   await open("stacked", "Devices");
   const [row] = await cells("Requests by device and program");
-  assert.deepEqual(row.slice(2), ["2", "4.00 KiB", "8.00 KiB", "0", "0", "1", "–", "–"]);
+  assert.deepEqual(row.slice(2), ["2", "4.00 KiB", "8.00 KiB", "0", "0", "2", "–", "–"]);
 });
 
 test("folders fold, and lead to their files", async () => {
