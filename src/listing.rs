@@ -95,8 +95,12 @@ impl<W: Write> Listing<W> {
                 let waker = fmt::from_fn(|f| {
                     wait.waker.map_or(Ok(()), |tid| write!(f, ", woken by {tid}"))
                 });
+                let slowdown = fmt::from_fn(|f| match wait.slowdown {
+                    None | Some(0) => Ok(()),
+                    Some(percent) => write!(f, "; then code takes {percent}% longer"),
+                });
                 let text = format_args!(
-                    "off the CPU for {}, {} of it runnable{waker}",
+                    "off the CPU for {}, {} of it runnable{waker}{slowdown}",
                     wait.duration, wait.runnable
                 );
                 self.line(time - wait.duration, thread.tid, text)

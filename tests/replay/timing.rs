@@ -64,6 +64,7 @@ impl Tape {
             waker: waker.map(Tid),
             uninterruptible: false,
             moved: None,
+            slowdown: None,
             object: Some(on),
         };
         self.add(tid, to, EventKind::Wait(wait))

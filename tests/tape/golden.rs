@@ -134,6 +134,7 @@ fn events() -> Vec<Event> {
             waker: Some(Tid(8)),
             uninterruptible: true,
             moved: None,
+            slowdown: None,
             object: None,
         }),
         EventKind::Fault(Fault {

@@ -203,6 +203,8 @@ struct wait {
 	u64 runnable;
 	// What the thread slept on, or 0.
 	u64 object;
+	// What sample_speed gave.
+	u64 sample;
 };
 
 // The names of its path follow, from the file up to the root, each ending in a zero byte.

@@ -133,6 +133,7 @@ pub struct Wait {
     pub duration: u64,
     pub runnable: u64,
     pub object: u64,
+    pub sample: u64,
 }
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]

@@ -150,6 +150,9 @@ pub struct Wait {
     /// A number that is the same each time the thread sleeps on one thing, such as a futex or a
     /// poll set. It is absent if a stranger ended the sleep.
     pub object: Option<u64>,
+    /// How much longer code took on the CPU that the thread went on on than at that machine's
+    /// best, in percent.
+    pub slowdown: Option<u16>,
 }
 
 /// A fault on a file mapping.

@@ -13,6 +13,7 @@
 pub mod check;
 mod chill;
 mod error;
+mod idling;
 mod log;
 pub mod onto;
 mod options;

@@ -1,6 +1,7 @@
 // Times off the CPU, and who ended them.
 #pragma once
 #include "files.h"
+#include "speed.h"
 
 #define TS_COMPAT 2
 #define TASK_INTERRUPTIBLE 1
@@ -65,6 +66,7 @@ INLINE void end_wait(struct thread *thread, u64 now)
 	u64 duration = now - state->off_since;
 	struct wait wait = { head_at(now, thread, RECORD_WAIT), duration + state->unsent_wait, duration };
 	wait.head.small = state->left_cpu != bpf_get_smp_processor_id();
+	wait.sample = sample_speed(now);
 	if (state->sleeping) {
 		bool was_woken = state->woken_at + OVERTAKING_NS >= state->off_since && state->woken_at <= now;
 		wait.head.detail = state->uninterruptible;

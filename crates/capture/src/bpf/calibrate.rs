@@ -2,11 +2,12 @@
 //! what a sleep costs the work after it.
 
 use super::decode::read;
-use super::records::{self, RECORD_CALL};
+use super::records::{self, RECORD_CALL, RECORD_WAIT};
+use super::speed::Speed;
 use crate::probe::{Object, ProbeError, now};
 use iotape_model::{Call, Field, Nanos, RecorderCost, Sys, Text, WarmUp};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::hint::black_box;
@@ -42,12 +43,23 @@ fn median(mut times: Vec<Nanos>) -> Option<Nanos> {
 
 /// Records, on a thread of its own, the same calls that took `untraced` before the programs were
 /// attached. It empties the rings, so it must come before the target is followed.
-pub fn measure(object: &mut Object, untraced: Nanos) -> Result<Option<RecorderCost>, ProbeError> {
+pub fn measure(
+    object: &mut Object,
+    untraced: Nanos,
+    speed: &mut Speed,
+) -> Result<Option<RecorderCost>, ProbeError> {
     let (tell_id, id) = mpsc::channel();
     let (start, started) = mpsc::channel();
+    let cpu = sched_getcpu();
     let worker = thread::spawn(move || {
+        // This CPU has been busy loading the programs, so it is the likeliest to be at full speed.
+        run_on(cpu);
         tell_id.send(rustix::thread::gettid().as_raw_nonzero().get() as u32).ok()?;
-        started.recv().ok().and_then(|()| time_a_call())
+        started.recv().ok()?;
+        let time = time_a_call();
+        // The end of a wait brings a sample of the CPU's speed.
+        thread::sleep(Duration::from_micros(1));
+        time
     });
     let Ok(tid) = id.recv() else { return Ok(None) };
     object.follow_own_thread(tid)?;
@@ -60,8 +72,11 @@ pub fn measure(object: &mut Object, untraced: Nanos) -> Result<Option<RecorderCo
     let (mut gaps, mut returned) = (Vec::new(), Nanos::ZERO);
     object.drain(|bytes| {
         let call: records::Call = read(bytes);
-        if u32::from(call.head.kind) == RECORD_CALL {
-            gaps.push(Nanos(call.start) - std::mem::replace(&mut returned, Nanos(call.head.time)));
+        match u32::from(call.head.kind) {
+            RECORD_CALL => gaps
+                .push(Nanos(call.start) - std::mem::replace(&mut returned, Nanos(call.head.time))),
+            RECORD_WAIT => _ = speed.slowdown(read::<records::Wait>(bytes).sample),
+            _ => {}
         }
     });
     let both = traced.zip(median(gaps));
@@ -73,10 +88,7 @@ pub fn warm_up() -> Option<WarmUp> {
     let allowed = sched_getaffinity(None).ok()?;
     let cpus = (0..CpuSet::MAX_CPU).filter(move |&cpu| allowed.is_set(cpu));
     let round = |(round, cpu)| {
-        let mut only = CpuSet::new();
-        only.set(cpu);
-        // Where the move is refused, the sleep alone must do.
-        _ = sched_setaffinity(None, &only);
+        run_on(cpu);
         thread::sleep(WarmUp::SLEEP.into());
         let [cold, .., warm] = [0, 1, 2, 3].map(|turn| {
             let start = now();
@@ -88,6 +100,13 @@ pub fn warm_up() -> Option<WarmUp> {
     let rounds = move || (0..SLEEPS).zip(cpus.take(2).cycle()).map(round).unzip();
     let (cold, warm) = thread::spawn(rounds).join().ok()?;
     Some(WarmUp { warm: median(warm)?, cold: median(cold)? })
+}
+
+/// Moves the calling thread, unless that is refused.
+fn run_on(cpu: usize) {
+    let mut only = CpuSet::new();
+    only.set(cpu.min(CpuSet::MAX_CPU - 1));
+    _ = sched_setaffinity(None, &only);
 }
 
 /// What programs do between calls: allocate, format, look up and compare, on data that changes.

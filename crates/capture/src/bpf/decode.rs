@@ -6,6 +6,7 @@ use super::pieces::Stash;
 use super::plan::Row;
 use super::records::{self, *};
 use super::running::Running;
+use super::speed::Speed;
 use super::uring::Urings;
 use super::{arguments, faults};
 use crate::convention::{number, until_zero};
@@ -60,6 +61,7 @@ pub struct Decoder {
     /// A child's id, by its parent's process and the id that the parent knows, where they differ.
     outer_ids: HashMap<(u32, i64), u32>,
     pub running: Running,
+    pub speed: Speed,
     pub queue: Queue,
     /// The latest call. Most events are calls, and this one is filled in place for each.
     pub call: Event,
@@ -78,6 +80,7 @@ impl Decoder {
             owes_blind_spot: !sees_rings,
             outer_ids: HashMap::default(),
             running: Running::default(),
+            speed: Speed::default(),
             queue: Queue { zero, events: VecDeque::new() },
             call: Event { time: zero, tid: Tid(0), pid: None, kind },
             has_lost: false,
@@ -146,7 +149,7 @@ impl Decoder {
     fn decode_other(&mut self, head: &Head, bytes: &[u8]) {
         let kind = match u32::from(head.kind) {
             RECORD_WAIT => {
-                let records::Wait { duration, runnable, object, .. } = read(bytes);
+                let records::Wait { duration, runnable, object, sample, .. } = read(bytes);
                 let (duration, runnable) = (Nanos(duration), Nanos(runnable));
                 let waker = (head.number != 0).then_some(Tid(head.number));
                 Some(EventKind::Wait(Wait {
@@ -156,6 +159,7 @@ impl Decoder {
                     uninterruptible: head.detail != 0,
                     moved: Some(head.small != 0),
                     object: (object != 0).then_some(object),
+                    slowdown: self.speed.slowdown(sample),
                 }))
             }
             RECORD_PENDING => self.pending(&read(bytes)),

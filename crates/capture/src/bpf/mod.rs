@@ -12,6 +12,7 @@ mod files;
 mod pieces;
 mod plan;
 mod running;
+mod speed;
 mod uring;
 
 #[allow(dead_code, reason = "generated, and shared with C")]
@@ -26,6 +27,7 @@ use iotape_model::{
     Arch, Damage, Event, EventKind, Header, Layers, Nanos, Origin, Source, SourceError, Tid,
 };
 use running::Running;
+use speed::Speed;
 use std::ffi::OsString;
 
 static OBJECT: &[u8] = include_bytes!("../../bpf/calls.bpf.o");
@@ -78,8 +80,9 @@ impl Recorder {
         let untraced = options.timing.then(calibrate::time_a_call).flatten();
         attach(&mut object, options)?;
         let uring_error = attach_uring(&mut object).err();
-        let cost = untraced.map_or(Ok(None), |time| calibrate::measure(&mut object, time))?;
-
+        let mut speed = Speed::default();
+        let cost =
+            untraced.map_or(Ok(None), |time| calibrate::measure(&mut object, time, &mut speed))?;
         let warm_up = options.timing.then(calibrate::warm_up).flatten();
 
         let Session { zero, wall_clock, .. } = Session::starting_now();
@@ -103,6 +106,7 @@ impl Recorder {
         }
 
         let mut decoder = Decoder::new(rows, zero, uring_error.is_none());
+        decoder.speed = speed;
         decoder.queue.events =
             follow(&mut object, target, &mut decoder.running, now() - zero)?.into();
         let stream = object.into_stream().visiting("report_pending");

@@ -35,7 +35,7 @@ named! {
         Runnable "runnable", Uninterruptible "uninterruptible", AroundOffset "around_offset",
         AroundBytes "around_bytes", Write "write", Major "major", Slow "slow", Op "op", Sector "sector",
         Cpu "cpu", Sequence "sequence", Cgroup "cgroup", From "from", To "to", Object "object",
-        Moved "moved",
+        Moved "moved", Slowdown "slowdown",
     }
 }
 
@@ -210,13 +210,22 @@ fn split_other(event: &EventKind, keys: &mut Keys, rest: &mut Call) -> Option<Ti
             rest.set_text(Text::Name, file_system.clone());
             Kind::Mount
         }
-        EventKind::Wait(Wait { duration, runnable, waker, uninterruptible, moved, object }) => {
+        EventKind::Wait(Wait {
+            duration,
+            runnable,
+            waker,
+            uninterruptible,
+            moved,
+            object,
+            slowdown,
+        }) => {
             keys.set(Key::Duration, duration.0 as i64);
             keys.set(Key::Runnable, runnable.0 as i64);
             keys.set_some(Key::Other, waker.map(|tid| tid.0.into()));
             keys.set(Key::Uninterruptible, (*uninterruptible).into());
             keys.set_some(Key::Moved, moved.map(i64::from));
             keys.set_some(Key::Object, object.map(|object| object as i64));
+            keys.set_some(Key::Slowdown, slowdown.map(i64::from));
             Kind::Wait
         }
         EventKind::Fault(fault) => split_fault(fault, keys, rest),
@@ -342,6 +351,7 @@ pub fn join(kind: Kind, name: &[u8], keys: &Keys, rest: &Call) -> Option<EventKi
             uninterruptible: keys.is(Key::Uninterruptible),
             moved: keys.get(Key::Moved).map(|moved| moved != 0),
             object: keys.get(Key::Object).map(|object| object as u64),
+            slowdown: keys.get(Key::Slowdown).and_then(|percent| percent.try_into().ok()),
         }),
         Kind::Fault => EventKind::Fault(Fault {
             address: unsigned(Field::Address),

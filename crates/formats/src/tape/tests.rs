@@ -134,6 +134,7 @@ fn kind(random: &mut Rng) -> EventKind {
             uninterruptible: random.bool(),
             moved: maybe(random, |random| random.bool()),
             object: maybe(random, |random| random.u64(..)),
+            slowdown: maybe(random, |random| random.u16(..)),
         }),
         12 => EventKind::Fault(Fault {
             address: maybe(random, number),

@@ -35,6 +35,8 @@ pub struct Plan {
     pub warm_up: Option<WarmUp>,
     /// Whether own time is known to be work on a CPU, so that it is spent on one.
     pub works: bool,
+    /// Whether the own time is as at full speed, even where storage had left the CPUs idle.
+    pub has_speeds: bool,
     /// The figures that are known before the replay.
     pub report: Report,
 }

@@ -1,8 +1,8 @@
 //! Writes steps to lanes, each with its own time and what it waits for.
 
-use crate::Timing;
 use crate::chill::Chill;
 use crate::plan::{LanePlan, Mark, Op, Spool, Step, WORLD, traits};
+use crate::{Timing, idling};
 use foldhash::HashMap;
 use iotape_model::{Nanos, Sys, Tid, WarmUp};
 use std::io;
@@ -16,6 +16,8 @@ pub struct Lanes {
     pub begin: Nanos,
     /// How a call that slept had slowed the work after it.
     pub warm_up: Option<WarmUp>,
+    /// Until when storage may have slowed the CPUs by leaving them idle.
+    idle_until: Nanos,
     pub spool: Spool,
     /// The first failure to write, which ends the planning.
     pub failure: Option<io::Error>,
@@ -36,6 +38,8 @@ pub struct Lane {
     work: Nanos,
     /// Since a replayed call slept, unless the thread has waited for something else too.
     pub chill: Option<Chill>,
+    /// That of the thread's last wait.
+    pub slowdown: u16,
     /// The recorded time at which the last step ended.
     idle_from: Nanos,
     /// The steps that are not on disk yet, between which a signal can still go.
@@ -55,8 +59,12 @@ struct Placed {
 
 impl Lane {
     #[inline]
-    fn work_until(&mut self, time: Nanos) {
-        self.work += Chill::without(&mut self.chill, time - self.cursor);
+    fn work_until(&mut self, time: Nanos, idle_until: Nanos) {
+        let mut work = time - self.cursor;
+        if self.cursor < idle_until {
+            work = idling::without(work, idle_until - self.cursor, self.slowdown);
+        }
+        self.work += Chill::without(&mut self.chill, work);
         self.cursor = self.cursor.max(time);
     }
 }
@@ -69,6 +77,7 @@ impl Lanes {
             timing,
             begin: Nanos::ZERO,
             warm_up: None,
+            idle_until: Nanos::ZERO,
             spool: Spool::new()?,
             failure: None,
             after: Vec::new(),
@@ -106,7 +115,7 @@ impl Lanes {
     /// Counts the recorded time up to `time` as the thread's own.
     #[inline]
     pub fn work_until(&mut self, time: Nanos) {
-        self.lane().work_until(time);
+        self.all[self.current].work_until(time, self.idle_until);
     }
 
     /// Leaves out the recorded time up to `time`, which was the recorder's or another thread's.
@@ -115,8 +124,9 @@ impl Lanes {
         lane.cursor = lane.cursor.max(time);
     }
 
-    /// Notes that the thread slept in a call that is replayed.
-    pub fn cool(&mut self, sleep: Nanos, moved: bool) {
+    /// Notes that the thread slept in a call that is replayed, last until `woken`.
+    pub fn cool(&mut self, sleep: Nanos, woken: Nanos, moved: bool) {
+        self.idle_until = self.idle_until.max(woken + sleep);
         self.lane().chill = self.warm_up.map(|work| Chill::after(work, sleep, moved));
     }
 
@@ -187,7 +197,7 @@ impl Lanes {
         let mark = Mark::signal(index, time.0 / 16 + 1);
         let lane = &mut self.all[index];
         lane.plan.signals = lane.plan.signals.max(mark.value());
-        lane.work_until(time);
+        lane.work_until(time, self.idle_until);
 
         let place = lane.places.partition_point(|placed| placed.to < time);
         let (word, from, work) = match lane.places.get_mut(place) {

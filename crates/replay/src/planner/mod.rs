@@ -390,6 +390,7 @@ impl<'a> Planner<'a> {
             cuts: self.threads.cuts,
             cost: self.estimate.map(|times| times.cost()).or(self.header.cost).unwrap_or_default(),
             warm_up: self.lanes.warm_up,
+            has_speeds: self.threads.has_speeds,
             works: self.header.layers.waits,
             report: self.report,
         };

@@ -27,6 +27,8 @@ pub struct Threads {
     pub cuts: Cuts,
     /// Whether the trace has the threads' waits.
     pub has_waits: bool,
+    /// Whether they tell the CPUs' speed.
+    pub has_speeds: bool,
     /// By lane. A thread stays until its lane is needed, since it wakes its parent after its exit.
     played: Vec<Played>,
     lane_of: HashMap<ThreadId, usize>,
@@ -71,6 +73,7 @@ struct Held {
     cause: Off,
     object: Option<u64>,
     moved: bool,
+    slowdown: Option<u16>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -130,7 +133,10 @@ impl Threads {
         let (from, process) = (lanes.lane().cursor, self.played[lanes.current].process);
         let cause = parent.and_then(|parent| self.signal(Cause { thread: parent.id, time }, lanes));
         let cause = cause.map_or(Off::Storage, Off::Until);
-        self.settle_one(Held { from, to: time, cause, object: None, moved: false }, lanes);
+        self.settle_one(
+            Held { from, to: time, cause, object: None, moved: false, slowdown: None },
+            lanes,
+        );
         let Some(parent) = parent else { return };
         if parent.process != process {
             self.parents.insert(process, parent.process);
@@ -178,6 +184,7 @@ impl Threads {
 
     /// Notes that the current lane's thread was off the CPU until `time`.
     pub fn wait(&mut self, waker: Option<ThreadId>, time: Nanos, wait: &Wait, lanes: &mut Lanes) {
+        self.has_speeds |= wait.slowdown.is_some();
         let woken = waker.filter(|_| !wait.uninterruptible && wait.runnable < wait.duration);
         let cause = woken.map(|thread| Cause { thread, time: time - wait.runnable });
         let cause = match cause.and_then(|cause| self.signal(cause, lanes)) {
@@ -197,6 +204,7 @@ impl Threads {
             cause,
             object: wait.object,
             moved: wait.moved == Some(true),
+            slowdown: wait.slowdown,
         });
         if held.len() > HELD_WAITS
             && let Some(oldest) = held.pop_front()
@@ -222,19 +230,22 @@ impl Threads {
     #[inline]
     pub fn begin_call(&mut self, thread: &Thread, start: Nanos, lanes: &mut Lanes) {
         let (mut slept, mut moved) = (Nanos::ZERO, false);
+        let mut last = None;
         if !self.played[lanes.current].held.is_empty() {
             self.settle(start, lanes);
             let within = self.played[lanes.current].held.drain(..);
             for held in within.filter(|held| held.cause != Off::Preempted) {
                 (slept, moved) = (slept + (held.to - held.from), moved || held.moved);
+                last = Some(held);
             }
         }
         if self.sibling_exit.is_some() {
             self.infer_join(thread, start, lanes);
         }
         lanes.work_until(start);
-        if slept > Nanos::ZERO {
-            lanes.cool(slept, moved);
+        if let Some(last) = last {
+            lanes.cool(slept, last.to, moved);
+            lanes.lane().slowdown = last.slowdown.unwrap_or(0);
         }
     }
 
@@ -349,8 +360,13 @@ impl Threads {
         }
     }
 
-    fn settle_one(&mut self, Held { from, to, cause, object, .. }: Held, lanes: &mut Lanes) {
+    fn settle_one(
+        &mut self,
+        Held { from, to, cause, object, slowdown, .. }: Held,
+        lanes: &mut Lanes,
+    ) {
         lanes.work_until(from);
+        lanes.lane().slowdown = slowdown.unwrap_or(0);
         // The hooks of a wait cost the recorder what those of a call do. So do, between them, the
         // unrecorded calls in which one thread sleeps and another wakes it.
         lanes.lane().skipped += 1 + i64::from(matches!(cause, Off::Until(_)));

@@ -8,6 +8,7 @@
 use super::board::Board;
 use super::{Run, kernel};
 use crate::chill::Chill;
+use crate::idling::{Idling, Sample};
 use crate::pace::{self, Lateness, Pacer, Timing, now};
 use crate::plan::{Mark, Step, traits};
 use iotape_model::{Nanos, RecorderCost, WarmUp};
@@ -29,6 +30,8 @@ pub struct Clock<'a> {
     works: bool,
     warm_up: Option<WarmUp>,
     chill: Option<Chill>,
+    idling: Option<&'a Idling>,
+    sample: Sample,
     /// How often the thread had slept when it last asked, and its CPU then.
     sleeps: i64,
     cpu: usize,
@@ -43,7 +46,7 @@ pub struct Clock<'a> {
 }
 
 impl<'a> Clock<'a> {
-    pub fn new(run: &Run<'a>, timing: Timing) -> Clock<'a> {
+    pub fn new(run: &'a Run<'a>, timing: Timing) -> Clock<'a> {
         Clock {
             timing,
             lateness: Lateness::default(),
@@ -54,6 +57,8 @@ impl<'a> Clock<'a> {
             works: run.plan.works,
             warm_up: run.plan.warm_up,
             chill: None,
+            idling: run.idling.as_ref(),
+            sample: Sample::default(),
             sleeps: 0,
             cpu: 0,
             reading: pace::reading_time(),
@@ -116,7 +121,10 @@ impl<'a> Clock<'a> {
             self.credit + skipped + if step.has(traits::COUNTED) { outside } else { Nanos::ZERO };
         let recorded = Nanos(step.time as u64);
         self.credit = (cost - recorded).min(MOST_CREDIT);
-        let own = Chill::with(&mut self.chill, recorded - cost);
+        let mut own = Chill::with(&mut self.chill, recorded - cost);
+        if let Some(idling) = self.idling {
+            own = idling.stretch(own, self.seen, &mut self.sample);
+        }
         self.due += pace::scaled(own, self.scale);
         if self.works {
             self.work();
@@ -229,6 +237,7 @@ impl<'a> Clock<'a> {
                 && let Some((work, moved)) = self.warm_up.zip(self.last_sleep())
             {
                 self.chill = Some(Chill::after(work, took, moved));
+                self.idling.inspect(|idling| idling.slept(took, self.seen));
             }
         }
         took

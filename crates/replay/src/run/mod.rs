@@ -12,6 +12,7 @@ mod tally;
 
 pub use tally::Tally;
 
+use crate::idling::Idling;
 use crate::log::Log;
 use crate::plan::Plan;
 use crate::{Confinement, Options, Place, ReplayError, pace};
@@ -42,6 +43,7 @@ struct Run<'a> {
     descriptors: Option<OwnedFd>,
     /// Whether more lanes keep time than there are CPUs.
     crowded: bool,
+    idling: Option<Idling>,
     caller: Thread,
     /// Set if a thread could not do its part, so that the others give up.
     failed: AtomicBool,
@@ -116,6 +118,7 @@ pub fn run(
             .then(|| Guard::new(&options.map, plan.needs.slots, &options.stop)),
         descriptors: std::fs::File::open("/proc/self/fd").ok().map(Into::into),
         crowded: threads - roots.len() > thread::available_parallelism().map_or(1, usize::from),
+        idling: plan.has_speeds.then(Idling::new),
         caller: thread::current(),
         failed: false.into(),
         ready: Gate::default(),
