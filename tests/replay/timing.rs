@@ -12,6 +12,9 @@ use iotape_testkit::{Case, Scratch, case};
 pub fn cases() -> Vec<Case> {
     vec![
         case!(timeouts_end_with_a_wake_up_on_the_same_thing),
+        case!(a_timer_does_not_hold_up_a_thread_that_met_its_work_by_chance),
+        case!(a_timer_that_a_thread_waited_for_is_kept),
+        case!(work_on_a_cpu_that_storage_left_idle_is_replayed_at_full_speed),
         case!(a_sleep_is_kept_though_a_wake_up_on_something_else_follows),
         case!(polling_ends_with_the_exit_that_it_looked_for),
         case!(polling_ends_when_another_thread_comes_to_join_it),
@@ -104,6 +107,36 @@ fn timeouts_end_with_a_wake_up_on_the_same_thing() {
     // The process ends with the thread that timed out.
     tape.sleep(OTHER, 20 * MINUTE, end, 7, Some(MAIN)).exit(MAIN, end);
     assert!(tape.exit(OTHER, end).replay() < MINUTE);
+}
+
+/// The other thread times out at `tick` and then wakes the main one, which has waited `since` then.
+fn with_ticker(since: u64, tick: u64) -> u64 {
+    let (mut tape, end) = (Tape::new(), tick + 10);
+    tape.sync(MAIN, 0, since).sleep(MAIN, since, tick + 2, 8, Some(OTHER));
+    tape.sleep(OTHER, 0, tick, 7, None).sleep(OTHER, tick + 3, end, 7, Some(MAIN));
+    tape.sync(MAIN, tick + 2, end - 1).exit(OTHER, end).exit(MAIN, end).replay()
+}
+
+fn a_timer_does_not_hold_up_a_thread_that_met_its_work_by_chance() {
+    assert!(with_ticker(10 * MINUTE + 1, 10 * MINUTE) < MINUTE);
+}
+
+fn a_timer_that_a_thread_waited_for_is_kept() {
+    assert!(with_ticker(1, 300) >= 300);
+}
+
+fn work_on_a_cpu_that_storage_left_idle_is_replayed_at_full_speed() {
+    let replay = |sync, work| {
+        let mut tape = Tape::new();
+        tape.exit(OTHER, 0).sleep(MAIN, 0, sync, 7, None);
+        if let Some(EventKind::Wait(wait)) = tape.0.last_mut().map(|event| &mut event.kind) {
+            wait.slowdown = Some(60_000);
+        }
+        tape.sync(MAIN, 0, sync).exit(MAIN, sync + work).replay()
+    };
+    assert!((300..MINUTE).contains(&replay(4 * MINUTE, 4 * MINUTE)));
+    // A short sleep cannot have slowed a long stretch of work.
+    assert!(replay(1, 301) >= 300);
 }
 
 fn a_sleep_is_kept_though_a_wake_up_on_something_else_follows() {

@@ -13,6 +13,7 @@ pub use step::{ANY_ERROR, LAST_SLOT, LONGEST_TEXT, Loaded, Mark, Op, Step, trait
 use crate::Report;
 use foldhash::{HashMap, HashSet};
 use iotape_model::{RecorderCost, Tid, WarmUp};
+use std::collections::BTreeMap;
 
 /// The lane that does what the trace needs and no replayed thread did: the changes made from
 /// outside, and those of calls that were not selected. It keeps no time.
@@ -77,7 +78,12 @@ pub struct LanePlan {
     pub needed: u64,
     /// The highest signal that it gives.
     pub signals: u64,
+    pub shortcuts: Shortcuts,
 }
+
+/// What ends a lane's timeouts in place of their wake-up. An entry holds for the steps up to its
+/// key, from the key before.
+pub type Shortcuts = BTreeMap<u64, Option<Mark>>;
 
 /// The most that a plan uses of each thing.
 #[derive(Clone, Copy, Default)]

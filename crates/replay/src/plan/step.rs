@@ -1,6 +1,6 @@
 //! One step of a plan, and its form on disk: a head word, then only the fields that are not zero.
 
-use iotape_model::{Errno, Outcome, Sys};
+use iotape_model::{Errno, Nanos, Outcome, Sys};
 
 /// A point in one lane's progress: a number of steps done, or a signal given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,6 +21,11 @@ impl Mark {
     /// `lane` has given a signal of at least this value.
     pub fn signal(lane: usize, value: u64) -> Mark {
         Mark(Mark::step(lane, value).0 | 1 << 48)
+    }
+
+    /// The signal that `lane` gives at a recorded time.
+    pub fn signal_at(lane: usize, time: Nanos) -> Mark {
+        Mark::signal(lane, time.0 / 16 + 1)
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! Writes steps to lanes, each with its own time and what it waits for.
 
+use super::ticks::Ticks;
 use crate::chill::Chill;
 use crate::plan::{LanePlan, Mark, Op, Spool, Step, WORLD, traits};
 use crate::{Timing, idling};
@@ -40,6 +41,7 @@ pub struct Lane {
     pub chill: Option<Chill>,
     /// That of the thread's last wait.
     pub slowdown: u16,
+    ticks: Ticks,
     /// The recorded time at which the last step ended.
     idle_from: Nanos,
     /// The steps that are not on disk yet, between which a signal can still go.
@@ -189,12 +191,26 @@ impl Lanes {
             let highest = known.entry(mark.track()).or_default();
             std::mem::replace(highest, mark.value().max(*highest)) < mark.value()
         });
+        let Lane { steps, cursor, .. } = self.all[self.current];
+        for &mark in &self.after {
+            let Lane { ticks, plan, .. } = &mut self.all[mark.lane()];
+            ticks.need(mark, Mark::step(self.current, steps), cursor, &mut plan.shortcuts);
+        }
+    }
+
+    /// Notes that the last step was a timeout, or the wake-up that ends a run of them.
+    pub fn tick(&mut self, timed_out: bool) {
+        let lane = self.lane();
+        lane.ticks.add(lane.steps, lane.cursor, timed_out);
+        if !timed_out {
+            lane.plan.shortcuts.insert(lane.steps, None);
+        }
     }
 
     /// Makes `lane` give a signal at the point where its thread was at `time`, which can be
     /// before its last steps: a wake-up is reported only once the woken thread runs.
     pub fn signal(&mut self, index: usize, time: Nanos) -> Mark {
-        let mark = Mark::signal(index, time.0 / 16 + 1);
+        let mark = Mark::signal_at(index, time);
         let lane = &mut self.all[index];
         lane.plan.signals = lane.plan.signals.max(mark.value());
         lane.work_until(time, self.idle_until);

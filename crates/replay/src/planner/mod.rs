@@ -20,6 +20,7 @@ mod ring_state;
 mod rings;
 mod skip;
 mod threads;
+mod ticks;
 mod timeouts;
 
 use crate::plan::{Mark, Needs, Op, Plan, Step, WORLD, traits};

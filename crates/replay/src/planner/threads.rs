@@ -377,8 +377,12 @@ impl Threads {
         match cause {
             Off::Preempted => return lanes.pass_over(to),
             Off::Until(mark) => {
-                timeouts.wake(object, length, mark, &mut self.cuts);
-                return self.wait_for(mark, from, to, lanes);
+                let ends_run = timeouts.wake(object, length, mark, &mut self.cuts);
+                self.wait_for(mark, from, to, lanes);
+                if ends_run {
+                    lanes.tick(false);
+                }
+                return;
             }
             Off::Storage => {}
             Off::Timeout => {
@@ -390,6 +394,9 @@ impl Threads {
             lanes.emit(sleep);
         }
         lanes.resume_at(to);
+        if cause == Off::Timeout {
+            lanes.tick(true);
+        }
     }
 
     /// The current lane's thread may have been polling for the exit of a thread or a child.

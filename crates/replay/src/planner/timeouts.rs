@@ -70,15 +70,22 @@ impl Timeouts {
         }
     }
 
-    /// Notes a wake-up on `object`, after a wait of `length`.
-    pub fn wake(&mut self, object: Option<u64>, length: Nanos, mark: Mark, cuts: &mut Cuts) {
-        let Some(at) = self.runs.iter().position(|run| run.object == object) else { return };
+    /// Notes a wake-up on `object`, after a wait of `length`. True if it ends a run of timeouts.
+    pub fn wake(
+        &mut self,
+        object: Option<u64>,
+        length: Nanos,
+        mark: Mark,
+        cuts: &mut Cuts,
+    ) -> bool {
+        let Some(at) = self.runs.iter().position(|run| run.object == object) else { return false };
         let run = self.runs.remove(at);
         // Where a trace does not say what was slept on, a wait that outlasts the timeouts cannot
         // have been one more of them.
         if object.is_some() || run.longest >= length.max(Nanos::MILLISECOND) {
             cuts.wake_ups.insert(run.number, mark);
         }
+        true
     }
 
     /// Whether something that happened at `time` may be what the thread was polling for.

@@ -98,7 +98,10 @@ impl<'a> Lane<'a> {
     fn sleep(&mut self, step: &Step) {
         let (board, run) = (self.copy.board, self.copy.run);
         let (length, cuts) = (Nanos(step.count as u64), &run.plan.cuts);
-        let wake_up = cuts.wake_ups.get(&step.other).copied();
+        let wake_up = cuts.wake_ups.get(&step.other).map(|&wake_up| {
+            let shortcut = run.plan.lanes[self.index].shortcuts.range(self.done + 1..).next();
+            shortcut.and_then(|(_, &mark)| mark).unwrap_or(wake_up)
+        });
         let poll = cuts.polls.get(&step.offset).filter(|poll| step.mode <= poll.last);
         let Some(poll) = poll.filter(|_| wake_up.is_none()) else {
             return self.clock.sleep(length, wake_up, board);
