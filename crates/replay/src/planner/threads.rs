@@ -10,7 +10,7 @@ use crate::Timing;
 use crate::plan::{Cuts, Mark, Op, Step, traits};
 use foldhash::HashMap;
 use iotape_model::{
-    Action, CallOp, FileId, FileKind, Nanos, ProcessId, Sys, Thread, ThreadId, Wait,
+    Action, CallOp, FileId, FileKind, Nanos, ProcessId, Sys, Text, Thread, ThreadId, Wait,
 };
 use std::collections::VecDeque;
 
@@ -264,7 +264,9 @@ impl Threads {
 
     /// Keeps the time of a call that is not replayed, but for what it waited for.
     pub fn skip_call(&mut self, op: &CallOp, lanes: &mut Lanes) {
-        lanes.lane().skipped += 1;
+        // The BPF recorder sends a path as a record of its own, at about the cost of a call's.
+        let has_path = self.has_waits && op.call.text(Text::Path).is_some();
+        lanes.lane().skipped += 1 + i64::from(has_path);
         let sleeps = op.call.action() == Action::Sleep;
         self.infer_join(op.thread, if sleeps { op.finish } else { op.start }, lanes);
         if let Some(cause) = self.cause_of(op) {

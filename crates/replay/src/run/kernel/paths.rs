@@ -248,7 +248,10 @@ impl Issuer<'_> {
                 (Sys::Faccessat, [folder, name, mode, 0, 0])
             }
             (Action::Access, None) => (Sys::Faccessat2, [folder, name, mode, flags, 0]),
-            // The times are set to now.
+            // The times are set to now. An empty path would cost a lookup that the program had not.
+            (_, None) if matches!(object, Object::Open(_)) && loaded.step.flags == 0 => {
+                (Sys::Utimensat, [folder, 0, 0, 0, 0])
+            }
             (_, None) => (Sys::Utimensat, [folder, name, 0, flags, 0]),
         };
         // SAFETY: the names end in a zero byte; the sink holds `count` bytes, and any `stat`.
