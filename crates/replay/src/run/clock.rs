@@ -5,12 +5,13 @@
 //! replayer's own work, and any lateness, come out of the gaps that follow. The plan has own
 //! time as on a warm CPU; after a call that slept, a [`Chill`] stretches it.
 
+use super::Run;
 use super::board::Board;
-use super::{Run, kernel};
+use super::kernel::{self, stopwatch};
 use crate::chill::Chill;
 use crate::idling::{Idling, Sample};
 use crate::pace::{self, Lateness, Pacer, Timing, now};
-use crate::plan::{Mark, Step, traits};
+use crate::plan::{Mark, Op, Step, traits};
 use iotape_model::{Nanos, RecorderCost, WarmUp};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -217,19 +218,26 @@ impl<'a> Clock<'a> {
         self.last_sleep();
     }
 
-    /// The time at which the call that was just reached starts.
+    /// Notes that the step that was just reached is about to be made.
     #[inline]
-    pub fn call_starts(&mut self, step: &Step) -> Nanos {
-        if self.timing == Timing::Asap || self.timing == Timing::Exact && step.time == 0 {
+    pub fn call_starts(&mut self, step: &Step) {
+        // Other steps spend their time elsewhere too: in a ring, or on a page.
+        let is_calls = matches!(
+            step.op,
+            Op::Read | Op::Write | Op::OnFile | Op::OnPath | Op::Open | Op::Close | Op::CloseCopy
+        );
+        if is_calls && !step.has(traits::VIA_RING) {
+            stopwatch::arm();
+        } else {
             self.seen = now();
         }
-        self.seen
     }
 
-    /// Notes the end of that call, and gives its duration.
+    /// Notes the end of that step, and gives its start and its duration.
     #[inline]
-    pub fn call_ended(&mut self, step: &Step) -> Nanos {
-        let started = std::mem::replace(&mut self.seen, now());
+    pub fn call_ended(&mut self, step: &Step) -> (Nanos, Nanos) {
+        let started;
+        (started, self.seen) = stopwatch::take().unwrap_or_else(|| (self.seen, now()));
         let took = self.seen - started;
         if step.has(traits::TIMED) {
             self.due += took - self.reading;
@@ -240,7 +248,7 @@ impl<'a> Clock<'a> {
                 self.idling.inspect(|idling| idling.slept(took, self.seen));
             }
         }
-        took
+        (started, took)
     }
 
     /// Gives the time at which the lane ends.

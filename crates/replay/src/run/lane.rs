@@ -117,14 +117,16 @@ impl<'a> Lane<'a> {
     #[inline]
     fn call(&mut self, loaded: &Loaded) -> io::Result<()> {
         let step = &loaded.step;
-        let started = self.times_calls.then(|| self.clock.call_starts(step));
+        if self.times_calls {
+            self.clock.call_starts(step);
+        }
         let result = match &self.copy.run.guard {
             Some(guard) if step.op != Op::Read => self.issue_guarded(loaded, guard),
             _ => self.issue(loaded),
         };
         let counted = step.has(traits::COUNTED) && step.op != Op::Expect;
-        if let Some(started) = started {
-            let took = self.clock.call_ended(step);
+        if self.times_calls {
+            let (started, took) = self.clock.call_ended(step);
             if counted {
                 self.tally.time(step.sys, took);
             }

@@ -15,6 +15,7 @@ mod paths;
 mod resolving;
 mod rings;
 mod slots;
+pub mod stopwatch;
 
 pub use guard::Guard;
 pub use mappings::survive_bus_errors;
@@ -72,10 +73,10 @@ unsafe fn call<const N: usize>(sys: Sys, given: [i64; N]) -> i64 {
     let Some(number) = sys.number(Arch::HOST) else { return error(libc::ENOSYS) };
     let [a, b, c, d, e, f] = std::array::from_fn(|at| given.get(at).copied().unwrap_or(0));
     // SAFETY: the caller vouches for the arguments.
-    match unsafe { libc::syscall(number.into(), a, b, c, d, e, f) } {
+    stopwatch::around(|| match unsafe { libc::syscall(number.into(), a, b, c, d, e, f) } {
         -1 => failure(&io::Error::last_os_error()),
         value => value,
-    }
+    })
 }
 
 fn close(fd: i64) -> i64 {
