@@ -21,9 +21,10 @@ pub struct Chill {
 }
 
 impl Chill {
-    /// After a move to another CPU all is cold; else as much as the sleep is of the measured one.
+    /// After a move to another CPU all is cold; else the same rule holds for the sleep's length.
     pub fn after(work: WarmUp, sleep: Nanos, moved: bool) -> Chill {
-        let part = if moved { 1.0 } else { (sleep.seconds() / WarmUp::SLEEP.seconds()).min(1.0) };
+        let part =
+            if moved { 1.0 } else { (sleep.seconds() / WarmUp::SLEEP.seconds()).min(1.0).sqrt() };
         Chill {
             stretch: work.warm.0 as f64,
             added: (work.cold - work.warm).0 as f64 * part,
@@ -90,7 +91,7 @@ mod tests {
         let long = [500, 1000, 9000, 1_000_000].map(|warm| time(Nanos::SECOND, false, warm));
         assert_eq!(long, [1500, 3000, 15_000, 1_032_000]);
         assert_eq!(time(Nanos(1), true, 1000), 3000);
-        assert_eq!(time(Nanos(WarmUp::SLEEP.0 / 2), false, 1000), 2000);
+        assert_eq!(time(Nanos(WarmUp::SLEEP.0 / 4), false, 1000), 2000);
     }
 
     #[test]
