@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         case!(a_timer_does_not_hold_up_a_thread_that_met_its_work_by_chance),
         case!(a_timer_that_a_thread_waited_for_is_kept),
         case!(work_on_a_cpu_that_storage_left_idle_is_replayed_at_full_speed),
+        case!(a_change_of_owner_takes_as_long_as_a_replayed_change_of_mode),
         case!(a_sleep_is_kept_though_a_wake_up_on_something_else_follows),
         case!(polling_ends_with_the_exit_that_it_looked_for),
         case!(polling_ends_when_another_thread_comes_to_join_it),
@@ -137,6 +138,20 @@ fn work_on_a_cpu_that_storage_left_idle_is_replayed_at_full_speed() {
     assert!((300..MINUTE).contains(&replay(4 * MINUTE, 4 * MINUTE)));
     // A short sleep cannot have slowed a long stretch of work.
     assert!(replay(1, 301) >= 300);
+}
+
+fn a_change_of_owner_takes_as_long_as_a_replayed_change_of_mode() {
+    let on_file = |sys| Call::new(sys).with(Field::Fd, 3).with(Field::Mode, 0o600).returning(0);
+    let (mut tape, end) = (Tape::new(), 20 * MINUTE);
+    // Before any, its recorded time is all that is known.
+    tape.exit(OTHER, 0).call(MAIN, 0, 300, on_file(Sys::Fchown));
+    tape.call(MAIN, 300, end / 2, on_file(Sys::Fchmod)).call(
+        MAIN,
+        end / 2,
+        end,
+        on_file(Sys::Fchown),
+    );
+    assert!((300..MINUTE).contains(&tape.exit(MAIN, end).replay()));
 }
 
 fn a_sleep_is_kept_though_a_wake_up_on_something_else_follows() {

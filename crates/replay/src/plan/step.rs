@@ -66,7 +66,8 @@ ops! {
     /// Only takes its time and waits for its marks.
     Wait,
     /// Sleeps for `count` nanoseconds, as one of the run of timeouts numbered `other`, and as
-    /// number `mode` in the run of polls numbered `offset`.
+    /// number `mode` in the run of polls numbered `offset`. If `TIMED`, it stands for a change of
+    /// attributes that took `count` and is not made.
     Sleep,
     /// Gives the signal `count`. It is not numbered among the lane's steps.
     Signal,

@@ -249,7 +249,11 @@ impl<'a> Planner<'a> {
             if op.call.action() == Action::Chdir {
                 self.names.others_leave(None, op.thread.process);
             }
-            self.threads.skip_call(op, &mut self.lanes);
+            if outcome == Err(Skip::User) && self.changes_attributes(op) {
+                self.threads.imitate_call(op, &mut self.lanes);
+            } else {
+                self.threads.skip_call(op, &mut self.lanes);
+            }
         }
         if let Some(overhead) = op.call.unsigned(Field::Overhead) {
             self.lanes.work_until(op.finish);

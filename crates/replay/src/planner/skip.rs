@@ -1,6 +1,7 @@
 //! Which calls are not issued, and why.
 
 use super::Planner;
+use crate::Timing;
 use crate::plan::LONGEST_TEXT;
 use crate::report::Skip;
 use iotape_model::constants::*;
@@ -48,6 +49,13 @@ impl Planner<'_> {
             Some(Errno::EFAULT | Errno::ENOSYS | Errno::ETXTBSY) => Err(Skip::Unsupported),
             _ => admit_arguments(op),
         }
+    }
+
+    /// Whether a call that was skipped for its user's sake took a replayed file's storage the time
+    /// of a change of attributes.
+    pub(super) fn changes_attributes(&self, op: &CallOp) -> bool {
+        let changes = matches!(op.call.action(), Action::Chown | Action::SetAttribute);
+        changes && op.call.outcome.value().is_some() && self.lanes.timing == Timing::Diff
     }
 
     #[inline]

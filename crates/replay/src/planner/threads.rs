@@ -275,6 +275,15 @@ impl Threads {
         self.settle(op.finish, lanes);
     }
 
+    /// Gives a call that is not issued the time that a like one takes in the replay.
+    pub fn imitate_call(&mut self, op: &CallOp, lanes: &mut Lanes) {
+        self.begin_call(op.thread, op.start, lanes);
+        lanes.lane().skipped += 1;
+        let count = signed(op.finish - op.start);
+        lanes.emit(Step { count, traits: traits::TIMED, ..Step::new(Op::Sleep, Sys::Other) });
+        lanes.resume_at(op.finish);
+    }
+
     /// Notes what a call read or wrote.
     #[inline]
     pub fn note_data(&mut self, op: &CallOp, lane: usize) {

@@ -12,7 +12,7 @@ use crate::chill::Chill;
 use crate::idling::{Idling, Sample};
 use crate::pace::{self, Lateness, Pacer, Timing, now};
 use crate::plan::{Mark, Op, Step, traits};
-use iotape_model::{Nanos, RecorderCost, WarmUp};
+use iotape_model::{Action, Nanos, RecorderCost, WarmUp};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Work shorter than this is not worth asking the kernel whether it was interrupted.
@@ -33,6 +33,8 @@ pub struct Clock<'a> {
     chill: Option<Chill>,
     idling: Option<&'a Idling>,
     sample: Sample,
+    /// What the last change of a file's mode or times took.
+    attributes: Option<Nanos>,
     /// How often the thread had slept when it last asked, and its CPU then.
     sleeps: i64,
     cpu: usize,
@@ -60,6 +62,7 @@ impl<'a> Clock<'a> {
             chill: None,
             idling: run.idling.as_ref(),
             sample: Sample::default(),
+            attributes: None,
             sleeps: 0,
             cpu: 0,
             reading: pace::reading_time(),
@@ -218,6 +221,13 @@ impl<'a> Clock<'a> {
         self.last_sleep();
     }
 
+    /// Lets a change of attributes that is not made take as long as the lane's last one did, or
+    /// else as long as `recorded`.
+    pub fn imitate(&mut self, recorded: Nanos) {
+        self.due += self.attributes.unwrap_or(recorded);
+        self.seen = self.pacer.wait_until(self.due, self.stop);
+    }
+
     /// Notes that the step that was just reached is about to be made.
     #[inline]
     pub fn call_starts(&mut self, step: &Step) {
@@ -241,6 +251,9 @@ impl<'a> Clock<'a> {
         let took = self.seen - started;
         if step.has(traits::TIMED) {
             self.due += took - self.reading;
+            if matches!(step.sys.action(), Action::Chmod | Action::Utimes) {
+                self.attributes = Some(took);
+            }
             if took > SHORT_WORK
                 && let Some((work, moved)) = self.warm_up.zip(self.last_sleep())
             {

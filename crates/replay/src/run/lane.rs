@@ -81,6 +81,9 @@ impl<'a> Lane<'a> {
             }
             match step.op {
                 Op::Wait => {}
+                Op::Sleep if step.has(traits::TIMED) => {
+                    self.clock.imitate(Nanos(step.count as u64))
+                }
                 Op::Sleep => self.sleep(step),
                 Op::Signal => {
                     self.signalled = self.signalled.max(step.count as u64);
