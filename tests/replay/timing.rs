@@ -188,8 +188,9 @@ fn the_recorder_tells_a_timeout_from_a_true_sleep() {
     let mut source = iotape_formats::open(&scratch.join("t.iot")).unwrap().source;
     let work = source.header().warm_up.unwrap();
     assert!(work.warm > Nanos::ZERO && work.cold > Nanos::ZERO);
-    let (mut sleeps, mut main) = (Vec::new(), None);
+    let (mut sleeps, mut main, mut has_speed) = (Vec::new(), None, false);
     while let Some(event) = source.next_event().unwrap() {
+        has_speed |= matches!(event.kind, EventKind::Wait(Wait { slowdown: Some(_), .. }));
         match event.kind {
             EventKind::Spawn { .. } => main = Some(event.tid),
             EventKind::Wait(wait)
@@ -200,6 +201,7 @@ fn the_recorder_tells_a_timeout_from_a_true_sleep() {
             _ => {}
         }
     }
+    assert!(has_speed);
     let [(asleep, false), (timed_out, false), (woken, true), ..] = sleeps[..] else {
         panic!("{sleeps:?}")
     };

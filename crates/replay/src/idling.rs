@@ -73,7 +73,7 @@ fn sample() -> u64 {
     let run = |_| {
         let (start, mut text) = (now(), [0; 64]);
         let [large, small] = black_box([1_234_567_890_123u64, 12_345]);
-        for _ in 0..3 {
+        for _ in 0..8 {
             _ = write!(black_box(&mut text[..]), "{large}/{large:x}/{small:12}");
         }
         (now() - start).0.max(1)

@@ -4,6 +4,8 @@
 #include "../base.h"
 
 #define SAMPLE_PERIOD_NS 1000000
+// Enough that a clock which ticks every 40 ns can time them.
+#define TURNS 4
 
 struct sample {
 	u64 taken_at;
@@ -33,7 +35,9 @@ INLINE u64 sample_speed(u64 now)
 	sample->taken_at = now;
 	for (int run = 0; run < 3; run++) {
 		u64 start = now;
-		bool failed = bpf_snprintf(text, sizeof text, format, numbers, sizeof numbers) < 0;
+		bool failed = false;
+		for (int turn = 0; turn < TURNS; turn++)
+			failed |= bpf_snprintf(text, sizeof text, format, numbers, sizeof numbers) < 0;
 		now = bpf_ktime_get_ns();
 		if (failed)
 			return sample->took;
