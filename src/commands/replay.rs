@@ -142,7 +142,7 @@ pub fn run(args: Args) -> Result<Status> {
     if args.json {
         output::even_if_unread(output::json(&report))?
     } else {
-        replay_text::print(&report)?
+        output::even_if_unread(replay_text::print(&report).map_err(Into::into))?
     }
     Ok(if report.mismatches > 0 { Status::Found } else { Status::Done })
 }

@@ -1,6 +1,5 @@
 //! A replay's report, for the terminal.
 
-use super::gate::Gated;
 use crate::output;
 use crate::table::Table;
 use iotape_model::Nanos;
@@ -16,7 +15,7 @@ fn time(seconds: f64) -> Nanos {
 }
 
 pub fn print(report: &Report) -> io::Result<()> {
-    let out = &mut Gated::new(output::stdout(), true);
+    let out = &mut output::stdout();
     write_totals(out, report)?;
     if !report.by_call.is_empty() {
         let mut table = Table::new(&["call", ">count", ">recorded", ">replayed"]);

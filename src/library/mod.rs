@@ -49,7 +49,18 @@ impl Trace {
         Ok(Trace(Events { header: reader.header().clone(), reader }))
     }
 
-    /// Gives the folder that the program started in, for a trace that does not say.
+    /// Gives the folder that the program started in, for a trace that does not say. A relative one
+    /// starts from this process's.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let file = tempfile::NamedTempFile::new()?;
+    /// std::fs::write(&file, "open(\"a.db\", O_RDONLY) = 3\n")?;
+    /// let open = iotape::Trace::open(&file)?.with_cwd("data").operations().next().unwrap()?;
+    /// assert_eq!(open.path, Some(std::env::current_dir()?.join("data/a.db")));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn with_cwd(mut self, folder: impl AsRef<Path>) -> Trace {
         let folder = folder.as_ref();
         self.0.header.cwd = Some(std::path::absolute(folder).as_deref().unwrap_or(folder).into());

@@ -4,6 +4,7 @@
 
 mod confinement;
 
+use crate::probe::ProbeError;
 use crate::{bpf, dcache, probe, ptrace};
 use aya::Btf;
 use aya_obj::btf::BtfKind;
@@ -71,6 +72,8 @@ pub fn examine() -> Diagnosis {
 struct Hooks {
     id: &'static str,
     tracepoints: &'static [&'static str],
+    /// Loads the programs for them, since the kernel may have a hook and still refuse those.
+    trial: Option<fn() -> Result<(), ProbeError>>,
     cost: &'static str,
     cure: &'static str,
 }
@@ -79,36 +82,42 @@ const HOOKS: &[Hooks] = &[
     Hooks {
         id: "hooks-calls",
         tracepoints: &["sys_enter", "sys_exit"],
+        trial: None,
         cost: "no BPF recorder",
         cure: "use a kernel built with CONFIG_FTRACE_SYSCALLS",
     },
     Hooks {
         id: "hooks-processes",
         tracepoints: &["task_newtask", "task_rename", "sched_process_exec", "sched_process_exit"],
+        trial: None,
         cost: "no BPF recorder",
         cure: "use a kernel built with CONFIG_BPF_EVENTS",
     },
     Hooks {
         id: "hooks-scheduler",
         tracepoints: &["sched_waking", "sched_switch"],
+        trial: None,
         cost: "a tape cannot say who woke whom, which replay needs to predict a run time",
         cure: "use a kernel built with CONFIG_BPF_EVENTS",
     },
     Hooks {
         id: "hooks-io_uring",
         tracepoints: &["io_uring_complete", "io_uring_cqe_overflow"],
+        trial: None,
         cost: "io_uring requests are not recorded",
         cure: "use a kernel built with CONFIG_IO_URING",
     },
     Hooks {
         id: "hooks-faults",
         tracepoints: &["page_fault_user", "page_fault_kernel"],
+        trial: None,
         cost: "no --with mmap",
         cure: "use an x86-64 kernel built with CONFIG_BPF_EVENTS",
     },
     Hooks {
         id: "hooks-block",
         tracepoints: &["block_bio_queue", "block_rq_issue", "block_rq_complete"],
+        trial: Some(crate::block::check),
         cost: "no --device, --with block or blktrace",
         cure: "use a kernel built with CONFIG_BLOCK and CONFIG_BPF_EVENTS",
     },
@@ -137,9 +146,8 @@ fn bpf_checks() -> Vec<Check> {
     ];
     checks.extend(HOOKS.iter().map(|hooks| {
         let mut found = btf.as_ref().map(|btf| find_tracepoints(btf, hooks.tracepoints));
-        // That a hook is there does not say that the kernel accepts the program for it.
-        if hooks.id == "hooks-block" && loads && matches!(found, Some(Ok(_))) {
-            found = crate::block::check().err().map(|error| Err(reason(error))).or(found);
+        if let Some(trial) = hooks.trial.filter(|_| loads && matches!(found, Some(Ok(_)))) {
+            found = trial().err().map(|error| Err(reason(error))).or(found);
         }
         check(hooks.id, found, hooks.cost, hooks.cure)
     }));
