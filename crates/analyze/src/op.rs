@@ -81,9 +81,9 @@ impl Op {
     pub(crate) fn of_request(op: BlockOp) -> Option<Op> {
         match op {
             BlockOp::Read => Some(Op::Read),
-            BlockOp::Write => Some(Op::Write),
+            BlockOp::Write | BlockOp::WriteZeroes => Some(Op::Write),
             BlockOp::Flush => Some(Op::Flush),
-            BlockOp::Discard | BlockOp::WriteZeroes => Some(Op::Discard),
+            BlockOp::Discard => Some(Op::Discard),
             BlockOp::Other => None,
         }
     }
