@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         case!(a_trace_without_times_replays_only_asap),
         case!(only_and_ignore_leave_files_out_and_map_moves_them),
         case!(what_is_renamed_or_linked_into_the_replayed_paths_is_there),
+        case!(times_are_set_through_any_descriptor),
         case!(a_folder_that_is_renamed_in_brings_its_files),
         case!(a_closed_pipe_does_not_hide_a_mismatch),
         case!(a_replay_that_cannot_keep_up_says_so),
@@ -354,6 +355,14 @@ fn what_is_renamed_or_linked_into_the_replayed_paths_is_there() {
         let sizes = ["y", "back", "old"].map(|name| size(scratch, &format!("root/in/{name}")));
         assert_eq!(sizes, [None, Some(50), Some(4)]);
     });
+}
+
+fn times_are_set_through_any_descriptor() {
+    let lines = r#"creat("/w/f", 0644) = 3
+        utimensat(3, NULL, NULL, 0) = 0
+        openat(AT_FDCWD, "/w/f", O_RDONLY|O_PATH) = 4
+        utimensat(AT_FDCWD, "/proc/self/fd/4", NULL, 0) = 0"#;
+    assert_eq!(clean(replay(&saved(&Script::of(lines)), &[]))["replayed"], 4);
 }
 
 fn a_folder_that_is_renamed_in_brings_its_files() {

@@ -14,7 +14,7 @@ pub fn cases() -> Vec<Case> {
         case!(timeouts_end_with_a_wake_up_on_the_same_thing),
         case!(a_timer_does_not_hold_up_a_thread_that_met_its_work_by_chance),
         case!(a_timer_that_a_thread_waited_for_is_kept),
-        case!(work_on_a_cpu_that_storage_left_idle_is_replayed_at_full_speed),
+        case!(a_slow_wake_up_does_not_shorten_a_long_stretch_of_work),
         case!(a_change_of_owner_takes_as_long_as_a_replayed_change_of_mode),
         case!(a_sleep_is_kept_though_a_wake_up_on_something_else_follows),
         case!(polling_ends_with_the_exit_that_it_looked_for),
@@ -126,31 +126,25 @@ fn a_timer_that_a_thread_waited_for_is_kept() {
     assert!(with_ticker(1, 300) >= 300);
 }
 
-fn work_on_a_cpu_that_storage_left_idle_is_replayed_at_full_speed() {
-    let replay = |sync, work| {
-        let mut tape = Tape::new();
-        tape.exit(OTHER, 0).sleep(MAIN, 0, sync, 7, None);
-        if let Some(EventKind::Wait(wait)) = tape.0.last_mut().map(|event| &mut event.kind) {
-            wait.slowdown = Some(60_000);
-        }
-        tape.sync(MAIN, 0, sync).exit(MAIN, sync + work).replay()
-    };
-    assert!((300..MINUTE).contains(&replay(4 * MINUTE, 4 * MINUTE)));
-    // A short sleep cannot have slowed a long stretch of work.
-    assert!(replay(1, 301) >= 300);
+fn a_slow_wake_up_does_not_shorten_a_long_stretch_of_work() {
+    let mut tape = Tape::new();
+    tape.sleep(MAIN, 0, 1, 7, None);
+    if let Some(EventKind::Wait(wait)) = tape.0.last_mut().map(|event| &mut event.kind) {
+        wait.slowdown = Some(300);
+    }
+    tape.sleep(OTHER, 0, 300, 8, None).sync(OTHER, 0, 300).exit(OTHER, 300);
+    assert!(tape.exit(MAIN, 302).replay() >= 300);
 }
 
 fn a_change_of_owner_takes_as_long_as_a_replayed_change_of_mode() {
     let on_file = |sys| Call::new(sys).with(Field::Fd, 3).with(Field::Mode, 0o600).returning(0);
     let (mut tape, end) = (Tape::new(), 20 * MINUTE);
-    // Before any, its recorded time is all that is known.
+    // At first, its recorded time is all that is known.
     tape.exit(OTHER, 0).call(MAIN, 0, 300, on_file(Sys::Fchown));
-    tape.call(MAIN, 300, end / 2, on_file(Sys::Fchmod)).call(
-        MAIN,
-        end / 2,
-        end,
-        on_file(Sys::Fchown),
-    );
+    for from in 300..303 {
+        tape.call(MAIN, from, from + 1, on_file(Sys::Fchmod));
+    }
+    tape.call(MAIN, 303, end, on_file(Sys::Fchown));
     assert!((300..MINUTE).contains(&tape.exit(MAIN, end).replay()));
 }
 

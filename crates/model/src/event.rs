@@ -155,6 +155,15 @@ pub struct Wait {
     pub slowdown: Option<u16>,
 }
 
+impl Wait {
+    /// The slowdown that a timing of some code shows, given its `best` time. A difference below
+    /// 10% is the timings' own scatter, and one above 300% an interruption.
+    pub fn slowdown_of(sample: u64, best: u64) -> Option<u16> {
+        let percent = sample.saturating_sub(best).saturating_mul(100).checked_div(best)?;
+        (percent <= 300).then_some((percent / 10 * 10) as u16)
+    }
+}
+
 /// A fault on a file mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {

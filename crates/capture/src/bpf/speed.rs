@@ -1,9 +1,6 @@
 //! How far a CPU is from the machine's best speed, by the samples of `bpf/calls/speed.h`.
 
-/// A smaller difference, in percent, is the samples' own scatter. Steps also keep the tape small.
-const STEP: u64 = 10;
-/// A sample that is slower than this, in percent, was interrupted.
-const MOST: u64 = 300;
+use iotape_model::Wait;
 
 /// The quickest sample so far.
 #[derive(Default)]
@@ -14,10 +11,9 @@ pub struct Speed {
 impl Speed {
     /// Takes a sample, where 0 is none, and gives the percentage by which it exceeds the best.
     pub fn slowdown(&mut self, sample: u64) -> Option<u16> {
-        let best = self.best.unwrap_or(sample).min(sample);
-        let percent = (sample - best).saturating_mul(100).checked_div(best)?;
+        let best = Some(self.best.unwrap_or(sample).min(sample)).filter(|&best| best > 0)?;
         self.best = Some(best);
-        (percent <= MOST).then_some((percent / STEP * STEP) as u16)
+        Wait::slowdown_of(sample, best)
     }
 }
 

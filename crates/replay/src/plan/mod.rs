@@ -81,7 +81,7 @@ pub struct LanePlan {
     pub shortcuts: Shortcuts,
 }
 
-/// What ends a lane's timeouts in place of their wake-up. An entry holds for the steps up to its
+/// What ends a lane's timeouts before their wake-up does. An entry holds for the steps up to its
 /// key, from the key before.
 pub type Shortcuts = BTreeMap<u64, Option<Mark>>;
 

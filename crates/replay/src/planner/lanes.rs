@@ -1,9 +1,10 @@
 //! Writes steps to lanes, each with its own time and what it waits for.
 
 use super::ticks::Ticks;
+use crate::Timing;
 use crate::chill::Chill;
+use crate::idling::Woken;
 use crate::plan::{LanePlan, Mark, Op, Spool, Step, WORLD, traits};
-use crate::{Timing, idling};
 use foldhash::HashMap;
 use iotape_model::{Nanos, Sys, Tid, WarmUp};
 use std::io;
@@ -39,8 +40,7 @@ pub struct Lane {
     work: Nanos,
     /// Since a replayed call slept, unless the thread has waited for something else too.
     pub chill: Option<Chill>,
-    /// That of the thread's last wait.
-    pub slowdown: u16,
+    pub woken: Woken,
     ticks: Ticks,
     /// The recorded time at which the last step ended.
     idle_from: Nanos,
@@ -62,10 +62,7 @@ struct Placed {
 impl Lane {
     #[inline]
     fn work_until(&mut self, time: Nanos, idle_until: Nanos) {
-        let mut work = time - self.cursor;
-        if self.cursor < idle_until {
-            work = idling::without(work, idle_until - self.cursor, self.slowdown);
-        }
+        let work = self.woken.without(time - self.cursor, self.cursor, idle_until);
         self.work += Chill::without(&mut self.chill, work);
         self.cursor = self.cursor.max(time);
     }
@@ -201,10 +198,7 @@ impl Lanes {
     /// Notes that the last step was a timeout, or the wake-up that ends a run of them.
     pub fn tick(&mut self, timed_out: bool) {
         let lane = self.lane();
-        lane.ticks.add(lane.steps, lane.cursor, timed_out);
-        if !timed_out {
-            lane.plan.shortcuts.insert(lane.steps, None);
-        }
+        lane.ticks.add(lane.steps, lane.cursor, timed_out, &mut lane.plan.shortcuts);
     }
 
     /// Makes `lane` give a signal at the point where its thread was at `time`, which can be
@@ -272,6 +266,17 @@ pub fn signed(time: Nanos) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn work_after_a_sleep_on_storage_is_planned_at_full_speed() {
+        let mut lanes = Lanes::new(Timing::Diff).unwrap();
+        lanes.current = lanes.add(Tid(1)).unwrap();
+        lanes.cool(Nanos(400), Nanos(400), false);
+        lanes.resume_at(Nanos(400));
+        lanes.lane().woken = Woken { at: Nanos(400), slowdown: 100 };
+        lanes.work_until(Nanos(1000));
+        assert_eq!(lanes.lane().work, Nanos(400));
+    }
 
     #[test]
     fn a_late_signal_goes_into_the_gap_where_it_was_given() {

@@ -198,6 +198,10 @@ impl Planner<'_> {
         self.path_arguments(op, &mut step);
         let via = op.first.named.and_then(|named| named.via);
         let via = via.filter(|via| self.opens.contains_key(via) && !changes_name(action));
+        if via.is_some() && action == Action::Utimes {
+            // The descriptor may be one that only stands for its file.
+            step.flags |= AT_EMPTY_PATH;
+        }
         let mut first = Spelled::default();
         match (op.first.named, op.first.open) {
             _ if via.is_some() => first.folder = via,

@@ -7,6 +7,7 @@
 use super::lanes::{Lanes, signed};
 use super::timeouts::Timeouts;
 use crate::Timing;
+use crate::idling::Woken;
 use crate::plan::{Cuts, Mark, Op, Step, traits};
 use foldhash::HashMap;
 use iotape_model::{
@@ -74,6 +75,12 @@ struct Held {
     object: Option<u64>,
     moved: bool,
     slowdown: Option<u16>,
+}
+
+impl Held {
+    fn woken(&self) -> Woken {
+        Woken { at: self.to, slowdown: self.slowdown.unwrap_or(0) }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -245,7 +252,7 @@ impl Threads {
         lanes.work_until(start);
         if let Some(last) = last {
             lanes.cool(slept, last.to, moved);
-            lanes.lane().slowdown = last.slowdown.unwrap_or(0);
+            lanes.lane().woken = last.woken();
         }
     }
 
@@ -371,13 +378,10 @@ impl Threads {
         }
     }
 
-    fn settle_one(
-        &mut self,
-        Held { from, to, cause, object, slowdown, .. }: Held,
-        lanes: &mut Lanes,
-    ) {
+    fn settle_one(&mut self, held: Held, lanes: &mut Lanes) {
+        let Held { from, to, cause, object, .. } = held;
         lanes.work_until(from);
-        lanes.lane().slowdown = slowdown.unwrap_or(0);
+        lanes.lane().woken = held.woken();
         // The hooks of a wait cost the recorder what those of a call do. So do, between them, the
         // unrecorded calls in which one thread sleeps and another wakes it.
         lanes.lane().skipped += 1 + i64::from(matches!(cause, Off::Until(_)));

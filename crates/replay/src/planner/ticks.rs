@@ -11,6 +11,8 @@ use std::collections::VecDeque;
 
 /// A wait for a thread is planned soon after its cause, so few timeouts can lie between.
 const KEPT: usize = 16;
+/// Beyond this many in a lane, timeouts end only with their wake-up.
+const MOST_SHORTCUTS: usize = 1 << 16;
 
 /// One lane's latest timeouts, and the wake-ups that ended their runs.
 #[derive(Default)]
@@ -24,9 +26,12 @@ struct Tick {
 
 impl Ticks {
     /// Notes the step of a sleep that lasted until `end`.
-    pub fn add(&mut self, step: u64, end: Nanos, timed_out: bool) {
+    pub fn add(&mut self, step: u64, end: Nanos, timed_out: bool, shortcuts: &mut Shortcuts) {
         self.0.truncate(KEPT - 1);
         self.0.push_front(Tick { step, end, timed_out });
+        if !timed_out && shortcuts.len() < MOST_SHORTCUTS {
+            shortcuts.insert(step, None);
+        }
     }
 
     /// Notes that another lane waits for `mark` of this one, after its step `progress` and since
@@ -37,7 +42,9 @@ impl Ticks {
             true => Mark::signal_at(mark.lane(), tick.end) <= mark,
             false => tick.step < mark.value(),
         };
-        if let Some(tick) = self.0.iter().find(precedes).filter(|tick| tick.timed_out) {
+        if let Some(tick) = self.0.iter().find(precedes).filter(|tick| tick.timed_out)
+            && shortcuts.len() < MOST_SHORTCUTS
+        {
             let shortcut = shortcuts.entry(tick.step).or_insert(Some(progress));
             shortcut.take_if(|_| since < tick.end);
         }

@@ -81,26 +81,47 @@ impl Board {
         }
     }
 
-    /// Sleeps until `mark` is posted or `deadline` has passed. A lane that stops retires, and no
-    /// lane waits in a circle, so only a sleeper with a deadline needs to look at `stop`.
-    pub fn wait(&self, mark: Mark, deadline: Option<Nanos>, stop: &AtomicBool) {
+    /// Has the calling thread woken when `mark` is posted.
+    fn want(&self, mark: Mark, may_repeat: bool) {
         let (track, me) = (self.track(mark), thread::current());
-        {
-            let mut sleepers = track.sleepers.lock().unwrap_or_else(PoisonError::into_inner);
-            let at = sleepers.partition_point(|&(value, _)| value > mark.value());
-            let mut peers = sleepers[at..].iter().take_while(|&&(value, _)| value == mark.value());
-            // A run of timeouts waits for one mark many times.
-            if deadline.is_none() || peers.all(|(_, thread)| thread.id() != me.id()) {
-                sleepers.insert(at, (mark.value(), me));
-            }
-            track.wanted.fetch_min(mark.value(), SeqCst);
+        let mut sleepers = track.sleepers.lock().unwrap_or_else(PoisonError::into_inner);
+        let at = sleepers.partition_point(|&(value, _)| value > mark.value());
+        let mut peers = sleepers[at..].iter().take_while(|&&(value, _)| value == mark.value());
+        if !may_repeat || peers.all(|(_, thread)| thread.id() != me.id()) {
+            sleepers.insert(at, (mark.value(), me));
         }
-        while track.reached.load(SeqCst) < mark.value() {
+        track.wanted.fetch_min(mark.value(), SeqCst);
+    }
+
+    /// Sleeps until one of `marks` is posted or `deadline` has passed. A lane that stops retires,
+    /// and no lane waits in a circle, so only a sleeper with a deadline needs to look at `stop`.
+    pub fn wait(&self, marks: &[Mark], deadline: Option<Nanos>, stop: &AtomicBool) {
+        // A run of timeouts waits for one mark many times.
+        marks.iter().for_each(|&mark| self.want(mark, deadline.is_some()));
+        while marks.iter().all(|&mark| self.track(mark).reached.load(SeqCst) < mark.value()) {
             match deadline.map(|deadline| deadline - pace::now()) {
                 None => thread::park(),
                 Some(left) if left == Nanos::ZERO || stop.load(Relaxed) => return,
                 Some(left) => thread::park_timeout(left.min(pace::LONGEST_SLEEP).into()),
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn either_of_two_marks_ends_a_wait() {
+        let marks = [Mark::step(0, 1), Mark::signal(1, 5)];
+        for posted in marks {
+            let (board, deadline) = (Board::new(2), pace::now() + Nanos(60 * Nanos::SECOND.0));
+            thread::scope(|scope| {
+                scope.spawn(|| board.post(posted).then(|| board.wake(posted)));
+                board.wait(&marks, Some(deadline), &AtomicBool::new(false));
+                assert!(board.has(posted) && pace::now() < deadline);
+            });
         }
     }
 }

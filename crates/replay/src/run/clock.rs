@@ -33,8 +33,8 @@ pub struct Clock<'a> {
     chill: Option<Chill>,
     idling: Option<&'a Idling>,
     sample: Sample,
-    /// What the last change of a file's mode or times took.
-    attributes: Option<Nanos>,
+    /// What the last changes of a file's mode or times took.
+    attributes: [Option<Nanos>; 3],
     /// How often the thread had slept when it last asked, and its CPU then.
     sleeps: i64,
     cpu: usize,
@@ -62,7 +62,7 @@ impl<'a> Clock<'a> {
             chill: None,
             idling: run.idling.as_ref(),
             sample: Sample::default(),
-            attributes: None,
+            attributes: [None; 3],
             sleeps: 0,
             cpu: 0,
             reading: pace::reading_time(),
@@ -82,7 +82,7 @@ impl<'a> Clock<'a> {
     /// Waits for time 0. A lane that begins by waiting for `first` sleeps through it.
     pub fn await_start(&mut self, first: Option<Mark>, board: &Board) {
         if let Some(mark) = first {
-            board.wait(mark, None, self.stop);
+            board.wait(&[mark], None, self.stop);
             self.due = self.due.max(now());
         }
         self.seen = self.pacer.wait_until(self.start, self.stop);
@@ -172,7 +172,7 @@ impl<'a> Clock<'a> {
             // Most waits are for a single short call, and a sleep costs many of those.
             let until = now() + Nanos(3_000);
             while !board.has(mark) && now() < until {}
-            board.wait(mark, None, self.stop);
+            board.wait(&[mark], None, self.stop);
             self.seen = now();
             return;
         }
@@ -180,7 +180,7 @@ impl<'a> Clock<'a> {
         self.behind += self.seen - self.due;
         self.due = self.seen;
         let (from, used) = (self.seen, pace::cpu_time());
-        board.wait(mark, None, self.stop);
+        board.wait(&[mark], None, self.stop);
         self.discount(from, used);
         self.chill = None;
         self.last_sleep();
@@ -188,10 +188,16 @@ impl<'a> Clock<'a> {
 
     /// If that matters and the thread has slept since it last asked, whether it is on another CPU.
     fn last_sleep(&mut self) -> Option<bool> {
-        self.warm_up?;
+        if self.warm_up.is_none() && self.idling.is_none() {
+            return None;
+        }
         let (sleeps, cpu) = (kernel::sleeps(), rustix::thread::sched_getcpu());
         let moved = std::mem::replace(&mut self.cpu, cpu) != cpu;
-        (std::mem::replace(&mut self.sleeps, sleeps) != sleeps).then_some(moved)
+        let has_slept = std::mem::replace(&mut self.sleeps, sleeps) != sleeps;
+        if has_slept {
+            self.sample.woken.at = self.seen;
+        }
+        has_slept.then_some(moved)
     }
 
     /// Posts a mark, and wakes those who wait for it.
@@ -206,26 +212,32 @@ impl<'a> Clock<'a> {
         }
     }
 
-    /// Sleeps for `length`, or until `cut` is posted.
-    pub fn sleep(&mut self, length: Nanos, cut: Option<Mark>, board: &Board) {
+    /// Sleeps for `length`, or until one of `cuts` is posted.
+    pub fn sleep(&mut self, length: Nanos, cuts: &[Mark], board: &Board) {
         self.due += pace::scaled(length, self.scale);
-        match cut {
-            Some(mark) => {
-                board.wait(mark, Some(self.due), self.stop);
-                self.seen = now();
-                self.due = self.due.min(self.seen);
-            }
-            None => self.seen = self.pacer.wait_until(self.due, self.stop),
+        if cuts.is_empty() {
+            self.seen = self.pacer.wait_until(self.due, self.stop);
+        } else {
+            board.wait(cuts, Some(self.due), self.stop);
+            self.seen = now();
+            self.due = self.due.min(self.seen);
         }
         self.chill = None;
         self.last_sleep();
     }
 
-    /// Lets a change of attributes that is not made take as long as the lane's last one did, or
-    /// else as long as `recorded`.
+    /// Lets a change of attributes that is not made take the median of the lane's last three, or
+    /// before there are three, as long as `recorded`.
     pub fn imitate(&mut self, recorded: Nanos) {
-        self.due += self.attributes.unwrap_or(recorded);
+        let mut times = self.attributes;
+        times.sort();
+        self.due += match times {
+            // The recorder's part of it was taken out of the gap, as for any skipped call.
+            [Some(_), Some(median), _] => median + self.cost.inside,
+            _ => recorded,
+        };
         self.seen = self.pacer.wait_until(self.due, self.stop);
+        self.last_sleep();
     }
 
     /// Notes that the step that was just reached is about to be made.
@@ -251,13 +263,13 @@ impl<'a> Clock<'a> {
         let took = self.seen - started;
         if step.has(traits::TIMED) {
             self.due += took - self.reading;
-            if matches!(step.sys.action(), Action::Chmod | Action::Utimes) {
-                self.attributes = Some(took);
+            if matches!(step.sys.action(), Action::Chmod | Action::Utimes) && step.expect >= 0 {
+                self.attributes = [Some(took), self.attributes[0], self.attributes[1]];
             }
             if took > SHORT_WORK
-                && let Some((work, moved)) = self.warm_up.zip(self.last_sleep())
+                && let Some(moved) = self.last_sleep()
             {
-                self.chill = Some(Chill::after(work, took, moved));
+                self.chill = self.warm_up.map(|work| Chill::after(work, took, moved));
                 self.idling.inspect(|idling| idling.slept(took, self.seen));
             }
         }

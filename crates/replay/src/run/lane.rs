@@ -2,7 +2,7 @@
 
 use super::Copy;
 use super::clock::Clock;
-use super::kernel::{Finished, Guard, Issuer};
+use super::kernel::{Finished, Guard, Issuer, stopwatch};
 use super::tally::Tally;
 use crate::Timing;
 use crate::log::LaneLog;
@@ -101,16 +101,16 @@ impl<'a> Lane<'a> {
     fn sleep(&mut self, step: &Step) {
         let (board, run) = (self.copy.board, self.copy.run);
         let (length, cuts) = (Nanos(step.count as u64), &run.plan.cuts);
-        let wake_up = cuts.wake_ups.get(&step.other).map(|&wake_up| {
+        if let Some(&wake_up) = cuts.wake_ups.get(&step.other) {
             let shortcut = run.plan.lanes[self.index].shortcuts.range(self.done + 1..).next();
-            shortcut.and_then(|(_, &mark)| mark).unwrap_or(wake_up)
-        });
-        let poll = cuts.polls.get(&step.offset).filter(|poll| step.mode <= poll.last);
-        let Some(poll) = poll.filter(|_| wake_up.is_none()) else {
-            return self.clock.sleep(length, wake_up, board);
+            let shortcut = shortcut.and_then(|(_, &mark)| mark).unwrap_or(wake_up);
+            return self.clock.sleep(length, &[wake_up, shortcut], board);
+        }
+        let Some(poll) = cuts.polls.get(&step.offset).filter(|poll| step.mode <= poll.last) else {
+            return self.clock.sleep(length, &[], board);
         };
         if !board.has(poll.mark) {
-            self.clock.sleep(length, None, board);
+            self.clock.sleep(length, &[], board);
         }
         if poll.insists && step.mode == poll.last && !board.has(poll.mark) {
             self.clock.block(poll.mark, board);
@@ -154,6 +154,10 @@ impl<'a> Lane<'a> {
 
     #[inline(never)]
     fn issue_guarded(&mut self, loaded: &Loaded, guard: &Guard) -> i64 {
+        // The guard's lookups spare the call its own, so they count as its time.
+        if matches!(loaded.step.op, Op::Open | Op::OnPath) {
+            stopwatch::around(|| ());
+        }
         let leave = match guard.before(&self.issuer, loaded) {
             Ok(leave) => leave,
             Err(result) => return result,

@@ -31,8 +31,9 @@ pub fn take() -> Option<(Nanos, Nanos)> {
     }
 }
 
+/// Times `call` as one of them.
 #[inline(always)]
-pub(super) fn around<T>(call: impl FnOnce() -> T) -> T {
+pub fn around<T>(call: impl FnOnce() -> T) -> T {
     let start = match STATE.get() {
         State::Off => None,
         State::Armed => Some(now()),
