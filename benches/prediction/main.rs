@@ -68,6 +68,8 @@ struct Place<'a> {
     recorded: Sample,
     /// By the storage that was recorded on.
     replayed: Vec<(usize, Sample)>,
+    /// The storage and number of each recording that was replayed, once for each time.
+    tapes: Vec<(usize, usize)>,
     spent: Duration,
 }
 
@@ -92,8 +94,8 @@ impl<'a> Trial<'a> {
         let place = |(on, (name, folder)): (usize, &'a (&'a str, PathBuf))| {
             let others = (0..storage.len()).filter(|&from| from != on || storage.len() == 1);
             let replayed = others.map(|from| (from, Sample::default())).collect();
-            let (real, control, recorded, spent) = Default::default();
-            Place { name, folder, real, control, recorded, replayed, spent }
+            let (real, control, recorded, tapes, spent) = Default::default();
+            Place { name, folder, real, control, recorded, replayed, tapes, spent }
         };
         let places = storage.iter().enumerate().map(place).collect();
         let trial = Trial { workload, scratch, size, places };
@@ -101,19 +103,24 @@ impl<'a> Trial<'a> {
         trial
     }
 
-    /// Takes each timing on one storage once. Replays take the other storages' recordings in turn,
-    /// so that the recordings' own scatter is part of theirs.
+    /// Takes each timing on one storage once. Replays take each other storage's least used
+    /// recording, so that the recordings' own scatter is part of theirs.
     fn round(&mut self, on: usize) {
         let (start, round) = (Instant::now(), self.places[on].rounds());
         let first = self.run(on);
         let recorded = self.record(on, round + 1);
-        let replay = |&(from, _): &(usize, Sample)| {
-            self.replay(from, round % (self.places[from].rounds() + 1), on)
+        let choose = |&(from, _): &(usize, Sample)| {
+            let uses = |tape: &_| self.places[on].tapes.iter().filter(|&used| used == tape).count();
+            let tapes = (0..=self.places[from].rounds()).rev().map(|number| (from, number));
+            tapes.min_by_key(uses).expect("a recording")
         };
-        let replays = Vec::from_iter(self.places[on].replayed.iter().map(replay));
+        let tapes = Vec::from_iter(self.places[on].replayed.iter().map(choose));
+        let replays =
+            Vec::from_iter(tapes.iter().map(|&(from, number)| self.replay(from, number, on)));
         let last = self.run(on);
         let place = &mut self.places[on];
         let (real, control) = if round % 2 == 0 { (first, last) } else { (last, first) };
+        place.tapes.extend(tapes);
         place.real.0.push(real);
         place.control.0.push(control);
         place.recorded.0.push(recorded);
