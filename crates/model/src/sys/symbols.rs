@@ -148,6 +148,7 @@ mod tests {
         assert_eq!(show(Symbols::Open, O_RDWR | O_SYNC), "O_RDWR|O_SYNC");
         assert_eq!(show(Symbols::Open, O_DSYNC | 1 << 30), "O_RDONLY|O_DSYNC|0x40000000");
         assert_eq!(show(Symbols::Access, 0), "F_OK");
+        assert_eq!(show(Symbols::Rename, 0), "0");
         assert_eq!(show(Symbols::At, 0), "0");
         assert_eq!(show(Symbols::Fcntl, 999), "0x3e7");
     }
