@@ -6,7 +6,7 @@ WITH ranked AS (
            count(*) OVER (PARTITION BY host, op) AS calls
     FROM operations
     WHERE layer IN ('call', 'aio', 'io_uring') AND class <> 'other'
-      AND kind IN ('file', 'folder', 'block-device') AND duration_ns IS NOT NULL
+      AND kind IN ('file', 'directory', 'block-device') AND duration_ns IS NOT NULL
 )
 SELECT host, op, calls, min(duration_ns) AS p99_ns
 FROM ranked

@@ -1,10 +1,10 @@
 //! Reading a trace: its flags, its passes, and the warnings that every command owes its user.
 
 use crate::{output, progress};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use iotape_model::units::counted;
 use iotape_model::{Bytes, Event, Glob, Header, Health, Nanos, Operation, Source};
-use iotape_model::{Damage, ROOT_MARKER, SourceError};
+use iotape_model::{Damage, Scope, SourceError, Window};
 use iotape_resolve::Resolver;
 use iotape_transform::Selection;
 use std::ffi::OsString;
@@ -20,7 +20,7 @@ pub use iotape_resolve::Pulled as Item;
 #[derive(clap::Args, Clone, Default)]
 #[command(about = None, long_about = None, next_help_heading = "Reading")]
 pub struct ReadArgs {
-    /// The folder that the program started in, if the trace does not say
+    /// The directory that the program started in, if the trace does not say
     #[arg(long, value_name = "DIR")]
     pub cwd: Option<PathBuf>,
     /// Keep only files whose path matches (* also matches /); repeatable
@@ -93,6 +93,17 @@ impl<'a> Pass<'a> {
         )
     }
 
+    /// The time that is selected.
+    pub fn window(&self) -> Window {
+        self.selection.window()
+    }
+
+    /// Gives `each` every operation, since those that are not selected explain those that are.
+    pub fn scoped(self, each: impl FnMut(&Operation, Scope) -> Result<()>) -> Result<Health> {
+        let mut resolver = Resolver::new(&self.header);
+        self.resolve_scoped(&mut resolver, each)
+    }
+
     /// Gives `each` every event. The selection does not apply. The events are still resolved,
     /// since only that finds the blind spots that the user must be warned of.
     pub fn events(self, mut each: impl FnMut(&Event) -> Result<()>) -> Result<Health> {
@@ -116,16 +127,25 @@ impl<'a> Pass<'a> {
         resolver: &mut Resolver,
         mut each: impl FnMut(&Operation, bool) -> Result<()>,
     ) -> Result<Health> {
+        self.resolve_scoped(resolver, |operation, scope| each(operation, scope == Scope::Selected))
+    }
+
+    fn resolve_scoped(
+        self,
+        resolver: &mut Resolver,
+        mut each: impl FnMut(&Operation, Scope) -> Result<()>,
+    ) -> Result<Health> {
         let selection = self.selection.clone();
         let mut has_matched = selection.paths.is_empty();
-        let health = self.pump(resolver, |item| match item {
+        let mut health = self.pump(resolver, |item| match item {
             Item::Operation(operation) => {
-                let is_kept = selection.keeps(operation);
-                has_matched |= is_kept && matches!(operation, Operation::Call(_));
-                each(operation, is_kept)
+                let scope = selection.scope(operation);
+                has_matched |= scope != Scope::Other && matches!(operation, Operation::Call(_));
+                each(operation, scope)
             }
             Item::Event(_) => Ok(()),
         })?;
+        selection.window().narrow(&mut health);
         if !has_matched {
             output::warn(
                 "no call is selected; --path must match the whole absolute path, as '*/app.db' does",
@@ -138,20 +158,9 @@ impl<'a> Pass<'a> {
     fn pump(
         mut self,
         resolver: &mut Resolver,
-        mut each: impl FnMut(Item) -> Result<()>,
+        each: impl FnMut(Item) -> Result<()>,
     ) -> Result<Health> {
-        let (mut more, mut failure) = (true, None);
-        while more && failure.is_none() {
-            let mut give = |item: Item| {
-                if failure.is_none()
-                    && let Err(error) = each(item)
-                {
-                    failure = Some(error);
-                }
-            };
-            more = resolver.pull(&mut self, &mut give).map_err(|error| anyhow!(error))?;
-        }
-        failure.map_or_else(|| Ok(resolver.health(self.damage())), Err)
+        resolver.run(&mut self, |error| anyhow!(error), each)
     }
 }
 
@@ -193,7 +202,7 @@ impl Rereadable {
         let copy = tempfile::tempfile()
             .and_then(|mut copy| io::copy(&mut stream, &mut copy).map(|_| copy));
         let copy = copy.context(
-            "cannot copy the input to a temporary file; set TMPDIR to a folder with room",
+            "cannot copy the input to a temporary file; set TMPDIR to a directory with room",
         )?;
         Ok(Rereadable {
             path: format!("/proc/self/fd/{}", copy.as_raw_fd()).into(),
@@ -206,24 +215,9 @@ impl Rereadable {
     }
 }
 
-/// Refuses a trace that lies under `root`, where preparing would remove it.
-pub fn refuse_under(root: &Path, trace: &Path) -> Result<()> {
-    let trace = if trace == Path::new("-") { Path::new("/dev/stdin") } else { trace };
-    let Ok(root) = root.canonicalize() else { return Ok(()) };
-    let mut files =
-        iotape_formats::files_of(trace).into_iter().filter_map(|file| file.canonicalize().ok());
-    match files.find(|file| file.starts_with(&root) && root.join(ROOT_MARKER).exists()) {
-        Some(file) => bail!(
-            "{} is inside the root, which is emptied first; move it out, or choose another root",
-            Bytes::from(file.as_path())
-        ),
-        None => Ok(()),
-    }
-}
-
 /// Says on standard error what the trace lacks. Every command that reads one calls this once.
 pub fn warn_about(health: &Health) {
-    for warning in &health.damage.warnings {
+    for warning in health.damage.messages() {
         output::warn(warning);
     }
     if health.lost > 0 {

@@ -1,7 +1,7 @@
 //! The secret behind pseudonyms, and the owner's table for looking them up.
 
 use crate::output::{self, OutputFile};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use iotape_model::Bytes;
 use iotape_transform::anonymize::Pseudonyms;
 use std::collections::BTreeSet;
@@ -73,6 +73,11 @@ pub fn add_to_table(key: &Path, pseudonyms: &Pseudonyms) -> Result<()> {
     };
     let new = pseudonyms.made().map(|(pseudonym, name)| format!("{pseudonym}\t{name}"));
     let lines: BTreeSet<String> = earlier.lines().map(String::from).chain(new).collect();
+    ensure!(
+        earlier.lines().all(|line| line.contains('\t')),
+        "{} is not a table of pseudonyms; move it away, or choose another name for the key",
+        Bytes::from(table.as_path())
+    );
     let file = OutputFile::create(&table, &[])?;
     let mut out = BufWriter::new(file.writer()?);
     lines

@@ -8,8 +8,8 @@
 //! use iotape::{Timing, Trace};
 //!
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let folder = tempfile::tempdir()?;
-//! let path = folder.path().join("app.strace");
+//! let directory = tempfile::tempdir()?;
+//! let path = directory.path().join("app.strace");
 //! std::fs::write(&path, r#"
 //! 7 1.000100 openat(AT_FDCWD, "/srv/a.db", O_WRONLY|O_CREAT|O_EXCL, 0644) = 3 <0.000020>
 //! 7 1.000200 write(3, ""..., 4096) = 4096 <0.000030>
@@ -24,7 +24,7 @@
 //! let summary = Trace::open(&path)?.summarize()?;
 //! assert_eq!(summary.files[0].bytes_written, 4096);
 //!
-//! let replay = Trace::open(&path)?.replay(folder.path().join("root"), Timing::Diff)?;
+//! let replay = Trace::open(&path)?.replay(directory.path().join("root"), Timing::Diff)?;
 //! assert_eq!((replay.replayed, replay.mismatches), (3, 0));
 //! # Ok(())
 //! # }

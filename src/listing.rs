@@ -91,6 +91,12 @@ impl<W: Write> Listing<W> {
                     }
                 }
             }
+            Operation::KernelWait { thread, time, wait } if self.waits => {
+                let (cause, duration) = (wait.cause.id(), wait.duration);
+                let place = wait.function.as_ref().map(|name| format!(" in {name}"));
+                let text = format_args!("waits{}: {cause} <{duration}>", place.unwrap_or_default());
+                self.line(time - duration, thread.tid, text)
+            }
             Operation::Wait { thread, time, wait, .. } if self.waits => {
                 let waker = fmt::from_fn(|f| {
                     wait.waker.map_or(Ok(()), |tid| write!(f, ", woken by {tid}"))
@@ -122,7 +128,8 @@ impl<W: Write> Listing<W> {
                 line(format_args!("continues {former}, which ran execve"))
             }
             EventKind::Name(name) => line(format_args!("is named {}", quoted(name))),
-            EventKind::Folder(path) => line(format_args!("works in {}", quoted(path))),
+            EventKind::Cgroup(path) => line(format_args!("is in the cgroup {}", quoted(path))),
+            EventKind::Directory(path) => line(format_args!("works in {}", quoted(path))),
             EventKind::Descriptor(descriptor) => {
                 let what = if descriptor.ring.is_some() { "registered file" } else { "descriptor" };
                 let path = descriptor.path.as_deref().unwrap_or(b"?");
@@ -130,6 +137,13 @@ impl<W: Write> Listing<W> {
             }
             EventKind::Mapping(mapping) => {
                 line(format_args!("has {} mapped", quoted(&mapping.path)))
+            }
+            EventKind::Extent(iotape_model::Extent { file: (device, inode), range, state }) => {
+                let (state, bytes) = (state.name(), range.end.saturating_sub(range.start));
+                line(format_args!(
+                    "extent: {state} in inode {inode} of {device} at {}, {bytes} bytes",
+                    range.start
+                ))
             }
             EventKind::Mount(mount) => line(format_args!(
                 "sees {} ({}) mounted on {}",
@@ -244,7 +258,10 @@ impl Arguments<'_, '_> {
             Arg::Octal => self.mode(call),
             Arg::TextIn(key) | Arg::TextOut(key) => self.text(call, key),
             Arg::SocketAddress => self.text(call, Text::Path),
-            Arg::Iovec => self.numbers(call, &[Field::Count]),
+            Arg::Iovec | Arg::XattrArguments => self.numbers(call, &[Field::Count]),
+            Arg::IoctlArgument | Arg::RangePointer => {
+                self.numbers(call, &[Field::Fd2, Field::Offset2, Field::Offset, Field::Count])
+            }
             Arg::StatOut | Arg::StatxOut => self.numbers(call, &[Field::Size]),
             Arg::FdPairOut => self.numbers(call, &[Field::NewFd, Field::NewFd2]),
             Arg::PositionOut => self.numbers(call, &[Field::Value]),

@@ -2,7 +2,6 @@
 
 mod cli;
 mod commands;
-mod excerpt;
 mod input;
 mod json;
 mod key_file;
@@ -30,6 +29,10 @@ enum Status {
 
 fn main() -> ExitCode {
     let command = cli::parse();
+    // A bare container has no /tmp. Temporary files have no names, so they disturb no directory.
+    if std::env::var_os("TMPDIR").is_none() && !std::env::temp_dir().is_dir() {
+        let _ = tempfile::env::override_temp_dir(".".as_ref());
+    }
     match open_files::require_some().and_then(|()| command.run()) {
         Ok(Status::Done) => ExitCode::SUCCESS,
         Ok(Status::Found) => ExitCode::from(1),

@@ -3,12 +3,12 @@
 use crate::output;
 use anyhow::{Context, Result, bail, ensure};
 use iotape_capture::launch::{Child, Held, Launch, User};
-use iotape_capture::merge::Merged;
 use iotape_capture::probe::{self, ProbeError, Session, Target};
-use iotape_capture::{block, bpf, dcache, ptrace, snapshot};
+use iotape_capture::recorders::{Recorders, StartError};
+use iotape_capture::{bpf, named, ptrace, snapshot};
 use iotape_model::units::Size;
 use iotape_model::{
-    Damage, Event, EventKind, Header, Layers, Nanos, Pid, Source, SourceError, Tid,
+    Bytes, Damage, Event, EventKind, Glob, Header, Layers, Nanos, Pid, Source, SourceError, Tid,
 };
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::ffi::OsString;
@@ -17,19 +17,34 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+/// What all the rings of a command that is left running take together, and at least for each CPU.
+const SMALL_RINGS: u64 = 16 << 20;
+const SMALLEST_RING: u64 = 2 << 20;
+/// The most processes that are listed as matching `--name`.
+const MOST_LISTED: usize = 5;
+
 /// The flags of every command that can trace a running program.
 #[derive(clap::Args, Clone, Default)]
 #[command(about = None, long_about = None, next_help_heading = "Target")]
 pub struct TargetArgs {
-    /// Trace a running process, with its threads and later children (repeatable)
+    /// Trace a running process, with its threads and descendants (repeatable)
     #[arg(short, value_name = "PID", value_delimiter = ',')]
-    #[arg(conflicts_with_all = ["command", "cgroup", "all"])]
+    #[arg(group = "processes")]
     pub pids: Vec<u32>,
-    /// Trace whatever runs in this cgroup or below it: a container or a service
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["command", "all"])]
+    /// Trace the processes whose name matches, such as 'postgres' or 'php-fpm*', now and after restarts
+    #[arg(long, value_name = "PATTERN", group = "processes")]
+    pub name: Option<OsString>,
+    /// Trace a systemd service, also after restarts
+    #[arg(long, value_name = "UNIT", group = "processes")]
+    pub service: Option<OsString>,
+    /// Trace a container, by the start of its id, also after restarts
+    #[arg(long, value_name = "ID", group = "processes")]
+    pub container: Option<OsString>,
+    /// Trace whatever runs in this cgroup or below it
+    #[arg(long, value_name = "DIR", group = "processes")]
     pub cgroup: Option<PathBuf>,
     /// Trace every process
-    #[arg(long, conflicts_with = "command")]
+    #[arg(long, group = "processes")]
     pub all: bool,
     /// Trace the requests of a block device, alone or beside another target (repeatable)
     #[arg(long = "device", value_name = "DEV")]
@@ -43,14 +58,20 @@ pub struct TargetArgs {
     /// Also trace these layers
     #[arg(long, value_enum, value_name = "LAYER,…", value_delimiter = ',')]
     pub with: Vec<Layer>,
+    /// Leave these out
+    #[arg(long, value_enum, value_name = "PART,…", value_delimiter = ',')]
+    pub without: Vec<Omission>,
     /// Run CMD as this user
     #[arg(long, value_name = "NAME", requires = "command")]
     pub user: Option<String>,
     /// The size of each kernel ring, such as 64MiB; raise it if events are lost
     #[arg(long, value_name = "SIZE")]
     pub buffer: Option<Size>,
+    /// Whether to record stacks unasked, if BPF is what traces the calls.
+    #[arg(skip)]
+    pub prefers_stacks: bool,
     /// The command to run and trace
-    #[arg(last = true, value_name = "CMD")]
+    #[arg(last = true, value_name = "CMD", group = "processes")]
     pub command: Vec<OsString>,
 }
 
@@ -69,12 +90,29 @@ pub enum Backend {
 /// Something to trace beside system calls.
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
 pub enum Layer {
-    /// Reads and writes of mapped files
+    /// Reads and writes of mapped files, which BPF traces anyway where it can; time each from the start, and fail without them
     Mmap,
     /// Lookups in the dentry cache
     Dcache,
     /// Block requests
     Block,
+    /// The functions that made each sync, each slow call and a sample of the others
+    Stacks,
+    /// The program's arguments, which can hold passwords
+    Args,
+}
+
+/// Something that is traced unless the user says otherwise.
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+pub enum Omission {
+    /// The block requests that `profile` records
+    Block,
+    /// Reads and writes of mapped files
+    Mmap,
+    /// The stacks that `profile` records
+    Stacks,
+    /// The descendants that the processes of -p have already
+    Children,
 }
 
 impl TargetArgs {
@@ -84,22 +122,63 @@ impl TargetArgs {
     }
 
     pub fn names_processes(&self) -> bool {
-        !self.command.is_empty() || !self.pids.is_empty() || self.cgroup.is_some() || self.all
+        let is_named = self.name.is_some() || self.service.is_some() || self.container.is_some();
+        let is_broad = is_named || self.cgroup.is_some() || self.all;
+        is_broad || !self.command.is_empty() || !self.pids.is_empty()
+    }
+
+    /// The whole command line of the target, if `--with args` asks for it.
+    pub fn arguments(&self) -> Option<Vec<Bytes>> {
+        self.with.contains(&Layer::Args).then(|| match self.pids.first() {
+            Some(&pid) => snapshot::command_line(Pid(pid)),
+            None => self.command.iter().map(|word| word.as_os_str().into()).collect(),
+        })
+    }
+
+    /// Bounds the kernel's rings unless `--buffer` sizes them, for a command that is left running.
+    /// One busy moment would otherwise grow them for good.
+    pub fn keep_rings_small(&mut self) {
+        let is_block = self.with.contains(&Layer::Block) || !self.devices.is_empty();
+        let recorders = [self.names_processes(), is_block, self.with.contains(&Layer::Dcache)];
+        let recorders = recorders.into_iter().filter(|&is_used| is_used).count() as u64;
+        let each = (SMALL_RINGS / u64::from(probe::ring_count())).max(SMALLEST_RING);
+        self.buffer.get_or_insert(Size(each / recorders.next_power_of_two()));
+    }
+
+    /// Refuses a target that is not there, for a command that has effects before it starts one.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.is_given(),
+            "nothing to trace: give `-- CMD`, `-p PID`, `--name PATTERN`, `--service UNIT`, `--container ID`, `--cgroup DIR`, `--all` or `--device DEV`"
+        );
+        self.named()?;
+        self.processes().map(drop)
     }
 
     /// Starts the recorder, and the command if there is one. A tape needs `waits`; a live view can
     /// do without their cost.
     pub fn start(&self, waits: bool) -> Result<Live> {
-        ensure!(
-            self.is_given(),
-            "nothing to trace: give `-- CMD`, `-p PID`, `--cgroup DIR`, `--all` or `--device DEV`"
-        );
+        self.check()?;
         let layers = Layers {
             faults: self.with.contains(&Layer::Mmap),
             lookups: self.with.contains(&Layer::Dcache),
+            stacks: self.with.contains(&Layer::Stacks),
             block: self.with.contains(&Layer::Block) || !self.devices.is_empty(),
             waits,
+            ..Layers::default()
         };
+        ensure!(
+            !(layers.faults && self.without.contains(&Omission::Mmap)),
+            "--with mmap and --without mmap contradict each other; leave one out"
+        );
+        ensure!(
+            !(layers.stacks && self.without.contains(&Omission::Stacks)),
+            "--with stacks and --without stacks contradict each other; leave one out"
+        );
+        ensure!(
+            self.follows_children() || !self.pids.is_empty(),
+            "--without children is about the running descendants of `-p PID`; add that, or leave it out"
+        );
         match (self.backend, self.needing_bpf(layers)) {
             (Backend::Ptrace, Some(flag)) => bail!("{flag} needs BPF; leave out --backend ptrace"),
             (Backend::Ptrace, None) => self.start_ptrace(),
@@ -120,48 +199,56 @@ impl TargetArgs {
     fn needing_bpf(&self, layers: Layers) -> Option<&'static str> {
         let flags = [
             (self.all, "--all"),
+            (self.name.is_some(), "--name"),
+            (self.service.is_some(), "--service"),
+            (self.container.is_some(), "--container"),
             (self.cgroup.is_some(), "--cgroup"),
             (!self.devices.is_empty(), "--device"),
             (layers.faults, "--with mmap"),
             (layers.lookups, "--with dcache"),
             (layers.block, "--with block"),
+            (layers.stacks, "--with stacks"),
         ];
         flags.into_iter().find_map(|(is_given, flag)| is_given.then_some(flag))
     }
 
+    fn faults(&self) -> bpf::Faults {
+        if self.with.contains(&Layer::Mmap) {
+            bpf::Faults::Required
+        } else if self.without.contains(&Omission::Mmap) {
+            bpf::Faults::Off
+        } else {
+            bpf::Faults::WherePossible
+        }
+    }
+
+    fn follows_children(&self) -> bool {
+        !self.without.contains(&Omission::Children)
+    }
+
     fn start_bpf(&self, layers: Layers) -> Result<Live> {
         let mut aim = self.aim()?;
-        let mut sources: Vec<Box<dyn Source>> = Vec::new();
-        if self.names_processes() {
-            let options = bpf::Options { faults: layers.faults, timing: layers.waits };
-            sources.push(Box::new(bpf::Recorder::start(
-                &aim.target,
-                &self.command,
-                options,
-                &mut aim.session,
-            )?));
-        } else {
-            ensure!(
-                !layers.faults && !layers.lookups,
-                "--with mmap and --with dcache trace processes; add `-- CMD`, `-p PID`, `--cgroup DIR` or `--all`"
-            );
-        }
-        if layers.lookups {
-            sources.push(Box::new(dcache::Recorder::start(&aim.target, &aim.session)?));
-        }
-        if !self.devices.is_empty() {
-            sources.push(Box::new(block::Recorder::start(&self.devices, &aim.session)?));
-        } else if layers.block {
-            sources.push(Box::new(block::Recorder::following(&aim.target, &aim.session)?));
-        }
-        let first = sources.remove(0);
-        let source = if sources.is_empty() {
-            first
-        } else {
-            // A held command's trace starts once the last of its recorders has loaded.
-            let zero = aim.held.as_ref().map_or(Nanos::ZERO, |_| aim.session.time(probe::now().0));
-            Box::new(Merged::new(first, sources, &aim.session).starting_at(zero))
+        ensure!(
+            self.names_processes() || !layers.faults && !layers.lookups && !layers.stacks,
+            "--with mmap, dcache and stacks trace processes; add `-- CMD`, `-p PID`, `--cgroup DIR` or `--all`"
+        );
+        let stacks =
+            layers.stacks || self.prefers_stacks && !self.without.contains(&Omission::Stacks);
+        let options = bpf::Options { faults: self.faults(), timing: layers.waits, stacks };
+        let chosen = Recorders {
+            calls: self.names_processes().then_some(options),
+            lookups: layers.lookups,
+            block: layers.block.then_some(&self.devices),
         };
+        let source = chosen.start(&aim.target, &self.command, &mut aim.session).map_err(
+            |error| match error {
+                StartError::Probe(error) => anyhow::Error::from(error),
+                StartError::Lookups(error) => error.into(),
+            },
+        )?;
+        // The recording has run while the target was being described.
+        let elapsed = probe::now() - aim.session.zero;
+        aim.duration = aim.duration.map(|duration| duration - elapsed);
         if self.backend == Backend::Auto {
             output::note("tracing with BPF");
         }
@@ -174,7 +261,11 @@ impl TargetArgs {
             Some(launch) => ptrace::Target::Command(launch),
             None => {
                 stop_on_signals(&stop)?;
-                ptrace::Target::Processes(self.processes()?)
+                if self.follows_children() {
+                    ptrace::Target::Trees(self.processes()?)
+                } else {
+                    ptrace::Target::Processes(self.processes()?)
+                }
             }
         };
         Ok(Live(Recorder::Ptrace(Box::new(ptrace::Recorder::start(target, self.duration, stop)?))))
@@ -184,10 +275,13 @@ impl TargetArgs {
     /// Without a CMD, Ctrl-C now stops the session; with one, it is CMD's to answer.
     pub fn aim(&self) -> Result<Aim> {
         let held = self.launch()?.map(|launch| launch.hold()).transpose()?;
-        let target = match (&held, &self.cgroup) {
-            (Some(held), _) => Target::Held(held.pid()),
-            (_, Some(folder)) => Target::Cgroup(folder.clone()),
+        let (named, found) = self.named()?.unzip();
+        let target = match (&held, named, &self.cgroup) {
+            (Some(held), ..) => Target::Held(held.pid()),
+            (_, Some(named), _) => named,
+            (.., Some(directory)) => Target::Cgroup(directory.clone()),
             _ if self.pids.is_empty() => Target::All,
+            _ if self.follows_children() => Target::Trees(self.processes()?),
             _ => Target::Processes(self.processes()?),
         };
         let session =
@@ -195,7 +289,31 @@ impl TargetArgs {
         if held.is_none() {
             stop_on_signals(&session.stop)?;
         }
-        Ok(Aim { target, session, held, duration: self.duration })
+        Ok(Aim { target, session, held, found, duration: self.duration })
+    }
+
+    /// The target of `--name`, `--service` or `--container`, and what the name has led to.
+    fn named(&self) -> Result<Option<(Target, String)>> {
+        let [name, service, container] = [&self.name, &self.service, &self.container]
+            .map(|word| word.as_deref().map(Bytes::from));
+        let directory = if let Some(pattern) = name.map(Glob) {
+            let found =
+                named::processes(&pattern).with_context(|| format!("--name {}", pattern.0))?;
+            let listed =
+                found.iter().take(MOST_LISTED).map(|(pid, name)| format!("{name} ({pid})"));
+            let more = found.len().saturating_sub(MOST_LISTED);
+            let list: Vec<_> =
+                listed.chain((more > 0).then(|| format!("and {more} more"))).collect();
+            return Ok(Some((Target::Named(pattern), list.join(", "))));
+        } else if let Some(unit) = service {
+            named::service(&unit).with_context(|| format!("--service {unit}"))?
+        } else if let Some(id) = container {
+            named::container(&id).with_context(|| format!("--container {id}"))?
+        } else {
+            return Ok(None);
+        };
+        let found = Bytes::from(&*directory).to_string();
+        Ok(Some((Target::Cgroup(directory), found)))
     }
 
     fn launch(&self) -> Result<Option<Launch>> {
@@ -225,12 +343,17 @@ pub struct Aim {
     /// What the recorders share.
     pub session: Session,
     held: Option<Held>,
+    /// What the target's name has led to.
+    found: Option<String>,
     duration: Option<Nanos>,
 }
 
 impl Aim {
     /// Lets CMD run, and starts the clock of `--duration`.
     pub fn release(self) -> Result<Running> {
+        if let Some(found) = &self.found {
+            output::note(format_args!("following {found}"));
+        }
         let stop = self.session.stop.clone();
         let child = self.held.map(Held::release).transpose()?;
         if let Some(duration) = self.duration {
@@ -320,6 +443,14 @@ impl Live {
                 Ok(recorder.finish()?)
             }
         }
+    }
+
+    /// Waits for the command, for a view whose own exit status does not depend on the command's.
+    pub fn finish_with_warning(self) -> Result<()> {
+        if let Some(code @ 1..) = self.finish()? {
+            output::warn(format_args!("the command exited with {code}"));
+        }
+        Ok(())
     }
 
     fn source(&self) -> &dyn Source {

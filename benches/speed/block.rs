@@ -2,7 +2,7 @@
 
 #[path = "../../tests/block/synthetic.rs"]
 #[allow(dead_code)]
-mod synthetic;
+pub mod synthetic;
 
 use iotape_testkit::Scratch;
 use iotape_testkit::bench::{Row, interleaved, peak_mib, rounds, seconds};
@@ -25,16 +25,16 @@ pub fn rows(scale: u64) -> Vec<Row> {
             &|| time("blkparse -O -d merged -i sda; btt -i merged"),
         ],
     );
-    let speed = |job: &str, ours: f64, peer: &str, theirs: f64| Row {
+    let speed = |job: &str, ours: f64, peer: &str, theirs: f64, (factor, target)| Row {
         job: format!("`{job}` on {} million block events", 2 * scale),
         measured: format!("{ours:.2} s; {peer} {theirs:.2} s: {:.1} times as fast", theirs / ours),
-        target: "5 times as fast",
-        holds: theirs >= 5.0 * ours,
+        target,
+        holds: theirs >= factor * ours,
     };
     let [peak, small_peak] = [&scratch, &small].map(|set| peak_mib(set, &["stats", "sda"]));
     vec![
-        speed("blkparse", parse, "the original", their_parse),
-        speed("stats", stats, "`blkparse -O -d` and `btt`", their_stats),
+        speed("blkparse", parse, "the original", their_parse, (8.0, "8 times as fast")),
+        speed("stats", stats, "`blkparse -O -d` and `btt`", their_stats, (5.0, "5 times as fast")),
         Row {
             job: format!("`stats`' memory on {} million block events", 2 * scale),
             measured: format!("{peak:.1} MiB; {small_peak:.1} MiB on a tenth of them"),

@@ -5,15 +5,27 @@ use iotape_testkit::bench::{Row, interleaved, peak_mib, rounds, seconds};
 use std::fs::File;
 use std::io::{BufWriter, Write};
 
+/// The programs that are traced, and their commands.
+pub const PROGRAMS: [(&str, &str); 3] = [
+    ("dd", "dd if=/dev/zero of=data bs=512 count=20000"),
+    ("sqlite3", "sqlite3 db <work.sql"),
+    (
+        "fio with 4 threads",
+        "fio --name=j --thread --numjobs=4 --rw=randrw --size=8m --bs=1k --invalidate=0",
+    ),
+];
+
 /// Traces `command` with the canonical options, and gives the text.
-fn sample(scratch: &Scratch, command: &str) -> String {
+pub fn sample(scratch: &Scratch, command: &str) -> String {
+    let inserts = "insert into t values (randomblob(200));\n".repeat(500);
+    scratch.write("work.sql", format!("pragma synchronous=off; create table t(a);\n{inserts}"));
     let strace = "strace -q -a1 -s0 -f -tttT -osample -e trace=file,desc,process,socket";
     scratch.shell(&format!("{strace} {command}")).ok();
     std::fs::read_to_string(scratch.join("sample")).unwrap()
 }
 
 /// Writes about `lines` lines as `name`: the sample over and over, each time a minute later.
-fn repeat(scratch: &Scratch, name: &str, sample: &str, lines: u64) {
+pub fn repeat(scratch: &Scratch, name: &str, sample: &str, lines: u64) {
     let mut out = BufWriter::new(File::create(scratch.join(name)).unwrap());
     for round in 0..lines.div_ceil(sample.lines().count() as u64) {
         for line in sample.lines() {
@@ -28,17 +40,8 @@ fn repeat(scratch: &Scratch, name: &str, sample: &str, lines: u64) {
 pub fn rows(scale: u64) -> Vec<Row> {
     let scratch = Scratch::new();
     let lines = 3_000_000 * scale;
-    let inserts = "insert into t values (randomblob(200));\n".repeat(500);
-    scratch.write("work.sql", format!("pragma synchronous=off; create table t(a);\n{inserts}"));
     let mut rows = Vec::new();
-    for (program, command) in [
-        ("dd", "dd if=/dev/zero of=data bs=512 count=20000"),
-        ("sqlite3", "sqlite3 db <work.sql"),
-        (
-            "fio with 4 threads",
-            "fio --name=j --thread --numjobs=4 --rw=randrw --size=8m --bs=1k --invalidate=0",
-        ),
-    ] {
+    for (program, command) in PROGRAMS {
         let sample = sample(&scratch, command);
         repeat(&scratch, "trace", &sample, lines);
         // grep stops at the first match if its output is /dev/null.

@@ -104,7 +104,7 @@ impl Tape {
 }
 
 /// Random 4 KiB reads and writes of a hundred files, and a sync now and then.
-fn database_tape(scratch: &Scratch, name: &str, calls: u64) {
+pub fn database_tape(scratch: &Scratch, name: &str, calls: u64) {
     let mut tape = Tape::create(scratch, name);
     (0..OPEN_FILES).for_each(|file| tape.open(&format!("/srv/db/table-{file}"), 3 + file));
     for _ in OPEN_FILES as u64..calls {

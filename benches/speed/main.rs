@@ -6,11 +6,17 @@ mod block;
 mod dcache;
 mod importers;
 mod latency;
+mod predict;
 mod ptrace;
+mod published;
 mod record;
+mod release;
 mod replay;
 mod report;
+mod stacks;
 mod tape;
+mod verdicts;
+mod watch;
 
 use iotape_testkit::bench::Row;
 
@@ -19,14 +25,24 @@ type Group = (&'static str, fn(u64) -> Vec<Row>);
 
 const GROUPS: &[Group] = &[
     ("record", record::rows),
+    ("cost", record::cost_rows),
+    ("faults", |scale| vec![record::faults_row(scale)]),
+    ("stacks", stacks::rows),
     ("ptrace", ptrace::rows),
+    ("ptrace-prediction", verdicts::ptrace_rows),
+    ("etcd", verdicts::etcd_rows),
     ("dcache", dcache::rows),
     ("importers", importers::rows),
     ("tape", tape::rows),
     ("replay", replay::rows),
+    ("predict", predict::rows),
     ("block", block::rows),
+    ("published", published::rows),
     ("latency", latency::rows),
+    ("watch", watch::cost_rows),
+    ("endurance", watch::memory_rows),
     ("report", report::rows),
+    ("release", release::rows),
 ];
 
 fn main() {

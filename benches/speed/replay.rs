@@ -26,7 +26,7 @@ pub fn rows(scale: u64) -> Vec<Row> {
     scratch.shell(&format!("head -c {} /dev/urandom > data; sync data", BLOCK * BLOCKS)).ok();
     let bench = Bench { load: scratch.compile("benches/speed/replay_load.c", &[]), scratch, scale };
     let mut rows = bench.asap(2_000_000 * scale);
-    rows.extend([bench.exact(5000 * scale), bench.memory(2_000_000 * scale)]);
+    rows.extend([bench.exact(5000 * scale), bench.memory(2_000_000 * scale), bench.files()]);
     rows
 }
 
@@ -172,6 +172,29 @@ impl Bench {
             ),
             target: "median under 2 µs, p99 under 50 µs, no drift",
             holds: p50 < 2.0 && p99 < 50.0 && drift < 1.0,
+        }
+    }
+
+    /// The root is in memory, where a million files are quickly made.
+    fn files(&self) -> Row {
+        let mut trace = BufWriter::new(File::create(self.scratch.join("files.txt")).unwrap());
+        for file in 0..1_000_000 {
+            let path = format!("/d/{}/f{file}", file / 1000);
+            writeln!(
+                trace,
+                "open(\"{path}\", O_RDONLY) = 3\nread(3, \"\", 4096) = 0\nclose(3) = 0"
+            )
+            .unwrap();
+        }
+        trace.flush().unwrap();
+        let memory = Scratch::under("/dev/shm");
+        let root = memory.join("root").display().to_string();
+        let peak = peak_mib(&self.scratch, &["replay", "files.txt", "--root", &root]);
+        Row {
+            job: "peak memory of `replay` that reads a million files".into(),
+            measured: format!("{peak:.0} MiB"),
+            target: "under 400 MiB",
+            holds: peak < 400.0,
         }
     }
 

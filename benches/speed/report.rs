@@ -1,7 +1,7 @@
 //! The report on many calls and on many files: its time beside `stats`, its size, and how soon it opens.
 
 #[path = "../../tests/report/synthetic.rs"]
-mod synthetic;
+pub mod synthetic;
 
 use iotape_model::units::count;
 use iotape_testkit::bench::{Row, interleaved, median, rounds, seconds};

@@ -2,7 +2,7 @@
 
 use iotape_formats::{Error, Input, Reader};
 use iotape_model::{Bytes, PathMap};
-use iotape_transform::path_rules;
+use iotape_transform::path_rules::{self, Syntax};
 
 /// Reads `data` to its end with `open`.
 pub fn read(data: &[u8], open: fn(Input) -> Result<Reader, Error>) {
@@ -18,7 +18,7 @@ pub fn read(data: &[u8], open: fn(Input) -> Result<Reader, Error>) {
             Err(error) => break assert_printable(&error.to_string()),
         }
     }
-    source.damage().warnings.iter().for_each(|warning| assert_printable(warning));
+    source.damage().messages().for_each(|message| assert_printable(&message));
 }
 
 /// Tells the format from the content, as the commands do.
@@ -27,12 +27,17 @@ pub fn any_format(input: Input) -> Result<Reader, Error> {
 }
 
 /// Reads `data` as rules with `parse`, and applies them.
-pub fn rules(data: &[u8], parse: fn(&mut PathMap, &Bytes, &[u8]) -> Result<(), path_rules::Error>) {
-    let mut map = PathMap::default();
-    if let Err(error) = parse(&mut map, &"input".into(), data) {
-        assert_printable(&error.to_string());
+pub fn rules(
+    data: &[u8],
+    parse: fn(&mut PathMap, &Bytes, &[u8], Syntax) -> Result<(), path_rules::Error>,
+) {
+    for syntax in [Syntax::Native, Syntax::Ioreplay] {
+        let mut map = PathMap::default();
+        if let Err(error) = parse(&mut map, &"input".into(), data, syntax) {
+            assert_printable(&error.to_string());
+        }
+        assert!(map.apply(b"/data/a.db").is_none_or(|path| path.starts_with(b"/")));
     }
-    assert!(map.apply(b"/data/a.db").is_none_or(|path| path.starts_with(b"/")));
 }
 
 fn assert_printable(message: &str) {

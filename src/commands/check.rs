@@ -1,13 +1,17 @@
 //! `check`: a dry run of a replay.
 
-use super::prepare::read_tree;
-use crate::input::{self, ReadArgs};
+use super::prepare::{Survey, survey};
+use super::replay_places;
+use crate::input::{self, Pass, ReadArgs};
 use crate::mapping::MapArgs;
 use crate::{Status, output};
 use anyhow::Result;
 use iotape_model::Bytes;
 use iotape_model::units::counted;
-use iotape_replay::check::{Problem, check, endangered};
+use iotape_replay::check::{Cause, Problem, check_replay, endangered};
+use iotape_replay::{Options, Place};
+use iotape_resolve::Alteration;
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -21,9 +25,12 @@ const MOST_NAMED: usize = 10;
 pub struct Args {
     /// The trace, or - for standard input
     trace: PathBuf,
-    /// Check that the starting tree can be built in this folder
+    /// Check that the starting tree can be built in this directory
     #[arg(long, value_name = "DIR", group = "place")]
     root: Option<PathBuf>,
+    /// With this traced directory under a root of its own; repeatable
+    #[arg(long = "place", value_name = "DIR=ROOT", conflicts_with = "in_place")]
+    placed: Vec<OsString>,
     /// Check the real paths against the starting tree
     #[arg(long, group = "place")]
     in_place: bool,
@@ -34,16 +41,34 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (tree, map, health) = read_tree(&args.trace, &args.read, &args.map)?;
+    let pass = Pass::open(&args.trace, &args.read)?;
+    let place = args.root.clone().map_or(Place::InPlace { overwrite: false }, Place::Root);
+    let mut options = Options::new(place);
+    options.map = args.map.load(pass.header(), args.in_place)?;
+    replay_places::add(&mut options, &args.placed, pass.header())?;
+    let map = &options.map;
+    let Survey { tree, health, unused_rules, features } = survey(pass, &args.trace, map)?;
     input::warn_about(&health);
-    let problems = check(&tree, args.root.as_deref(), &map);
+    args.root.iter().flat_map(|root| features.lacking(root)).for_each(output::warn);
+    let mut problems = check_replay(&tree, &features.direct, &options.place, &options);
+    if args.in_place && unused_rules > 0 {
+        let detail = format!("no path in it comes under {}", counted(unused_rules, "rule"));
+        let path = args.trace.as_path().into();
+        problems.push(Problem { path, cause: Cause::Refused, detail, bytes: None });
+    }
     output::even_if_unread(print(&problems, args.root.as_deref()))?;
-    let altered = if args.in_place { endangered(&tree, &map) } else { Vec::new() };
+    let altered = if args.in_place { endangered(&tree, map) } else { Vec::new() };
     if !altered.is_empty() {
-        let files = counted(altered.len() as u64, "existing file");
-        output::warn(format_args!(
-            "a replay would alter {files}, so it needs --map or --overwrite"
-        ));
+        let new = altered.iter().filter(|(_, how)| *how == Alteration::Create).count() as u64;
+        let existing = altered.len() as u64 - new;
+        let harms = [
+            (existing > 0).then(|| format!("alter {}", counted(existing, "existing file"))),
+            (new > 0).then(|| {
+                format!("create {} among the system's or another user's", counted(new, "file"))
+            }),
+        ];
+        let harms = Vec::from_iter(harms.into_iter().flatten()).join(" and ");
+        output::warn(format_args!("a replay would {harms}, so it needs --map or --overwrite"));
         for (path, how) in altered.iter().take(MOST_NAMED) {
             output::note(format_args!("  it would {} {path}", how.name()));
         }

@@ -1,11 +1,13 @@
 //! `iotape convert`: a trace in another format, in part, or without its names.
 
-use crate::excerpt::Excerpt;
+use super::convert_summaries::{self as summaries, Weight};
 use crate::input::{self, Item, Pass, ReadArgs, Rereadable};
+use crate::mapping::MapArgs;
 use crate::output::{self, OutputFile};
 use crate::{Status, key_file};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgAction, ValueEnum};
+use iotape_excerpt::Excerpt;
 use iotape_export::{Csv, Exporter, JsonLines, Origin, Parquet, Perfetto};
 use iotape_formats::{LeftOut, blktrace, fio, ioapps, tape};
 use iotape_model::units::counted;
@@ -30,7 +32,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// The format, if the output's name does not tell it: iot, ioapps, blktrace, fio, fio2,
-    /// parquet, csv, jsonl or perfetto. Given a time, keep only what starts before it
+    /// fio-job, parquet, csv, jsonl, perfetto, folded or pprof. Given a time, keep only what starts before it
     #[arg(long = "to", id = "format_or_time", value_name = "FORMAT|TIME", action = ArgAction::Append, value_parser = format_or_time)]
     to: Vec<To>,
     /// Replace every name with a pseudonym
@@ -40,9 +42,16 @@ pub struct Args {
     /// what each pseudonym stands for
     #[arg(long, value_name = "FILE", requires = "anonymize")]
     key: Option<PathBuf>,
-    /// Leave the names in matching absolute paths as they are; repeatable
+    /// In absolute paths that match, leave what the pattern spells out, such as the .wal of *.wal; repeatable
     #[arg(long, value_name = "GLOB", requires = "anonymize")]
     keep: Vec<OsString>,
+    /// In fio's log, name NEW for the traced file, directory or device OLD, in place of a scratch
+    /// file; fio writes to it. Repeatable
+    #[arg(long, value_name = "OLD=NEW|FILE", conflicts_with = "anonymize")]
+    map: Vec<OsString>,
+    /// What the numbers of folded stacks count [default: time]
+    #[arg(long, value_enum)]
+    weight: Option<Weight>,
     #[command(flatten)]
     read: ReadArgs,
 }
@@ -54,10 +63,13 @@ enum Format {
     Blktrace,
     Fio,
     Fio2,
+    FioJob,
     Parquet,
     Csv,
     Jsonl,
     Perfetto,
+    Folded,
+    Pprof,
 }
 
 /// `--to` names the format here, and ends the selection in every command. No word is both.
@@ -67,7 +79,8 @@ enum To {
     Time(iotape_model::Nanos),
 }
 
-const FORMATS: &str = "iot, ioapps, blktrace, fio, fio2, parquet, csv, jsonl or perfetto";
+const FORMATS: &str =
+    "iot, ioapps, blktrace, fio, fio2, fio-job, parquet, csv, jsonl, perfetto, folded or pprof";
 
 fn format_or_time(word: &str) -> Result<To, String> {
     let format = Format::from_str(word, true).map(To::Format);
@@ -107,17 +120,24 @@ pub fn run(mut args: Args) -> Result<Status> {
     let format = format.with_context(|| {
         format!("{name}: the name does not tell the format; add --to with {FORMATS}")
     })?;
+    let is_fio = matches!(format, Format::Fio | Format::Fio2);
+    ensure!(is_fio || args.map.is_empty(), "--map is for fio's log, which names files to write to");
+    ensure!(format == Format::Folded || args.weight.is_none(), "--weight is for --to folded");
+    let weight = args.weight.unwrap_or_default();
+    let rules = MapArgs { map: args.map.clone(), ..MapArgs::default() };
     let table = args.key.as_deref().map(key_file::table_of);
     let inputs: Vec<&Path> = [Some(&args.trace), args.key.as_ref(), table.as_ref()]
         .into_iter()
         .flatten()
         .map(AsRef::as_ref)
+        .chain(rules.files())
         .collect();
 
     let health = if args.anonymize {
         let trace = Rereadable::new(&args.trace)?;
         let (spared, original) = spared_names(trace.path(), &args)?;
         let mut pseudonyms = Pseudonyms::new(&key_file::secret(args.key.as_deref())?, spared);
+        pseudonyms.is_listed = args.key.is_some();
         let file = OutputFile::create(&args.output, &inputs)?;
         let mut selected = excerpt(trace.path(), &args.read)?;
         let source = Anonymized::new(&mut *selected, &mut pseudonyms, original.blind_spots);
@@ -126,6 +146,7 @@ pub fn run(mut args: Args) -> Result<Status> {
             format,
             &file,
             &args.output,
+            &Beside { rules: &rules, inputs: &inputs, weight },
         )?;
         args.key.iter().try_for_each(|key| key_file::add_to_table(key, &pseudonyms))?;
         file.keep().map(|()| health)?
@@ -136,7 +157,13 @@ pub fn run(mut args: Args) -> Result<Status> {
             Pass::open(&args.trace, &args.read)?
         };
         let file = OutputFile::create(&args.output, &inputs)?;
-        let health = write(pass, format, &file, &args.trace)?;
+        let health = write(
+            pass,
+            format,
+            &file,
+            &args.trace,
+            &Beside { rules: &rules, inputs: &inputs, weight },
+        )?;
         file.keep().map(|()| health)?
     };
     input::warn_about(&health);
@@ -166,16 +193,32 @@ fn spared_names(trace: &Path, args: &Args) -> Result<(Spared, Health)> {
     Ok((spared, health))
 }
 
+/// What some formats need beside their output.
+struct Beside<'a> {
+    rules: &'a MapArgs,
+    inputs: &'a [&'a Path],
+    weight: Weight,
+}
+
 /// Writes the pass. Exports carry the file name of `label`, to tell this trace from others.
-fn write(pass: Pass, format: Format, file: &OutputFile, label: &Path) -> Result<Health> {
+fn write(
+    pass: Pass,
+    format: Format,
+    file: &OutputFile,
+    label: &Path,
+    beside: &Beside,
+) -> Result<Health> {
     let origin = Origin::new(pass.header(), label.file_name().unwrap_or_default().into());
     let out = file.writer()?;
     let written = match format {
         Format::Iot => write_tape(pass, out),
-        Format::Blktrace => write_blktrace(pass, out, file.path()),
+        Format::Blktrace => write_blktrace(pass, out, file.path(), beside.inputs),
         Format::Ioapps => write_ioapps(pass, out),
-        Format::Fio => write_fio(pass, out, fio::Version::Three),
-        Format::Fio2 => write_fio(pass, out, fio::Version::Two),
+        Format::Fio => write_fio(pass, file, fio::Version::Three, beside.rules),
+        Format::Fio2 => write_fio(pass, file, fio::Version::Two, beside.rules),
+        Format::FioJob => summaries::write_fio_job(pass, out),
+        Format::Folded => summaries::write_folded(pass, beside.weight, out),
+        Format::Pprof => summaries::write_pprof(pass, out),
         Format::Parquet => export(pass, Parquet::new(out, origin)),
         Format::Csv => export(pass, Csv::new(out, origin)),
         Format::Jsonl => export(pass, Ok(JsonLines::new(out, origin))),
@@ -202,7 +245,7 @@ fn write_tape(pass: Pass, out: File) -> Result<Health> {
 }
 
 /// blkparse takes a file named `X.blktrace.0` to be CPU 0's alone, so that name gets a whole set.
-fn write_blktrace(pass: Pass, out: File, path: &Path) -> Result<Health> {
+fn write_blktrace(pass: Pass, out: File, path: &Path, inputs: &[&Path]) -> Result<Health> {
     let header = Header { devices: Vec::new(), ..pass.header().clone() };
     if !path.as_os_str().as_bytes().ends_with(b".blktrace.0") {
         return write_block_events(pass, blktrace::Writer::merged(&header, out));
@@ -213,7 +256,7 @@ fn write_blktrace(pass: Pass, out: File, path: &Path) -> Result<Health> {
             if cpu == 0 {
                 return first.take().context("a set holds one device, and the trace has several; for one merged file, choose a name such as X.blktrace");
             }
-            members.push(OutputFile::create(&path.with_extension(cpu.to_string()), &[])?);
+            members.push(OutputFile::create(&path.with_extension(cpu.to_string()), inputs)?);
             members[members.len() - 1].writer()
         };
         member().map_err(|error| io::Error::other(format!("{error:#}")))
@@ -251,13 +294,24 @@ fn write_ioapps(pass: Pass, out: File) -> Result<Health> {
     Ok(health)
 }
 
-fn write_fio(pass: Pass, out: File, version: fio::Version) -> Result<Health> {
-    let mut writer = fio::Writer::new(out, pass.header(), version)?;
+fn write_fio(
+    pass: Pass,
+    file: &OutputFile,
+    version: fio::Version,
+    rules: &MapArgs,
+) -> Result<Health> {
+    let map = rules.load(pass.header(), false)?;
+    let mut writer = fio::Writer::new(file.writer()?, pass.header(), version, &map)?;
     let health = pass.operations(|operation| Ok(writer.write(operation)?))?;
     warn_about_left_out(&writer.finish()?, "fio's log");
-    output::note(
-        "the log names the traced files and devices, and fio will write to them; see its replay_redirect option",
-    );
+    if !map.is_empty() {
+        output::note("fio will write to the files and devices that --map leads to");
+    }
+    let log = if file.path() == "-" { "LOG".into() } else { std::path::absolute(file.path())? };
+    let log = Bytes::from(&*log);
+    output::note(format_args!(
+        "the log names scratch files; to make them in a new directory DIR, and replay there:\n  iotape prepare '{log}' --cwd / --root DIR\n  cd DIR && fio --name=replay --read_iolog='{log}'"
+    ));
     Ok(health)
 }
 

@@ -13,17 +13,17 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  iotape install-links ~/.local/bin")]
 pub struct Args {
-    /// The folder for the links; made if missing
+    /// The directory for the links; made if missing
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    directory: PathBuf,
 }
 
 pub fn run(args: Args) -> Result<Status> {
     let program = std::env::current_exe().context("cannot find this program's own path")?;
-    std::fs::create_dir_all(&args.folder)
-        .with_context(|| format!("cannot make {}", Bytes::from(args.folder.as_path())))?;
+    std::fs::create_dir_all(&args.directory)
+        .with_context(|| format!("cannot make {}", Bytes::from(args.directory.as_path())))?;
     let (mut status, mut out) = (Status::Done, output::stdout());
-    for link in OLD_NAMES.iter().map(|name| args.folder.join(name)) {
+    for link in OLD_NAMES.iter().map(|name| args.directory.join(name)) {
         let shown = Bytes::from(link.as_path());
         match std::os::unix::fs::symlink(&program, &link) {
             Ok(()) => writeln!(out, "{shown}")?,

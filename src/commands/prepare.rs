@@ -1,14 +1,16 @@
 //! `prepare`: builds the tree that a trace started from.
 
 use crate::input::{self, Pass, ReadArgs};
-use crate::mapping::{CacheArg, MapArgs};
+use crate::mapping::{CacheArg, MapArgs, warn_about_unused};
 use crate::progress::{Bar, Unit};
 use crate::{Status, output};
 use anyhow::{Result, bail};
 use iotape_model::units::{Size, counted};
 use iotape_model::{Bytes, ChangeKind, Health, Operation, PathMap};
+use iotape_replay::FeatureUse;
 use iotape_replay::prepare::prepare;
 use iotape_resolve::{Resolver, StartingTree};
+use iotape_transform::RuleUse;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -21,7 +23,7 @@ const MOST_CHANGES: usize = 5;
 pub struct Args {
     /// The trace, or - for standard input
     trace: PathBuf,
-    /// The folder that stands for /: new, empty, or prepared before, and then it is reset
+    /// The directory that stands for /: new, empty, or holding only what iotape made, which is removed
     #[arg(long, value_name = "DIR")]
     root: PathBuf,
     /// What the page cache holds of the files afterwards
@@ -34,8 +36,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    input::refuse_under(&args.root, &args.trace)?;
-    let (tree, map, health) = read_tree(&args.trace, &args.read, &args.map)?;
+    let pass = Pass::open(&args.trace, &args.read)?;
+    let map = args.map.load(pass.header(), false)?;
+    let Survey { tree, health, .. } = survey(pass, &args.trace, &map)?;
     input::warn_about(&health);
     let bar = Bar::new("preparing", Unit::Bytes);
     let mut progress = |done, total| bar.set(done, total);
@@ -49,7 +52,7 @@ pub fn run(args: Args) -> Result<Status> {
         out,
         "prepared {}: {}, {}, {}",
         Bytes::from(args.root.as_path()),
-        counted(prepared.folders, "folder"),
+        counted(prepared.directories, "directory"),
         counted(prepared.files, "file"),
         Size(prepared.bytes)
     )?;
@@ -57,22 +60,27 @@ pub fn run(args: Args) -> Result<Status> {
     Ok(Status::Done)
 }
 
-/// Reads a trace through, for its starting tree and the rules that place it.
+/// What a reading of a whole trace shows.
+pub struct Survey {
+    pub tree: StartingTree,
+    pub health: Health,
+    /// How many of the path rules cover nothing. They have been named.
+    pub unused_rules: u64,
+    pub features: FeatureUse,
+}
+
+/// Reads a trace through, for its starting tree.
 ///
 /// The tree is the whole trace's whatever is selected, as a replay still makes the changes to
 /// names that the selected calls rely on.
-pub fn read_tree(
-    trace: &Path,
-    read: &ReadArgs,
-    map: &MapArgs,
-) -> Result<(StartingTree, PathMap, Health)> {
-    let pass = Pass::open(trace, read)?;
-    let map = map.load(pass.header())?;
+pub fn survey(pass: Pass, trace: &Path, map: &PathMap) -> Result<Survey> {
+    let mut rules = RuleUse::new(map);
     let mut resolver = Resolver::with_tree(pass.header());
     let (mut calls, mut requests) = (false, false);
-    let mut changes = Vec::new();
+    let (mut changes, mut features) = (Vec::new(), FeatureUse::default());
     let mut health = pass.resolve(&mut resolver, |operation, _| {
         if let Operation::Outside { time, change, .. } = operation
+            && !change.corrects_guess
             && changes.len() < MOST_CHANGES
         {
             let verb = match change.kind {
@@ -86,6 +94,8 @@ pub fn read_tree(
             ));
         }
 
+        rules.see(operation);
+        features.see(operation, map);
         calls |= matches!(operation, Operation::Call(_));
         requests |= matches!(operation, Operation::Request(_));
         Ok(())
@@ -97,5 +107,10 @@ pub fn read_tree(
             Bytes::from(trace)
         );
     }
-    Ok((resolver.starting_tree(), map, health))
+    Ok(Survey {
+        features,
+        tree: resolver.starting_tree(),
+        health,
+        unused_rules: warn_about_unused(&rules),
+    })
 }

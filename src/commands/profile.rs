@@ -1,19 +1,19 @@
 //! `iotape profile`: record, summarise, report and replay, in one step.
 
 use super::record::Recording;
-use super::{replay, report, stats};
+use super::{replay, replay_table, report, stats};
 use crate::Status;
-use crate::input::{self, ReadArgs};
+use crate::input::{self, Pass, ReadArgs};
 use crate::mapping::MapArgs;
 use crate::output::{self, OutputFile};
-use crate::table::Table;
-use crate::target::{TargetArgs, ending_signals};
+use crate::target::{Backend, Layer, Omission, TargetArgs, ending_signals};
 use anyhow::{Context, Result, ensure};
-use iotape_model::units::{count, counted};
-use iotape_model::{Bytes, Nanos};
-use iotape_replay::{CallTimes, Mismatch, Options, Place, Report, prepare};
+use iotape_analyze::Summary;
+use iotape_capture::probe::ProbeError;
+use iotape_model::{Bytes, PathRule, Pattern, RuleEffect, path};
+use iotape_replay::audit::SYSTEM_DIRECTORIES;
+use iotape_replay::{Options, Place, Report, prepare};
 use signal_hook::flag;
-use std::fmt::Display;
 use std::fs::{DirBuilder, File};
 use std::io::Write;
 use std::os::fd::AsFd;
@@ -22,9 +22,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-
-/// The calls that get a line of their own beside the replays' totals.
-const CALLS_SHOWN: usize = 6;
 
 /// Record a program, show where its time went, and replay it on other storage
 ///
@@ -38,7 +35,7 @@ pub struct Args {
     /// The name of the tape and the report; by default, the command's
     #[arg(short, long, value_name = "NAME")]
     output: Option<PathBuf>,
-    /// Replay in a fresh folder under DIR, which is removed afterwards; repeatable
+    /// Replay the program's data, but not the system's directories, in a fresh directory under DIR, which is removed afterwards; repeatable
     #[arg(long, value_name = "DIR")]
     replay_on: Vec<PathBuf>,
     /// Replay only the files under DIR, and keep the recorded time of the rest; repeatable
@@ -49,12 +46,22 @@ pub struct Args {
 }
 
 impl Args {
-    fn file(&self, ending: &str) -> PathBuf {
+    fn file(&self, ending: &str) -> Result<OutputFile> {
         let program =
             self.target.command.first().and_then(|program| Path::new(program).file_name());
         let name = self.output.clone().or(program.map(PathBuf::from)).unwrap_or("profile".into());
         let has_ending = name.extension().is_some_and(|found| found == "iot" || found == "html");
-        if has_ending { name.with_extension(ending) } else { name.with_added_extension(ending) }
+        let path = if has_ending {
+            name.with_extension(ending)
+        } else {
+            name.with_added_extension(ending)
+        };
+        // `-o app` names both files, and `-o app.iot` only the tape.
+        if self.output.is_some() && (!has_ending || path == name) {
+            OutputFile::create(&path, &[])
+        } else {
+            OutputFile::create_default(&path, &[])
+        }
     }
 }
 
@@ -64,16 +71,17 @@ pub fn run(args: Args) -> Result<Status> {
         args.replay_on.is_empty() || args.target.names_processes() || !args.target.is_given(),
         "--replay-on replays a program's calls; for a device's requests use `iotape replay --onto`"
     );
-    args.replay_on.iter().try_for_each(|folder| Fresh::under(folder).map(drop))?;
-    let (tape, page) = (args.file("iot"), args.file("html"));
-    let page_file = OutputFile::create(&page, &[])?;
+    args.replay_on.iter().try_for_each(|directory| Fresh::under(directory).map(drop))?;
+    let (tape, page) = (args.file("iot")?, args.file("html")?);
     // The recorder hides what was ignored, by its own handlers.
     let signals: Vec<_> = ending_signals().collect();
-    if let Some(status @ 1..) = Recording::start(&args.target, &tape)?.run()? {
+    let recording = start(&args, tape)?;
+    let tape = recording.path().to_owned();
+    if let Some(status @ 1..) = recording.run()? {
         output::warn(format_args!("the command ended with status {status}"));
     }
 
-    // A signal ends the command at once, until there is a replay's folder to remove first.
+    // A signal ends the command at once, until there is a replay's directory to remove first.
     let (at_once, stop) = (Arc::new(AtomicBool::new(true)), Arc::new(AtomicBool::new(false)));
     for signal in signals {
         flag::register_conditional_shutdown(signal, 128 + signal, at_once.clone())?;
@@ -82,16 +90,15 @@ pub fn run(args: Args) -> Result<Status> {
     let collected = report::collect(&tape, report::label(&tape, &[]), &ReadArgs::default(), 1)?;
     output::even_if_unread(stats::print(&collected.summary))?;
     input::warn_about(&collected.summary.health);
-    report::save_page(&[collected], page_file, &page)?;
+    let staying = system_directories(&collected.summary);
+    report::save_page(&[collected], page)?;
 
     at_once.store(false, Ordering::SeqCst);
-    let replays = args
-        .replay_on
-        .iter()
-        .map(|folder| replay_on(folder, &tape, &args, &stop))
-        .collect::<Result<Vec<_>>>()?;
-    warn_about(&args.replay_on, &replays);
-    output::even_if_unread(compare(&args.replay_on, &replays))?;
+    let replays = replay_on_each(&tape, &args, staying, &stop)?;
+    let targets = args.replay_on.iter().map(|it| Bytes::from(it.as_path()).to_string());
+    let named = Vec::from_iter(targets.zip(&replays));
+    replay_table::warn_about(&named);
+    output::even_if_unread(print(&named))?;
     Ok(if replays.iter().any(|replay| replay.mismatches > 0) {
         Status::Found
     } else {
@@ -99,16 +106,40 @@ pub fn run(args: Args) -> Result<Status> {
     })
 }
 
-/// A folder of iotape's own, removed when it is dropped.
+/// Starts to record all that `explain` can use, or as much of it as this user and kernel allow.
+fn start(args: &Args, tape: OutputFile) -> Result<Recording> {
+    let target = TargetArgs { prefers_stacks: true, ..args.target.clone() };
+    let has_block = target.with.contains(&Layer::Block) || !target.devices.is_empty();
+    let is_unwanted = target.without.contains(&Omission::Block);
+    ensure!(!(has_block && is_unwanted), "--without block contradicts --with block and --device");
+    let may_load = rustix::process::geteuid().is_root() && target.backend != Backend::Ptrace;
+    if has_block || is_unwanted || !may_load || !target.names_processes() {
+        return Recording::start(&target, tape);
+    }
+    let with = [&target.with[..], &[Layer::Block]].concat();
+    match Recording::start(&TargetArgs { with, ..target.clone() }, tape) {
+        // The programs are loaded before the command runs, so it has had no effect yet.
+        Err(error)
+            if error.downcast_ref().is_some_and(|it| !matches!(it, ProbeError::Target(_))) =>
+        {
+            output::note(format_args!("recording no block requests: {error}"));
+            Recording::start(&target, args.file("iot")?)
+        }
+        started => started,
+    }
+}
+
+/// A directory of iotape's own, removed when it is dropped.
 struct Fresh(PathBuf);
 
 impl Fresh {
-    fn under(folder: &Path) -> Result<Fresh> {
+    fn under(directory: &Path) -> Result<Fresh> {
         // This way of making it keeps the random name out of the error.
         let make = |path: &Path| DirBuilder::new().mode(0o700).create(path);
         let mut builder = tempfile::Builder::new();
-        let made = builder.prefix("iotape-replay-").disable_cleanup(true).make_in(folder, make);
-        let failure = || format!("--replay-on {}: cannot make a folder there", Bytes::from(folder));
+        let made = builder.prefix("iotape-replay-").disable_cleanup(true).make_in(directory, make);
+        let failure =
+            || format!("--replay-on {}: cannot make a directory there", Bytes::from(directory));
         Ok(Fresh(made.with_context(failure)?.path().into()))
     }
 }
@@ -124,88 +155,46 @@ impl Drop for Fresh {
     }
 }
 
-fn replay_on(folder: &Path, tape: &Path, args: &Args, stop: &Arc<AtomicBool>) -> Result<Report> {
-    let (root, shown) = (Fresh::under(folder)?, Bytes::from(folder));
+/// The system's directories that stay where they are: all but those in which the program started,
+/// wrote or synced.
+fn system_directories(summary: &Summary) -> Vec<Pattern> {
+    let changed = summary.storage_files().filter(|it| it.bytes_written > 0 || it.syncs.count > 0);
+    let own = Vec::from_iter(changed.map(|file| &file.path).chain(&summary.header.cwd));
+    let stays = |system: &&&str| own.iter().all(|it| path::under(it, system.as_bytes()).is_none());
+    SYSTEM_DIRECTORIES.iter().filter(stays).map(|&system| Pattern::Path(system.into())).collect()
+}
+
+/// Replays the tape under each directory of `--replay-on`, without the files that are `staying`.
+fn replay_on_each(
+    tape: &Path,
+    args: &Args,
+    staying: Vec<Pattern>,
+    stop: &Arc<AtomicBool>,
+) -> Result<Vec<Report>> {
+    let Some(first) = args.replay_on.first() else { return Ok(Vec::new()) };
+    let pass = Pass::open(tape, &ReadArgs::default())?;
+    let mut options = Options::new(Place::Root(first.clone()));
     let paths = MapArgs { only: args.only.clone(), ..MapArgs::default() };
-    let replayed = replay::replay(tape, &ReadArgs::default(), |header| {
-        let mut options = Options::new(Place::Root(root.0.clone()));
-        (options.map, options.stop) = (paths.load(header)?, stop.clone());
-        Ok(options)
-    });
-    let (report, _) = replayed.with_context(|| format!("cannot replay on {shown}"))?;
-    Ok(report)
+    (options.map, options.stop) = (paths.load(pass.header(), false)?, stop.clone());
+    if args.only.is_empty() {
+        let (effect, label) = (RuleEffect::Ignore, String::new());
+        options.map.add(PathRule { effect, patterns: staying, recursive: true, label });
+    }
+    let (planned, _) = replay::plan(pass, &options, false).context("cannot replay the tape")?;
+    let replay_on = |directory: &PathBuf| {
+        let root = Fresh::under(directory)?;
+        let report =
+            planned.run_in(&Place::Root(root.0.clone()), None, &mut replay::shown_progress());
+        report.with_context(|| format!("cannot replay on {}", Bytes::from(directory.as_path())))
+    };
+    args.replay_on.iter().map(replay_on).collect()
 }
 
-/// Shows each replay's warnings and first mismatches; a warning that all have, only once.
-fn warn_about(folders: &[PathBuf], replays: &[Report]) {
-    let is_common =
-        |warning: &&String| replays.iter().all(|report| report.warnings.contains(warning));
-    replays
-        .iter()
-        .take(1)
-        .flat_map(|first| &first.warnings)
-        .filter(is_common)
-        .for_each(output::warn);
-    for (folder, report) in folders.iter().zip(replays) {
-        let shown = Bytes::from(folder.as_path());
-        for warning in report.warnings.iter().filter(|warning| !is_common(warning)) {
-            output::warn(format_args!("on {shown}: {warning}"));
-        }
-        for Mismatch { call, path, recorded, replayed } in &report.first_mismatches {
-            output::warn(format_args!(
-                "on {shown}: {call} of {path} gave {replayed}, and had given {recorded}"
-            ));
-        }
-    }
-}
-
-/// Prints the recording's times beside each replay's.
-fn compare(folders: &[PathBuf], replays: &[Report]) -> Result<()> {
-    let Some(first) = replays.first() else { return Ok(()) };
-    let on: Vec<String> =
-        folders.iter().map(|folder| format!(">on {}", Bytes::from(folder.as_path()))).collect();
-    let mut table = Table::new(
-        &["", ">recorded"].into_iter().chain(on.iter().map(String::as_str)).collect::<Vec<_>>(),
-    );
-    let mut row = |label: &str, recorded: String, replayed: &dyn Fn(&Report) -> String| {
-        let cells: Vec<String> =
-            [label.into(), recorded].into_iter().chain(replays.iter().map(replayed)).collect();
-        table.row(&cells.iter().map(|cell| cell as &dyn Display).collect::<Vec<_>>());
-    };
-    let time = |seconds: Option<f64>| {
-        seconds.map_or("-".into(), |seconds| Nanos((seconds * 1e9) as u64).to_string())
-    };
-    let sum = |report: &Report, part: fn(&CallTimes) -> Option<f64>| {
-        report.by_call.iter().map(part).sum()
-    };
-    row("run time", time(Some(first.original_s)), &|replay| time(Some(replay.elapsed_s)));
-    row("in the replayed calls", time(sum(first, |call| call.recorded_s)), &|replay| {
-        time(sum(replay, |call| call.replayed_s))
-    });
-    for call in first.by_call.iter().take(CALLS_SHOWN) {
-        let same = |replay: &Report| {
-            replay.by_call.iter().find(|other| other.name == call.name)?.replayed_s
-        };
-        row(
-            &format!("  {} ({})", call.name, count(call.count)),
-            time(call.recorded_s),
-            &|replay| time(same(replay)),
-        );
-    }
-    row("mismatches", String::new(), &|replay| count(replay.mismatches).to_string());
-
+fn print(replays: &[(String, &Report)]) -> Result<()> {
     let mut out = output::stdout();
-    writeln!(
-        out,
-        "\nReplayed {} of {}\n{table}",
-        count(first.replayed),
-        counted(first.calls, "call")
-    )?;
-    let skipped = first.skipped.iter().filter(|(_, calls)| **calls > 0);
-    let skipped: Vec<String> =
-        skipped.map(|(reason, calls)| format!("{} {reason}", count(*calls))).collect();
-    if !skipped.is_empty() {
-        writeln!(out, "  Not issued: {}.", skipped.join(", "))?;
+    if !replays.is_empty() {
+        writeln!(out)?;
+        replay_table::write(&mut out, replays)?;
     }
     Ok(out.flush()?)
 }

@@ -1,10 +1,14 @@
 //! `iotape replay --onto`: block requests onto a device or an image.
 
+use super::replay_alerts::Verdicts;
 use crate::input::{self, Pass, ReadArgs};
 use crate::output;
 use anyhow::{Result, bail};
-use iotape_model::{Bytes, Device, Header, Operation};
-use iotape_replay::onto::{self, Access, Fit, Level, Planner, Target};
+use iotape_model::{
+    BlockRequest, Bytes, Device, DeviceInfo, Header, Health, Layers, Nanos, Operation, Origin,
+    Scope, Sector,
+};
+use iotape_replay::onto::{self, Access, Finished, Fit, Level, Planner, Target};
 use iotape_replay::{Report, Timing};
 use std::path::{Path, PathBuf};
 
@@ -18,7 +22,7 @@ pub struct OntoArgs {
     /// Also issue writes, discards and zeroing, which destroy the target's data
     #[arg(long, requires = "onto")]
     allow_writes: bool,
-    /// Write even if the target holds a file system, partitions, LVM or RAID, or backs a loop device
+    /// Write even if the target holds data that iotape did not write, or backs a loop device
     #[arg(long, requires = "allow_writes")]
     destroy: bool,
     /// Replay requests as they were queued (the default), or as they were issued after merging
@@ -60,6 +64,7 @@ pub fn run(
     read: &ReadArgs,
     timing: Timing,
     scale: f64,
+    verdicts: &mut Verdicts,
 ) -> Result<Option<Report>> {
     let Some(path) = &args.onto else { return Ok(None) };
     if iotape_formats::files_of(trace).iter().any(|file| output::is_same_file(path, file)) {
@@ -92,7 +97,47 @@ pub fn run(
         );
     }
     let fit = if args.fit == Some(Fitting::Scale) { Fit::Scale } else { Fit::Wrap };
-    Ok(Some(onto::run(&plan, &target, onto::Options { timing, scale, fit })?))
+    let name = path.file_name().unwrap_or_default().into();
+    let header = Header {
+        origin: Origin::Replay,
+        layers: Layers { block: true, ..Layers::default() },
+        devices: vec![DeviceInfo { device: Device::default(), name, bytes: None }],
+        ..Header::default()
+    };
+    let mut monitor = verdicts.has_rules().then(|| verdicts.monitor(&header));
+    let mut watch = |finished: Finished| {
+        if let Some(monitor) = &mut monitor {
+            monitor.push(&Operation::Request(&request_of(finished)), Scope::Selected);
+        }
+    };
+    let report = onto::run(&plan, &target, onto::Options { timing, scale, fit }, &mut watch)?;
+    if let Some(monitor) = monitor {
+        let duration = Nanos((report.elapsed_s * 1e9) as u64);
+        verdicts.conclude(monitor, &Health { duration, ..Health::default() });
+    }
+    Ok(Some(report))
+}
+
+/// A replayed request as a trace would show it.
+fn request_of(Finished { op, range, span, error }: Finished) -> BlockRequest {
+    BlockRequest {
+        device: Device::default(),
+        op,
+        flags: 0,
+        sector: Sector(range.start / 512),
+        bytes: range.end - range.start,
+        parts: Vec::new(),
+        split: false,
+        allocated: None,
+        inserted: None,
+        issued: Some(span.start),
+        data_done: None,
+        completed: Some(span.end),
+        requeues: 0,
+        depth: None,
+        seek: None,
+        error,
+    }
 }
 
 fn device_named(name: &str, header: &Header) -> Result<Device> {

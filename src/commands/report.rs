@@ -1,8 +1,8 @@
 //! `report`: one HTML page, or its overview as a picture.
 
-use super::several;
+use super::{predict, several};
 use crate::Status;
-use crate::input::{Pass, ReadArgs};
+use crate::input::{Pass, ReadArgs, Rereadable};
 use crate::output::{self, OutputFile};
 use anyhow::{Context, Result};
 use iotape_model::{Bytes, escape};
@@ -20,7 +20,7 @@ pub struct Args {
     /// The traces, in any format; several are shown side by side
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
-    /// The file to write: .html, or .svg or .png for the overview as a picture [default: the first trace's name with .html, in this folder]
+    /// The file to write: .html, or .svg or .png for the overview as a picture [default: the first trace's name with .html, in this directory]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -28,27 +28,32 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let output = args.output.unwrap_or_else(|| default_name(&args.traces[0]));
-    write(&args.traces, &args.read, &output)?;
-    announce(&output);
+    announce(&write(&args.traces, &args.read, args.output.as_deref())?);
     Ok(Status::Done)
 }
 
-/// Writes the report on `traces`: a page, unless `output` ends in `.svg` or `.png`.
-pub fn write(traces: &[PathBuf], read: &ReadArgs, output: &Path) -> Result<()> {
+/// Writes the report on `traces`, and gives its name. It is a page, unless `named` ends in `.svg`
+/// or `.png`.
+pub fn write(traces: &[PathBuf], read: &ReadArgs, named: Option<&Path>) -> Result<PathBuf> {
     let inputs: Vec<&Path> = traces.iter().map(PathBuf::as_path).collect();
     several::refuse_standard_input_twice(&inputs)?;
-    let file = OutputFile::create(output, &inputs)?;
-    let mut traces = collect_all(traces, read)?;
-    if has_ending(output, "svg") || has_ending(output, "png") {
-        save_picture(&picture::overview(&traces), file)
+    let file = OutputFile::named_or(named, &default_name(&traces[0]), &inputs)?;
+    let output = file.path().to_owned();
+    if has_ending(&output, "svg") || has_ending(&output, "png") {
+        save_picture(&picture::overview(&collect_all(traces, read, collect_once)?), file)?;
     } else {
+        let mut traces = collect_all(traces, read, collect)?;
         iotape_report::compare(&mut traces);
-        save_page(&traces, file, output)
+        save_page(&traces, file)?;
     }
+    Ok(output)
 }
 
-fn collect_all(traces: &[PathBuf], read: &ReadArgs) -> Result<Vec<Collected>> {
+fn collect_all(
+    traces: &[PathBuf],
+    read: &ReadArgs,
+    collect: fn(&Path, String, &ReadArgs, usize) -> Result<Collected>,
+) -> Result<Vec<Collected>> {
     let one = |trace: &PathBuf| {
         let collected = collect(trace, label(trace, traces), read, traces.len())?;
         several::warn_about(&collected.label, &collected.summary.health, traces.len());
@@ -57,26 +62,30 @@ fn collect_all(traces: &[PathBuf], read: &ReadArgs) -> Result<Vec<Collected>> {
     traces.iter().map(one).collect()
 }
 
-/// Reads one of the `traces` that share a report. It warns of nothing.
+/// Reads one of the `traces` that share a page, and simulates it. It warns of nothing.
 pub fn collect(trace: &Path, label: String, read: &ReadArgs, traces: usize) -> Result<Collected> {
+    let trace = Rereadable::new(trace)?;
+    let mut collected = collect_once(trace.path(), label, read, traces)?;
+    collected.what_if = Some(predict::what_if(trace.path(), read));
+    Ok(collected)
+}
+
+fn collect_once(trace: &Path, label: String, read: &ReadArgs, traces: usize) -> Result<Collected> {
     let pass = Pass::open(trace, read)?;
-    let mut collector = Collector::new(pass.header(), traces);
-    let health = pass.operations(|operation| {
-        collector.push(operation);
+    let mut collector = Collector::within(pass.header(), pass.window(), traces);
+    let health = pass.scoped(|operation, scope| {
+        collector.observe(operation, scope);
         Ok(())
     })?;
     let mut collected = collector.finish(label, health);
     collected.selection = selection(read);
-    if collected.selection.is_none() {
-        collected.span_the_run();
-    }
+    collected.span_the_run();
     Ok(collected)
 }
 
-/// Writes the page into `file`, which is to be `output`.
-pub fn save_page(traces: &[Collected], file: OutputFile, output: &Path) -> Result<()> {
-    page::write(traces, &mut BufWriter::new(file.writer()?))
-        .with_context(|| format!("cannot write {}", Bytes::from(output)))?;
+/// Writes the page into `file`.
+pub fn save_page(traces: &[Collected], file: OutputFile) -> Result<()> {
+    page::write(traces, &mut BufWriter::new(file.writer()?)).with_context(|| file.failure())?;
     file.keep()
 }
 
@@ -113,7 +122,7 @@ pub fn label(trace: &Path, all: &[PathBuf]) -> String {
 }
 
 /// `app.html` for `dir/app.iot`, `app.strace.zst` or `app.blktrace.0`.
-pub fn default_name(trace: &Path) -> PathBuf {
+fn default_name(trace: &Path) -> PathBuf {
     let name = trace.file_name().filter(|name| *name != "-");
     let mut name = PathBuf::from(name.unwrap_or("report".as_ref()));
     let in_set = name.file_stem().is_some_and(|stem| has_ending(stem.as_ref(), "blktrace"));

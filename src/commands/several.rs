@@ -15,8 +15,9 @@ pub fn refuse_standard_input_twice(traces: &[&Path]) -> Result<()> {
 
 /// Says what one of `traces` lacks; among several, under its name.
 pub fn warn_about(name: impl Display, health: &Health, traces: usize) {
-    let is_whole =
-        health.lost == 0 && health.damage == Default::default() && health.blind_spots.is_empty();
+    let is_whole = !health.is_incomplete()
+        && health.damage.warnings.is_empty()
+        && health.blind_spots.is_empty();
     if traces > 1 && !is_whole {
         output::note(format_args!("in {name}:"));
     }

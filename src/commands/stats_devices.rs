@@ -17,6 +17,12 @@ pub fn write(out: &mut impl Write, devices: &[DeviceSummary]) -> io::Result<()> 
         if let (Some(iops), Some(rate)) = (device.iops, device.bytes_per_s) {
             write!(out, ": {} IOPS, {}/s", figure(iops), size(rate))?;
         }
+        if !device.has_completions {
+            write!(
+                out,
+                ": the trace has no completions, so these are the requests that were issued"
+            )?;
+        }
         writeln!(out, "\n{}", ops(device))?;
         for line in remarks(device) {
             writeln!(out, "  {line}")?;
@@ -38,7 +44,7 @@ pub fn write(out: &mut impl Write, devices: &[DeviceSummary]) -> io::Result<()> 
 fn ops(device: &DeviceSummary) -> Table {
     let mut table = Table::new(&[
         "request",
-        ">completed",
+        if device.has_completions { ">completed" } else { ">issued" },
         ">bytes",
         ">median size",
         ">largest",
@@ -49,16 +55,11 @@ fn ops(device: &DeviceSummary) -> Table {
     for op in &device.ops {
         let [median, largest] = op.size_bytes.map_or_else(dashes, |s| [s.p50, s.max].map(size));
         let [mean, p99, max] = times(op.q2c_s.or(op.d2c_s));
-        table.row(&[
-            &op.op,
-            &count(op.count),
-            &Size(op.bytes),
-            &median,
-            &largest,
-            &mean,
-            &p99,
-            &max,
-        ]);
+        let (requests, bytes) = match device.has_completions {
+            true => (op.count, op.bytes),
+            false => (op.unfinished, op.unfinished_bytes),
+        };
+        table.row(&[&op.op, &count(requests), &Size(bytes), &median, &largest, &mean, &p99, &max]);
     }
     table
 }

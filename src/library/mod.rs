@@ -49,8 +49,8 @@ impl Trace {
         Ok(Trace(Events { header: reader.header().clone(), reader }))
     }
 
-    /// Gives the folder that the program started in, for a trace that does not say. A relative one
-    /// starts from this process's.
+    /// Gives the directory that the program started in, for a trace that does not say. A relative
+    /// one starts from this process's.
     ///
     /// ```
     /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -61,9 +61,10 @@ impl Trace {
     /// # Ok(())
     /// # }
     /// ```
-    pub fn with_cwd(mut self, folder: impl AsRef<Path>) -> Trace {
-        let folder = folder.as_ref();
-        self.0.header.cwd = Some(std::path::absolute(folder).as_deref().unwrap_or(folder).into());
+    pub fn with_cwd(mut self, directory: impl AsRef<Path>) -> Trace {
+        let directory = directory.as_ref();
+        self.0.header.cwd =
+            Some(std::path::absolute(directory).as_deref().unwrap_or(directory).into());
         self
     }
 
@@ -81,13 +82,13 @@ impl Trace {
     pub fn summarize(mut self) -> Result<Summary, Error> {
         let (mut resolver, mut summarizer) =
             (Resolver::new(&self.0.header), Summarizer::new(&self.0.header));
-        let mut add = |item: Pulled| {
+        let health = resolver.run(&mut self.0, Error, |item| {
             if let Pulled::Operation(operation) = item {
                 summarizer.push(operation);
             }
-        };
-        while resolver.pull(&mut self.0, &mut add).map_err(Error)? {}
-        Ok(Summary::of(summarizer.finish(resolver.health(self.0.damage()))))
+            Ok(())
+        })?;
+        Ok(Summary::of(summarizer.finish(health)))
     }
 
     /// Builds the files that it started from under `root`, and replays it there, confined.

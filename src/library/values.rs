@@ -82,11 +82,8 @@ pub struct Health {
 
 impl Health {
     pub(super) fn of(model::Health { lost, damage, blind_spots, .. }: model::Health) -> Health {
-        let warnings = damage
-            .warnings
-            .into_iter()
-            .chain(blind_spots.iter().map(|spot| spot.message().into()))
-            .collect();
+        let warnings =
+            damage.messages().chain(blind_spots.iter().map(|spot| spot.message().into())).collect();
         Health { lost, unparsed: damage.unparsed, truncated: damage.truncated, warnings }
     }
 }

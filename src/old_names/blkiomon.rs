@@ -65,8 +65,9 @@ pub fn run(args: Args) -> Result<Status> {
     let text = args.human_readable.map(|path| outputs.create(&path)).transpose()?;
     let binary = args.binary.map(|path| outputs.create(&path)).transpose()?;
     // A monitor's files are read while it runs.
-    outputs.keep()?;
+    outputs.go_live()?;
     input.stop_flag().map_or(Ok(()), stop_on_signals)?;
     blkiomon::run(&mut input, Duration::from_secs(args.interval.into()), text, binary)?;
+    outputs.keep()?;
     conclude(input)
 }

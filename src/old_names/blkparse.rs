@@ -6,7 +6,7 @@ use crate::{Status, output};
 use anyhow::{Result, ensure};
 use clap::ArgAction;
 use iotape_compat::block::Input;
-use iotape_compat::block::blkparse::{self, Options};
+use iotape_compat::block::blkparse::{self, Options, SortKey};
 use iotape_formats::blktrace::{Set, category};
 use iotape_model::Bytes;
 use std::ffi::OsString;
@@ -29,7 +29,7 @@ pub struct Args {
     /// More inputs
     #[arg(value_name = "NAME", required_unless_present = "input")]
     names: Vec<PathBuf>,
-    /// The folder of the inputs
+    /// The directory of the inputs
     #[arg(short = 'D', long, value_name = "DIR")]
     input_directory: Option<PathBuf>,
     /// Write the text to this file
@@ -62,6 +62,9 @@ pub struct Args {
     /// Add totals for each process
     #[arg(short = 's', long)]
     per_program_stats: bool,
+    /// With -s, sort by the KiB that were queued (Q), queued to read (R) or to write (W), or completed (C); a small letter sorts by count
+    #[arg(short = 'S', long, value_name = "EVENT")]
+    sort_program_stats: Option<SortKey>,
     /// Count processes of one name as one
     #[arg(short, long)]
     hash_by_name: bool,
@@ -94,6 +97,7 @@ impl Args {
             mask: self.act_mask.iter().copied().chain(self.set_mask).reduce(|a, b| a | b),
             window: self.stopwatch,
             per_process: self.per_program_stats,
+            sort_key: self.sort_program_stats,
             by_name: self.hash_by_name,
             track: self.track_ios,
             quiet: self.quiet,
@@ -110,8 +114,8 @@ impl Args {
     fn paths(&self) -> Vec<PathBuf> {
         let is_bare = |name: &Path| name != "-" && name.parent().is_some_and(is_here);
         let place = |name: &PathBuf| match &self.input_directory {
-            Some(folder) if is_bare(name) => {
-                let mut path = folder.clone().into_os_string();
+            Some(directory) if is_bare(name) => {
+                let mut path = directory.clone().into_os_string();
                 path.extend(["/".as_ref(), name.as_os_str()]);
                 path.into()
             }
@@ -128,8 +132,8 @@ impl Args {
     }
 }
 
-fn is_here(folder: &Path) -> bool {
-    folder == "" || folder == "."
+fn is_here(directory: &Path) -> bool {
+    directory == "" || directory == "."
 }
 
 pub fn run(args: Args) -> Result<Status> {
@@ -155,7 +159,7 @@ pub fn run(args: Args) -> Result<Status> {
     }
     if input.sets().is_empty() {
         // A live trace can be followed in its files while it runs.
-        outputs.keep()?;
+        outputs.go_live()?;
     }
     input.stop_flag().map_or(Ok(()), stop_on_signals)?;
     blkparse::run(&mut input, &names, &options, text, dump)?;

@@ -33,7 +33,7 @@ pub struct Args {
     /// The start of the files' names, in place of the device's name; - for standard output
     #[arg(short, long, value_name = "NAME")]
     output: Option<OsString>,
-    /// The folder for the files; made if missing
+    /// The directory for the files; made if missing
     #[arg(short = 'D', long, value_name = "DIR", default_value = ".")]
     output_dir: PathBuf,
     /// Record the categories of this mask, in hexadecimal
@@ -54,7 +54,7 @@ pub fn run(mut args: Args) -> Result<Status> {
     let is_piped = args.output.as_deref() == Some("-".as_ref());
     if args.output.is_some() && !is_piped && args.recording.devices.len() > 1 {
         bail!(
-            "-o names one device's files; for several devices leave it out, or choose a folder with -D"
+            "-o names one device's files; for several devices leave it out, or choose a directory with -D"
         );
     }
     let recorder = args.recording.start()?;
@@ -65,12 +65,20 @@ pub fn run(mut args: Args) -> Result<Status> {
         record(&args, recorder, &mut writer, "cannot write the trace to standard output")?;
         return Ok(Status::Done);
     }
+    let mut files = Vec::new();
     let mut writer = Writer::new(&header, |device, cpu| {
-        create(&args, &header, device, cpu).map_err(|error| io::Error::other(format!("{error:#}")))
+        let mut start = || {
+            files.push(create(&args, &header, device, cpu)?);
+            files[files.len() - 1].writer()
+        };
+        start().map_err(|error| io::Error::other(format!("{error:#}")))
     })?;
     let failure = format!("cannot write the trace in {}", Bytes::from(args.output_dir.as_path()));
     let dropped = record(&args, recorder, &mut writer, &failure)?;
-    summarize(&header, &writer.totals().collect::<Vec<_>>(), dropped)?;
+    let totals = Vec::from_iter(writer.totals());
+    drop(writer);
+    files.into_iter().try_for_each(OutputFile::keep)?;
+    summarize(&header, &totals, dropped)?;
     Ok(Status::Done)
 }
 
@@ -97,14 +105,16 @@ fn name_of(header: &Header, device: Device) -> Bytes {
     known.map(|known| known.name.clone()).unwrap_or_default()
 }
 
-fn create(args: &Args, header: &Header, device: Device, cpu: u32) -> Result<File> {
+fn create(args: &Args, header: &Header, device: Device, cpu: u32) -> Result<OutputFile> {
     let mut name = args.output.clone().unwrap_or_else(|| name_of(header, device).as_path().into());
     name.push(format!(".blktrace.{cpu}"));
     std::fs::create_dir_all(&args.output_dir)
         .with_context(|| format!("cannot make {}", Bytes::from(args.output_dir.as_path())))?;
-    let file = OutputFile::create(&args.output_dir.join(name), &[])?;
-    let writer = file.writer()?;
-    file.keep().map(|()| writer)
+    let path = args.output_dir.join(name);
+    let list = args.input_devs.as_deref();
+    let mut file =
+        OutputFile::named_or(args.output.as_ref().map(|_| &*path), &path, list.as_slice())?;
+    file.go_live().map(|()| file)
 }
 
 /// Events are dropped from rings that all devices share, so each device's line has all the drops.

@@ -17,15 +17,26 @@ impl Outputs {
         Outputs { inputs: input.files().into_iter().map(Into::into).collect(), files: Vec::new() }
     }
 
+    /// Starts a file that the user named.
     pub fn create(&mut self, path: &Path) -> Result<Output<'static>> {
+        self.named_or(Some(path), path)
+    }
+
+    /// Starts the file that the user `named`, or else one of the `default` name.
+    pub fn named_or(&mut self, named: Option<&Path>, default: &Path) -> Result<Output<'static>> {
         let inputs: Vec<&Path> = self.inputs.iter().map(PathBuf::as_path).collect();
-        let file = OutputFile::create(path, &inputs)?;
-        let output = Output::new(path, file.writer()?);
+        let file = OutputFile::named_or(named, default, &inputs)?;
+        let output = Output::new(file.path(), file.writer()?);
         self.files.push(file);
         Ok(output)
     }
 
-    /// Gives the files their names.
+    /// Gives the files their names now, so that they can be followed while the tool runs.
+    pub fn go_live(&mut self) -> Result<()> {
+        self.files.iter_mut().try_for_each(OutputFile::go_live)
+    }
+
+    /// Makes the files durable, under their names.
     pub fn keep(&mut self) -> Result<()> {
         self.files.drain(..).try_for_each(OutputFile::keep)
     }

@@ -24,9 +24,9 @@ pub struct Args {
     /// The files [default: blknos*r.dat and blknos*w.dat]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The picture to write: .svg or .png
-    #[arg(short, long, value_name = "FILE", default_value = "bno_plot.svg")]
-    output: PathBuf,
+    /// The picture to write: .svg or .png [default: bno_plot.svg]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// Say how many requests each file has
     #[arg(short, long)]
     verbose: bool,
@@ -38,7 +38,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let files = if args.files.is_empty() { usual_files()? } else { args.files };
     let inputs: Vec<&Path> = files.iter().map(PathBuf::as_path).collect();
-    let file = OutputFile::create(&args.output, &inputs)?;
+    let file = OutputFile::named_or(args.output.as_deref(), Path::new("bno_plot.svg"), &inputs)?;
+    let picture = file.path().to_owned();
     let mut traces = Vec::new();
     for path in &files {
         let trace = read(path, &files)?;
@@ -52,14 +53,14 @@ pub fn run(args: Args) -> Result<Status> {
     let options = Options { title, size: (900, 300), ..Options::default() };
     let svg = picture::requests(&traces, &[Graph::Offsets, Graph::Sizes], &options);
     report::save_picture(&svg, file)?;
-    report::announce(&args.output);
+    report::announce(&picture);
     Ok(Status::Done)
 }
 
 fn usual_files() -> Result<Vec<PathBuf>> {
     let patterns = ["blknos*r.dat", "blknos*w.dat"].map(|pattern| Glob(pattern.into()));
     let mut files = Vec::new();
-    for entry in fs::read_dir(".").context("cannot list this folder")? {
+    for entry in fs::read_dir(".").context("cannot list this directory")? {
         let name = entry?.file_name();
         if patterns.iter().any(|pattern| pattern.matches(name.as_bytes())) {
             files.push(PathBuf::from(name));
@@ -115,6 +116,7 @@ fn parse(line: &[u8], op: BlockOp) -> Option<BlockRequest> {
         allocated: None,
         inserted: None,
         issued: Some(time),
+        data_done: None,
         completed: None,
         requeues: 0,
         depth: None,

@@ -74,9 +74,9 @@ pub fn run(args: Args) -> Result<Status> {
 
 fn convert(input: &Path, path: &Path, args: &Args) -> Result<Totals> {
     let mut records = RecordReader::new(Input::open(input, &Default::default())?);
-    let file = OutputFile::create(path, &[input])?;
+    let file = OutputFile::create_default(path, &[input])?;
     let listing = (args.verbose > 0)
-        .then(|| OutputFile::create(&path.with_added_extension("rec"), &[input]))
+        .then(|| OutputFile::create_default(&path.with_added_extension("rec"), &[input]))
         .transpose()?;
     let buffered = |file: &OutputFile| file.writer().map(BufWriter::new);
     let limits = Limits { time: Nanos(args.max_bunch_time), packets: args.max_pkts };

@@ -53,7 +53,7 @@ pub struct Args {
     /// Issue writes, which destroy the device's data
     #[arg(short = 'W', long)]
     write_enable: bool,
-    /// Write even if the device holds a file system, partitions, LVM or RAID, or backs a loop device
+    /// Write even if the device holds data that iotape did not write, or backs a loop device
     #[arg(long, requires = "write_enable")]
     destroy: bool,
 }
@@ -63,7 +63,9 @@ type Files = Vec<PathBuf>;
 
 pub fn run(args: Args) -> Result<Status> {
     if args.output_directory.is_some() {
-        bail!("-D is btrecord's: btreplay writes no files, and -d names the folder that it reads");
+        bail!(
+            "-D is btrecord's: btreplay writes no files, and -d names the directory that it reads"
+        );
     }
     let map = device_lists::read_maps(&args.map_devs)?;
     let mut devices: BTreeMap<PathBuf, Files> = BTreeMap::new();
@@ -161,7 +163,8 @@ fn replay_all(plans: &[Plan], targets: &[Target], args: &Args) -> Result<Vec<Rep
     let timing = if args.no_stalls { Timing::Asap } else { Timing::Exact };
     let options = onto::Options { timing, scale: 1.0 / f64::from(args.acc_factor), fit: Fit::Wrap };
     std::thread::scope(|scope| {
-        let start = |(plan, target)| scope.spawn(move || onto::run(plan, target, options));
+        let start =
+            |(plan, target)| scope.spawn(move || onto::run(plan, target, options, &mut drop));
         let threads: Vec<_> = plans.iter().zip(targets).map(start).collect();
         threads
             .into_iter()

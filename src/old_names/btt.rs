@@ -158,8 +158,12 @@ pub fn run(args: Args) -> Result<Status> {
     };
     let mut input = Input::open(&[args.input_file])?;
     let mut outputs = Outputs::beside(&input);
-    let mut create =
-        |path: &Path| outputs.create(path).map_err(|error| Error::Usage(format!("{error:#}")));
+    let mut create = |path: &Path| {
+        // All other names start with one that the user gave.
+        let is_rate = path.as_os_str().as_encoded_bytes().ends_with(b"ps_fp.dat");
+        let output = outputs.named_or((!is_rate).then_some(path), path);
+        output.map_err(|error| Error::Usage(format!("{error:#}")))
+    };
     btt::run(&mut input, &options, &mut create)?;
     outputs.keep()?;
     conclude(input)

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 /// Each device's files, by CPU.
 pub type Sets = BTreeMap<String, BTreeMap<u32, PathBuf>>;
 
-/// The sets of these devices in `folder`, or with `all` every set there.
-pub fn find(folder: &Path, kind: &str, devices: &[String], all: bool) -> Result<Sets> {
-    let (mut sets, shown) = (Sets::new(), Bytes::from(folder));
-    for entry in std::fs::read_dir(folder).with_context(|| format!("cannot read {shown}"))? {
+/// The sets of these devices in `directory`, or with `all` every set there.
+pub fn find(directory: &Path, kind: &str, devices: &[String], all: bool) -> Result<Sets> {
+    let (mut sets, shown) = (Sets::new(), Bytes::from(directory));
+    for entry in std::fs::read_dir(directory).with_context(|| format!("cannot read {shown}"))? {
         let path = entry?.path();
         let parts = || {
             let (rest, cpu) = path.file_name()?.to_str()?.rsplit_once('.')?;
@@ -23,7 +23,7 @@ pub fn find(folder: &Path, kind: &str, devices: &[String], all: bool) -> Result<
     }
     if let Some(device) = devices.iter().find(|device| !sets.contains_key(*device)) {
         bail!(
-            "{shown} has no file {}.{kind}.CPU; give the device's name without /dev/, and the folder with -d",
+            "{shown} has no file {}.{kind}.CPU; give the device's name without /dev/, and the directory with -d",
             Bytes::from(&device[..])
         );
     }

@@ -122,8 +122,14 @@ impl<W: Write> View<'_, W> {
     }
 
     fn end(&mut self, health: &Health) -> Result<()> {
-        if self.args.json { self.summarise_as_json(health) } else { self.summarise() }?;
+        if self.args.json {
+            self.summarise_as_json(health)?;
+        }
         self.out.flush()?;
+        // As in bcc, standard output has only the columns.
+        if !self.args.json {
+            self.summarise(io::stderr().lock())?;
+        }
         if self.ranking.is_approximate {
             output::warn("too many paths missed to remember all, so a path's count may be too low");
         }
@@ -131,13 +137,13 @@ impl<W: Write> View<'_, W> {
         Ok(())
     }
 
-    fn summarise(&mut self) -> io::Result<()> {
+    fn summarise(&mut self, mut out: impl Write) -> io::Result<()> {
         let Tally { references, misses, negative_hits, .. } = self.tally;
         let hits = references - misses - negative_hits;
         let [references, hits, negative_hits, missed] =
             [references, hits, negative_hits, misses].map(count);
         writeln!(
-            self.out,
+            out,
             "\nlookups {references}: hits {hits}, negative hits {negative_hits}, misses {missed} taking {}",
             self.ranking.total.time
         )?;
@@ -148,7 +154,7 @@ impl<W: Write> View<'_, W> {
         for (path, missed) in self.ranking.top(TOP) {
             table.row(&[&count(missed.count), &missed.time, &path]);
         }
-        write!(self.out, "{table}")
+        write!(out, "{table}")
     }
 
     fn summarise_as_json(&mut self, health: &Health) -> io::Result<()> {

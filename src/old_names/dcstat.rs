@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use iotape_capture::dcache::{Counter, Counts};
 use iotape_capture::probe;
 use iotape_compat::dcache::{STAT_HEADING, Tally};
+use iotape_model::units::counted;
 use iotape_model::{Nanos, Operation};
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -22,7 +23,7 @@ const SHORTEST: Nanos = Nanos(10_000_000);
     Without a trace or a target it watches every process, until Ctrl-C.")]
 pub struct Args {
     /// A tape from `iotape record --with dcache`; the seconds in each line (default 1); the
-    /// number of lines
+    /// number of lines, with 0 for no limit
     #[arg(value_name = "TRACE|INTERVAL|COUNT", num_args = 1..=3)]
     words: Vec<OsString>,
     /// Print a JSON object for each interval, with counts in place of rates
@@ -59,6 +60,8 @@ fn understand(words: &[OsString]) -> Result<(Option<PathBuf>, Nanos, u64)> {
     let count = numbers.next().map_or(Ok(u64::MAX), |word| {
         word.parse().with_context(|| format!("{word}: the count must be a whole number"))
     })?;
+    // As in bcc, a count of 0 is never reached.
+    let count = if count == 0 { u64::MAX } else { count };
     ensure!(numbers.next().is_none(), "too many numbers; give an interval and a count");
     Ok((traces.first().map(PathBuf::from), interval, count))
 }
@@ -105,12 +108,12 @@ impl<W: Write> Lines<W> {
         let session = aim.session.clone();
         let mut counter = Counter::start(&aim.target, &session)?;
         counter.warnings().iter().for_each(output::warn);
-        let read = |counter: &mut Counter| {
-            let Counts { references, slow, misses, negative_hits } = counter.read()?;
-            anyhow::Ok(Tally { references, slow, misses, negative_hits })
+        let read = |counter: &Counter| {
+            let Counts { references, slow, misses, negative_hits } = counter.read();
+            Tally { references, slow, misses, negative_hits }
         };
         // The first interval leaves out the time that the hooks took to attach.
-        self.before = read(&mut counter)?;
+        self.before = read(&counter);
         let zero = session.time(probe::now().0);
         self.begin(session.wall_clock + zero)?;
         let mut running = aim.release()?;
@@ -120,12 +123,18 @@ impl<W: Write> Lines<W> {
             let now = session.time(probe::now().0) - zero;
             running.tick();
             if now >= due || !goes_on {
-                self.print(now, read(&mut counter)?)?;
+                self.print(now, read(&counter))?;
                 due = Nanos((now.0 / self.interval.0 + 1).saturating_mul(self.interval.0));
             }
             if !goes_on {
                 break;
             }
+        }
+        if counter.lost() > 0 {
+            let hooks = counted(counter.lost(), "hook");
+            output::warn(format_args!(
+                "lost: the kernel skipped {hooks}, so the counts may be too low"
+            ));
         }
         drop(counter);
         running.finish().map(drop)

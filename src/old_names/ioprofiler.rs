@@ -18,7 +18,7 @@ const USUAL_TRACE: &str = "ioproftrace.log";
 pub struct Args {
     /// The trace, in any format [default: ioproftrace.log, as ioprofiler-trace writes it]
     trace: Option<PathBuf>,
-    /// The page to write [default: the trace's name with .html, in this folder]
+    /// The page to write [default: the trace's name with .html, in this directory]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -32,8 +32,7 @@ pub fn run(args: Args) -> Result<Status> {
             "there is no {USUAL_TRACE} here; name a trace, or make one with `ioprofiler-trace CMD`"
         )
     })?;
-    let page = args.output.unwrap_or_else(|| report::default_name(&trace));
-    report::write(&[trace], &args.read, &page)?;
+    let page = report::write(&[trace], &args.read, args.output.as_deref())?;
     report::announce(&page);
     if page != Path::new("-") && !open(&std::path::absolute(&page)?) {
         output::warn("found no browser to start; open the page yourself, or set BROWSER");

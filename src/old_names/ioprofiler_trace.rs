@@ -1,7 +1,8 @@
 //! `ioprofiler-trace`: runs strace with the options that ioapps expects.
 
 use super::ioreplay;
-use crate::{Status, output};
+use crate::Status;
+use crate::output::{self, OutputFile};
 use anyhow::{Context, Result, bail};
 use iotape_model::Bytes;
 use std::ffi::OsString;
@@ -21,9 +22,9 @@ const STRACE_OPTIONS: [&str; 7] =
     after_help = "Example:\n  iotape ioprofiler-trace -o app -b ./app --its-flag"
 )]
 pub struct Args {
-    /// The trace file; .log is added unless it is there
-    #[arg(short, value_name = "OUT", default_value = "ioproftrace.log")]
-    output: PathBuf,
+    /// The trace file; .log is added unless it is there [default: ioproftrace.log]
+    #[arg(short, value_name = "OUT")]
+    output: Option<PathBuf>,
     /// Also convert it to ioapps' binary form, with .bin in place of .log
     #[arg(short)]
     binary: bool,
@@ -55,14 +56,22 @@ pub fn run(args: Args) -> Result<Status> {
         output::warn("-p attaches to a process, so the program is not run");
     }
     // strace would run a name that starts with | or ! as a command.
-    let mut log = Path::new(".").join(&args.output).into_os_string();
+    let name = args.output.as_deref().unwrap_or("ioproftrace.log".as_ref());
+    let mut log = Path::new(".").join(name).into_os_string();
     if !log.as_encoded_bytes().ends_with(b".log") {
         log.push(".log");
     }
     let log = PathBuf::from(log);
-    trace(&args, &log)?;
+    let start = |path: &Path, inputs: &[&Path]| {
+        OutputFile::named_or(args.output.is_some().then_some(path), path, inputs)
+    };
+    let mut file = start(&log, &[])?;
+    file.go_live()?;
+    let written = file.path().to_owned();
+    trace(&args, &written)?;
+    file.keep()?;
     if args.binary {
-        ioreplay::convert_text(&log, &log.with_extension("bin"))
+        ioreplay::convert_text(&written, start(&log.with_extension("bin"), &[&written])?)
     } else {
         Ok(Status::Done)
     }
@@ -77,13 +86,10 @@ fn trace(args: &Args, log: &Path) -> Result<()> {
     };
     // Ctrl-C is for strace and the program; what they leave is still to be converted.
     signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::default())?;
-    let written =
-        || log.metadata().ok().filter(|file| file.len() > 0).map(|file| file.modified().ok());
-    let before = written();
     let status =
         strace.status().context("cannot run strace; install it, or use `iotape record`")?;
     // strace passes on the program's status, so only the file tells whether strace itself failed.
-    if !status.success() && (written().is_none() || written() == before) {
+    if !status.success() && !log.metadata().is_ok_and(|file| file.len() > 0) {
         bail!("strace recorded nothing in {}; its own message says why", Bytes::from(log));
     }
     Ok(())

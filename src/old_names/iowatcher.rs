@@ -44,15 +44,15 @@ const GRAPHS: [(&str, Option<Graph>); 11] = [
         iowatcher -d /dev/sda -t trace.dump -p fio job.fio"
 )]
 pub struct Args {
-    /// A trace, the start of its files' names, or a folder of traces; repeatable
+    /// A trace, the start of its files' names, or a directory of traces; repeatable
     #[arg(short, long = "trace", value_name = "TRACE", required_unless_present = "devices")]
     traces: Vec<PathBuf>,
     /// What to call the trace of the same position; repeatable
     #[arg(short, long = "label", value_name = "TEXT")]
     labels: Vec<OsString>,
-    /// The picture to write: .svg or .png
-    #[arg(short, long, value_name = "FILE", default_value = "trace.svg")]
-    output: PathBuf,
+    /// The picture to write: .svg or .png [default: trace.svg]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// The heading
     #[arg(short = 'T', long, value_name = "TEXT")]
     title: Option<OsString>,
@@ -89,7 +89,7 @@ pub struct Args {
     /// Record this device first, into the first trace's name with .dump; repeatable
     #[arg(short, long = "device", value_name = "DEV")]
     devices: Vec<PathBuf>,
-    /// The folder to record into
+    /// The directory to record into
     #[arg(short = 'D', long, value_name = "DIR", requires = "devices")]
     blktrace_destination: Option<PathBuf>,
     /// Record while PROGRAM runs, and not until Ctrl-C
@@ -182,11 +182,12 @@ pub fn run(mut args: Args) -> Result<Status> {
     let paths = args.traces.iter().map(|trace| find(trace)).collect::<Result<Vec<_>>>()?.concat();
     ensure!(args.labels.len() <= paths.len(), "there are more labels (-l) than traces (-t)");
     let inputs: Vec<&Path> = paths.iter().map(PathBuf::as_path).collect();
-    let file = OutputFile::create(&args.output, &inputs)?;
+    let file = OutputFile::named_or(args.output.as_deref(), Path::new("trace.svg"), &inputs)?;
+    let picture = file.path().to_owned();
     let traces =
         (0..paths.len()).map(|at| collect(&paths, at, &args)).collect::<Result<Vec<_>>>()?;
     report::save_picture(&picture::requests(&traces, &graphs, &options(&args)), file)?;
-    report::announce(&args.output);
+    report::announce(&picture);
     Ok(Status::Done)
 }
 
@@ -265,7 +266,9 @@ fn record(args: &Args) -> Result<PathBuf> {
         .iter()
         .try_for_each(std::fs::create_dir_all)
         .with_context(cannot_write)?;
-    let file = OutputFile::create(&dump, &[])?;
+    let named = (!args.traces.is_empty()).then_some(dump.as_path());
+    let file = OutputFile::named_or(named, &dump, &[])?;
+    let dump = file.path().to_owned();
     let mut writer = Writer::merged(recorder.header(), file.writer()?);
     match args.program.split_first() {
         Some((program, arguments)) => run_program(program, arguments, &session)?,

@@ -35,9 +35,9 @@ pub fn cases() -> Vec<Case> {
     cases
 }
 
-fn findings(scratch: &Scratch, folder: &str, command: &[&str]) -> Value {
+fn findings(scratch: &Scratch, directory: &str, command: &[&str]) -> Value {
     let record = scratch.iotape(["record", "-o"]).arg(scratch.join("t.iot")).arg("--");
-    record.args(command).current_dir(scratch.join(folder)).ok();
+    record.args(command).current_dir(scratch.join(directory)).ok();
     scratch.iotape(["stats", "t.iot", "--json"]).ok().json()["findings"].take()
 }
 
@@ -46,11 +46,12 @@ fn assert_lacks(findings: &Value, id: &str) {
     assert!(items(findings).iter().all(|finding| finding["id"] != id), "{findings:#}");
 }
 
-fn twins(scratch: &Scratch, folder: &str, id: &str) {
+fn twins(scratch: &Scratch, directory: &str, id: &str) {
     let program = scratch.compile("tests/analyze/habits.c", &[]);
-    let data = scratch.write(format!("{folder}/data"), vec![1; 16 << 20]).canonicalize().unwrap();
+    let data =
+        scratch.write(format!("{directory}/data"), vec![1; 16 << 20]).canonicalize().unwrap();
     let name = id.replace('-', "_");
-    let run = |twin| findings(scratch, folder, &[program.to_str().unwrap(), &name, twin]);
+    let run = |twin| findings(scratch, directory, &[program.to_str().unwrap(), &name, twin]);
     assert_lacks(&run("good"), id);
     let all = run("bad");
     let finding = entry(&all, "id", id);

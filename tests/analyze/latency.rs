@@ -150,7 +150,7 @@ fn a_flood_of_files_loses_no_call_and_hides_no_busy_file() {
 fn promtool_accepts_a_bounded_exposition() {
     let scratch = Scratch::new();
     passing_files(3_000).save(&scratch, "t");
-    latency(&scratch, &["--interval", "1ms", "--prometheus", "io.prom"], 0);
+    latency(&scratch, &["--interval", "1ms", "--by", "file", "--prometheus", "io.prom"], 0);
     let file = scratch.join("io.prom");
     scratch.run("promtool").args(["check", "metrics"]).stdin(&file).ok();
     let text = std::fs::read_to_string(&file).unwrap();

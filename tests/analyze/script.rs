@@ -4,19 +4,26 @@ use iotape_testkit::{Finished, Scratch};
 use serde_json::Value;
 use std::fmt::Write;
 
-/// One thread's calls, back to back. Times are in microseconds.
+/// Calls, back to back. Times are in microseconds.
 #[derive(Default)]
 pub struct Script {
     text: String,
     now: u64,
+    /// The process that makes the next calls, less 100.
+    process: u32,
 }
 
 impl Script {
     pub fn call(&mut self, micros: u64, call: &str) -> &mut Script {
         let time = |micros: u64| format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000);
         let (start, duration) = (time(1_700_000_000_000_000 + self.now), time(micros));
-        writeln!(self.text, "100 {start} {call} <{duration}>").unwrap();
+        writeln!(self.text, "{} {start} {call} <{duration}>", 100 + self.process).unwrap();
         self.now += micros;
+        self
+    }
+
+    pub fn by(&mut self, pid: u32) -> &mut Script {
+        self.process = pid - 100;
         self
     }
 
@@ -38,6 +45,15 @@ impl Script {
     pub fn save(&self, scratch: &Scratch, name: &str) {
         scratch.write(name, &self.text);
     }
+}
+
+/// `stats --json` of the trace `t`.
+pub fn stats(scratch: &Scratch, flags: &[&str]) -> Value {
+    scratch.iotape(["stats", "t", "--json"]).args(flags).ok().json()
+}
+
+pub fn ids(stats: &Value) -> Vec<&str> {
+    items(&stats["findings"]).iter().map(|finding| finding["id"].as_str().unwrap()).collect()
 }
 
 pub fn lines(finished: &Finished) -> Vec<Value> {

@@ -2,22 +2,45 @@
 
 mod bad_input;
 mod corpus;
+mod formats;
 mod guest;
+mod old_figures;
 mod old_tools;
+mod pairing;
 mod stats;
 mod synthetic;
 
 fn main() -> std::process::ExitCode {
-    let cases =
-        [bad_input::cases(), corpus::cases(), guest::cases(), old_tools::cases(), stats::cases()];
+    let cases = [
+        bad_input::cases(),
+        corpus::cases(),
+        formats::cases(),
+        guest::cases(),
+        old_figures::cases(),
+        old_tools::cases(),
+        pairing::cases(),
+        stats::cases(),
+    ];
     iotape_testkit::main(cases.into_iter().flatten())
 }
 
-/// A scratch folder with made-up sets `sda` and `nvme0n1`, and what each should come to.
+/// One of the traces that are kept with these tests.
+fn trace(name: &str) -> std::path::PathBuf {
+    iotape_testkit::checkout("tests/block/traces").join(name)
+}
+
+/// A scratch directory with made-up sets `sda` and `nvme0n1`, and what each should come to.
 fn made_up(seed: u64) -> (iotape_testkit::Scratch, [synthetic::Ledger; 2]) {
     let scratch = iotape_testkit::Scratch::new();
     let ledgers = synthetic::write(scratch.path(), seed, 20_000);
     (scratch, ledgers)
+}
+
+/// The same without the kinds of event that the original tools count wrongly.
+fn made_up_plain(seed: u64) -> iotape_testkit::Scratch {
+    let scratch = iotape_testkit::Scratch::new();
+    synthetic::write_with(scratch.path(), seed, 20_000, true);
+    scratch
 }
 
 /// Fails at the first line that differs.

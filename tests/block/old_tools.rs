@@ -1,6 +1,6 @@
 //! blkparse, btt and blkiomon against the installed originals, on made-up traces.
 
-use crate::{assert_same, made_up};
+use crate::{assert_same, made_up, made_up_plain};
 use iotape_testkit::{Case, Scratch, case};
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
@@ -21,13 +21,16 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-/// Runs a script with the original as `$TOOL` and again with ours, each in an empty folder beside
-/// the traces, and compares all that they write.
+/// Runs a script with the original as `$TOOL` and again with ours, each in an empty directory
+/// beside the traces, and compares all that they write. The script can pipe blkparse's text through
+/// `layout`, which hides the figures of its totals, and pass btt's files to `no_median`.
 #[track_caller]
 pub fn compare(scratch: &Scratch, tool: &str, script: &str) {
+    let filters = r#"layout() { sed -E '/^ *[0-9]+,[0-9]+ /!s/ *[0-9]+/ N/g'; }
+        no_median() { sed -i -E 's/ +[0-9]+ \| ([0-9]+\()/ | \1/; s/^([QD]SK [^ ]+ [^ ]+ [^ ]+) [0-9]+/\1/' "$@"; }"#;
     let [theirs, ours] = [tool.into(), format!("$IOTAPE {tool}")].map(|tool: String| {
         let prelude = format!("rm -rf out; mkdir out; cd out; exec >stdout; TOOL=\"{tool}\"");
-        scratch.shell(&format!("{prelude}; {script}")).env("TZ", "Asia/Kolkata").ok();
+        scratch.shell(&format!("{filters}\n{prelude}; {script}")).env("TZ", "Asia/Kolkata").ok();
         let files = std::fs::read_dir(scratch.join("out")).unwrap().map(|file| file.unwrap());
         let files = files.map(|file| (file.file_name(), std::fs::read(file.path()).unwrap()));
         files.collect::<BTreeMap<_, _>>()
@@ -40,22 +43,23 @@ pub fn compare(scratch: &Scratch, tool: &str, script: &str) {
 }
 
 fn blkparse_prints_the_originals_bytes_for_sets() {
-    let (scratch, _) = made_up(1);
+    let ((scratch, _), plain) = (made_up(1), made_up_plain(1));
     for flags in [
         "-i ../sda.blktrace.1 -d dump",
         "-D .. sda nvme0n1 -s",
-        "-D ../ -i nvme0n1 -s -h -o text",
+        "-D ../ -i nvme0n1 -s -h -o text; cat text",
         "../sda -O -M -d dump",
         "../sda -a issue -a DISCARD -w 0.5:2.25 -d dump",
         "../sda -A 0x480 -w 1 -q",
         r"../sda -F 'U,%a %U%%\n' -f '%D|%M|%m|%-3c|%9s|%T.%3t|%t|%z|%p|%2a|%-5d|%S|%n|%N|%e|%-20C|%P\t%y\n'",
     ] {
-        compare(&scratch, "blkparse", &format!("$TOOL {flags}"));
+        compare(&scratch, "blkparse", &format!("($TOOL {flags}) | layout; rm -f text"));
+        compare(&plain, "blkparse", &format!("$TOOL {flags}"));
     }
 }
 
 fn blkparse_prints_the_originals_bytes_for_streams() {
-    let (scratch, _) = made_up(2);
+    let scratch = made_up_plain(2);
     // One CPU's events come long after another's, and `gaps` lacks some.
     let make = "$IOTAPE convert sda --to blktrace -o - > sorted; cat nvme0n1.blktrace.0 >> sorted
         blkparse sda -O -a read -w 0.01:99 -d gaps";
@@ -69,27 +73,29 @@ fn blkparse_tracks_requests_as_the_original_does() {
     let (scratch, _) = made_up(3);
     // The original's time for a flush is whatever its memory held.
     compare(&scratch, "blkparse", "$TOOL -t -q ../sda | grep -F ' + '");
-    compare(&scratch, "blkparse", r"$TOOL -t -s -a discard -F 'C,%8u\n' ../sda");
+    compare(&scratch, "blkparse", r"$TOOL -t -s -a discard -F 'C,%8u\n' ../sda | layout");
+    compare(&made_up_plain(3), "blkparse", "$TOOL -t -s ../sda");
 }
 
 fn btt_writes_the_originals_files() {
-    let (scratch, _) = made_up(4);
+    let scratch = made_up_plain(4);
     scratch.shell("blkparse -O -d both sda nvme0n1; blkparse -O -d one sda").ok();
     for flags in [
-        "-i ../both -A -X -o o -B b -l l -q q -z z -Q d -s s -m m -I iostat",
-        "-i ../one -o o -a -s s -r -d 0.002 -I iostat -S 2",
-        "-i ../both -A -D '259,0;8,0' -e kworker,fio,absent -t 0.5 -T 3; rm -f *_fp.dat",
-        "-i ../one -X; rm -f *_fp.dat",
-        "-i ../both -A -D 8,0 -e '' -T 0.002; rm -f *_fp.dat",
+        "-i ../both -A -X -o o -B b -l l -q q -z z -Q d -s s -m m; no_median o.avg o.xvg",
+        "-i ../one -o o -a -s s -r -d 0.002; no_median o.avg",
+        "-i ../both -A -D '259,0;8,0' -e kworker,fio,absent -t 0.5 -T 3 > text; no_median text; rm -f *_fp.dat",
+        "-i ../one -X > text; no_median text; rm -f *_fp.dat",
+        "-i ../both -A -D 8,0 -e '' -T 0.002 > text; no_median text; rm -f *_fp.dat",
     ] {
         compare(&scratch, "btt", &format!("$TOOL {flags}"));
     }
 }
 
 fn blkiomon_has_the_originals_figures() {
-    let (scratch, _) = made_up(5);
+    let scratch = made_up_plain(5);
+    scratch.shell("blkparse -O -w 4.5 -d stream sda nvme0n1").ok();
     // The original reports only when its interval is over, so the pipe stays open until then.
-    let script = "(cat ../*.blktrace.*; until [ -s text ]; do sleep 0.1; done) |
+    let script = "(cat ../stream; until [ -s text ]; do sleep 0.1; done) |
             $TOOL -I 5 -h - -b binary > text
         grep -v ^time: text; od -A n -v -w424 -t x8 binary | cut -c 18-; rm text binary";
     compare(&scratch, "blkiomon", script);

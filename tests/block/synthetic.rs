@@ -25,8 +25,14 @@ pub struct Ledger {
     pub q2c: u64,
 }
 
-/// Writes a set for each of `DISKS` into `folder`, of about `events` events in all.
-pub fn write(folder: &Path, seed: u64, events: u64) -> [Ledger; 2] {
+/// Writes a set for each of `DISKS` into `directory`, of about `events` events in all.
+pub fn write(directory: &Path, seed: u64, events: u64) -> [Ledger; 2] {
+    write_with(directory, seed, events, false)
+}
+
+/// With `is_plain` the sets have only reads and writes of whole KiB and under 4 MiB, which are neither split nor
+/// requeued, and which complete in the threads that queued them.
+pub fn write_with(directory: &Path, seed: u64, events: u64, is_plain: bool) -> [Ledger; 2] {
     let header = Header {
         cpus: Some(3),
         wall_clock: Some(Nanos(1_700_000_000_123_456_789)),
@@ -34,14 +40,14 @@ pub fn write(folder: &Path, seed: u64, events: u64) -> [Ledger; 2] {
     };
     let create = |device: Device, cpu: u32| {
         let name = DISKS[usize::from(device == DISKS[1].1)].0;
-        File::create(folder.join(format!("{name}.blktrace.{cpu}")))
+        File::create(directory.join(format!("{name}.blktrace.{cpu}")))
     };
     let mut writer = Writer::new(&header, create).unwrap();
     for (tid, name) in (0..).zip(NAMES) {
         let kind = EventKind::Name(name.into());
         writer.write(&Event { time: Nanos(0), tid: Tid(tid), pid: None, kind }).unwrap();
     }
-    let mut maker = Maker { random: Rng::with_seed(seed), ..Maker::default() };
+    let mut maker = Maker { random: Rng::with_seed(seed), is_plain, ..Maker::default() };
     let (mut ledgers, mut start) = ([Ledger::default(); 2], 0);
     while maker.made < events || !maker.coming.is_empty() {
         if maker.made < events {
@@ -61,6 +67,7 @@ pub fn write(folder: &Path, seed: u64, events: u64) -> [Ledger; 2] {
 #[derive(Default)]
 struct Maker {
     random: Rng,
+    is_plain: bool,
     /// Events that are not due yet, by time and by the order of their making.
     coming: BTreeMap<(u64, u64), Event>,
     made: u64,
@@ -74,7 +81,8 @@ impl Maker {
     fn step(&mut self, block: &BlockEvent, action: BlockAction) {
         let longest = if action == Complete { 8_000_000 } else { 20_000 };
         self.now += self.random.u64(1..longest);
-        let tid = Tid(if action == Complete { self.random.u32(..2) } else { self.tid });
+        let tid =
+            Tid(if action == Complete && !self.is_plain { self.random.u32(..2) } else { self.tid });
         let kind = EventKind::Block(BlockEvent { action, ..block.clone() });
         self.made += 1;
         self.coming
@@ -97,19 +105,22 @@ impl Maker {
     fn request(&mut self, device: Device, start: u64, ledger: &mut Ledger) {
         (self.now, self.tid) = (start, self.random.u32(1..NAMES.len() as u32));
         let place = self.place();
-        let kind = [0, 0, 0, 1, 1, 1, 2][self.random.usize(..7)];
+        let kind = [0, 0, 0, 1, 1, 1, 2][self.random.usize(..7 - usize::from(self.is_plain))];
+        let sizes =
+            if self.is_plain { [2, 4, 8, 8, 8, 64, 500] } else { [2, 3, 8, 8, 8, 64, 2500] };
         let block = BlockEvent {
             device,
             action: Queue,
             op: [BlockOp::Read, BlockOp::Write, BlockOp::Discard][kind],
             flags: self.random.u16(..) & [SYNC | META | READAHEAD, SYNC | META | FUA, 0][kind],
             sector: Sector(place),
-            bytes: 512 * [2, 3, 8, 8, 8, 64, 2500][self.random.usize(..7)],
+            bytes: 512 * sizes[self.random.usize(..7)],
             error: 0,
             cpu: self.random.u32(..3),
             sequence: None,
             cgroup: None,
             inode: None,
+            owner: None,
             payload: None,
         };
         let empty = BlockEvent {
@@ -119,7 +130,7 @@ impl Maker {
             bytes: 0,
             ..block.clone()
         };
-        match self.random.u32(..40) {
+        match self.random.u32(if self.is_plain { 2 } else { 0 }..40) {
             0 => self.flush(&empty, ledger),
             1 => {
                 let payload = Some([0x12, 0, 0, 0x24, 0, 0][..].into());
@@ -152,7 +163,7 @@ impl Maker {
         self.step(bio, Queue);
         let queued = self.now;
         let mut requests = vec![bio.clone()];
-        let shape = self.random.u32(..8);
+        let shape = self.random.u32(if self.is_plain { 1..6 } else { 0..8 });
         if shape == 0 {
             requests = vec![range(first, 1), range(first + 1, sectors - 1)];
             self.step(&requests[0], Split { at: Sector(first + 1) });

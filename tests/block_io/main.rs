@@ -1,5 +1,6 @@
 //! Recording block devices, and replaying onto them.
 
+mod completeness;
 mod guards;
 mod old_names;
 mod recording;
@@ -8,8 +9,14 @@ mod witness;
 
 fn main() -> std::process::ExitCode {
     iotape_testkit::main(
-        [recording::cases(), replaying::cases(), guards::cases(), old_names::cases()]
-            .into_iter()
-            .flatten(),
+        [
+            recording::cases(),
+            completeness::cases(),
+            replaying::cases(),
+            guards::cases(),
+            old_names::cases(),
+        ]
+        .into_iter()
+        .flatten(),
     )
 }

@@ -6,7 +6,7 @@ use iotape_testkit::{Case, Guest, Run, Scratch, case, corpus};
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(btrecord_writes_the_originals_bytes, Corpus),
+        case!(btrecord_writes_the_originals_bytes),
         case!(the_live_pipelines_run_unchanged, Bpf),
         case!(
             blktrace_keeps_only_the_categories_asked_for,
@@ -33,7 +33,7 @@ fn btrecord_writes_the_originals_bytes() {
     for case in ["fio-randrw", "ext4-fsync", "ext4-virtio", "two-devices"] {
         let script = "mkdir -p ref/btrecord; btrecord -v -F -d \"$CASE\" -D ref/btrecord > said 2>&1
             diff -r ref/btrecord \"$CASE/ref/btrecord\"; diff <(sort said) <(sort \"$CASE/ref/btrecord.txt\")";
-        linked(&Scratch::new(), script).env("CASE", corpus::path("traces/block").join(case)).ok();
+        linked(&Scratch::new(), script).env("CASE", corpus::path("block").join(case)).ok();
     }
 }
 

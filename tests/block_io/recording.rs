@@ -2,11 +2,11 @@
 
 use crate::witness::{JOB, WAIT_FOR, record, requests, requests_on_tape};
 use iotape_testkit::loop_device::LoopDevice;
-use iotape_testkit::{Case, Guest, Scratch, case};
+use iotape_testkit::{Case, Guest, Need, Scratch, case, on_each_kernel};
 use serde_json::Value;
 
 pub fn cases() -> Vec<Case> {
-    vec![
+    let mut cases = vec![
         case!(a_loop_device_shows_what_fio_did, Bpf, Program("fio")),
         case!(flushes_and_discards_are_counted_as_what_they_are, Bpf),
         case!(
@@ -17,19 +17,15 @@ pub fn cases() -> Vec<Case> {
             Program("iowatcher")
         ),
         case!(what_is_no_block_device_is_refused, Bpf),
-        case!(
-            debian_kernels_agree_with_blktrace,
-            Qemu,
-            Program("blktrace"),
-            Program("dmsetup"),
-            Program("sfdisk")
-        ),
         case!(lockdown_does_not_stop_a_recording, Qemu),
         case!(beside_blktrace_every_action_is_the_same, InGuest),
         case!(beside_blktrace_a_partition_has_only_its_own_requests, InGuest),
         case!(beside_blktrace_a_mapped_device_shows_remaps_and_errors, InGuest),
         case!(without_a_device_only_the_programs_disks_are_traced, InGuest),
-    ]
+    ];
+    let needs = ["blktrace", "dmsetup", "sfdisk", "mkfs.btrfs"].map(Need::Program);
+    cases.extend(on_each_kernel("requests_are_right", &needs, boot));
+    cases
 }
 
 fn device(scratch: &Scratch, tape: &str) -> Value {
@@ -105,11 +101,11 @@ fn what_is_no_block_device_is_refused() {
     assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 1);
 }
 
-fn debian_kernels_agree_with_blktrace() {
-    for kernel in ["6.1", "6.12"] {
-        Guest(&["--kernel", kernel, "--nvme", "64M", "--nvme", "64M", "--disk", "64M"])
-            .run_cases("::beside_blktrace");
-    }
+fn boot(kernel: &[&str]) {
+    // Btrfs takes a zoned device only since Linux 5.12.
+    let left_out = Vec::from_iter(kernel.contains(&"5.10").then_some("zone_appends"));
+    Guest(&[kernel, &["--nvme", "64M", "--nvme", "64M", "--disk", "64M"]].concat())
+        .run_cases_except("::beside_", &left_out);
 }
 
 fn lockdown_does_not_stop_a_recording() {
@@ -132,8 +128,10 @@ fn record_with_both(scratch: &Scratch, device: &str, job: &str) -> String {
         );
         scratch.shell(&listing).ok().stdout
     };
-    let ours = seen("ours");
-    assert_eq!(ours, seen("theirs"));
+    let (ours, theirs) = (seen("ours"), seen("theirs"));
+    // The newest kernels leave FUA writes out of the format that Debian 12's blktrace asks for.
+    let is_comparable = |line: &&str| !line.contains(" WFS ") || theirs.contains(" WFS ");
+    assert!(ours.lines().filter(is_comparable).eq(theirs.lines()), "{ours}\nbeside\n{theirs}");
     ours
 }
 

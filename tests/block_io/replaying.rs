@@ -18,9 +18,12 @@ pub fn cases() -> Vec<Case> {
         case!(without_leave_to_write_the_image_is_unchanged),
         case!(writes_flushes_and_discards_reach_the_image),
         case!(a_smaller_target_never_grows),
+        case!(a_replay_without_its_writes_has_no_ratio),
+        case!(what_is_read_of_an_image_reaches_its_device, Root, Program("mkfs.ext4")),
+        case!(each_written_sector_is_new_and_rules_apply),
         case!(the_timing_modes_keep_the_gaps_or_drop_them),
         case!(the_recorded_depth_is_kept, Bpf, File("/dev/fuse")),
-        case!(recordings_of_real_disks_replay_whole, Corpus),
+        case!(recordings_of_real_disks_replay_whole),
         case!(it_works_where_io_uring_is_off, Qemu),
         case!(through_linux_aio, InGuest),
     ]
@@ -102,6 +105,7 @@ fn check_mixed_replay(scratch: &Scratch, image: &str) {
     let path = scratch.write(image, vec![7; 1 << 20]);
     let report = scratch
         .iotape(["replay", trace(scratch, MIXED, 1), "--onto", image, "--allow-writes", "--json"])
+        .arg("--destroy")
         .ok()
         .json();
     assert_eq!(
@@ -112,6 +116,57 @@ fn check_mixed_replay(scratch: &Scratch, image: &str) {
     let changed = (0..1024).filter(|sector| content[sector * 512..][..512] != [7; 512]);
     assert!(changed.eq((8..24).chain(64..72)));
     assert!(content[1 << 19..].iter().all(|&byte| byte == 0));
+}
+
+fn a_replay_without_its_writes_has_no_ratio() {
+    let scratch = Scratch::new();
+    scratch.write("disk.img", vec![7; 1 << 20]);
+    let replay = || scratch.iotape(["replay", trace(&scratch, MIXED, 1), "--onto", "disk.img"]);
+    let text = replay().ok().stdout;
+    assert!(text.lines().next().unwrap().ends_with("3 of 5 requests were left out"), "{text}");
+    assert!(replay().arg("--json").ok().json()["ratio"].is_null());
+    let whole = replay().args(["--json", "--allow-writes", "--destroy"]).ok().json();
+    assert!(whole["ratio"].is_f64() && whole["load"]["same"] == true, "{whole:#}");
+}
+
+fn what_is_read_of_an_image_reaches_its_device() {
+    let scratch = Scratch::new();
+    let mut device = LoopDevice::new(&scratch, "under.img", 32);
+    let image = device.mount_ext4().join("disk.img");
+    let reads = Vec::from_iter((0..100).map(|turn| (turn, "R", turn * 37 % 100 * 64, 8)));
+    let trace = trace(&scratch, &reads, 1);
+    let sectors_read = || {
+        let counters = fs::read_to_string(format!("/sys/block/{}/stat", device.name())).unwrap();
+        counters.split_whitespace().nth(2).unwrap().parse::<u64>().unwrap()
+    };
+    for make in ["fallocate -l 4M", "truncate -s 4M"] {
+        // Reading it leaves zeros in the page cache, which hide an unwritten extent from `lseek`.
+        scratch.shell(&format!("rm -f {0}; {make} {0}; cat {0} > /dev/null", image.display())).ok();
+        let replay = || scratch.iotape(["replay", trace, "--timing", "asap", "--onto"]).arg(&image);
+        let text = replay().ok().stdout;
+        let first = text.lines().next().unwrap();
+        assert!(first.contains("no ratio") && first.contains("--allow-writes fills"), "{text}");
+        for flags in [&["--json", "--allow-writes"][..], &["--json"]] {
+            let before = sectors_read();
+            assert!(replay().args(flags).ok().json()["ratio"].is_f64());
+            assert!(sectors_read() - before >= 800);
+        }
+    }
+}
+
+fn each_written_sector_is_new_and_rules_apply() {
+    let scratch = Scratch::new();
+    let image = scratch.write("disk.img", vec![0; 4 << 20]);
+    let writes = Vec::from_iter((0..64).map(|turn| (turn / 8, "W", turn * 128, 128)));
+    let replay = |rule| {
+        let flags = ["--onto", "disk.img", "--allow-writes", "--alert", rule];
+        scratch.iotape(["replay", trace(&scratch, &writes, 1)]).args(flags)
+    };
+    assert!(replay("write count > 64").ok().stdout.contains("passed"));
+    assert!(replay("write p99 > 1ns").exits(1).stdout.contains("over 64 calls"));
+    let content = fs::read(image).unwrap();
+    let sectors = std::collections::HashSet::<&[u8]>::from_iter(content.chunks(512));
+    assert_eq!(sectors.len(), 8192);
 }
 
 fn a_smaller_target_never_grows() {
@@ -188,7 +243,7 @@ fn recordings_of_real_disks_replay_whole() {
         ("two-devices/ref/merged.bin", "queue"),
     ] {
         scratch.write("disk.img", vec![0; 8 << 20]);
-        let trace = corpus::path("traces/block").join(name);
+        let trace = corpus::path("block").join(name);
         let flags = [
             "--onto",
             "disk.img",

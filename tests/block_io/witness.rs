@@ -39,10 +39,16 @@ pub fn requests_on_tape(scratch: &Scratch, tape: &str, action: &str) -> Vec<Stri
     requests(scratch, &converted, action)
 }
 
-/// Records `device` to `tape` while `script` runs, with the device in `$D`.
+/// Records `device` to `tape` while `script` runs, with the device in `$D`. Nothing may be lost but
+/// completions that the kernel counted and never reported.
 pub fn record(scratch: &Scratch, device: &str, tape: &str, script: &str) {
     let record =
         scratch.iotape(["record", "--device", device, "-o", tape, "--", "bash", "-euc", script]);
-    let finished = record.env("D", device).env("IOTAPE", iotape_testkit::iotape_path()).ok();
-    assert!(!finished.stderr.contains("lost"), "{}", finished.stderr);
+    let said = record.env("D", device).env("IOTAPE", iotape_testkit::iotape_path()).ok().stderr;
+    if said.contains("lost") || said.contains("shortfall") {
+        let stats = scratch.iotape(["stats", "--json", tape]).ok().json();
+        let audited = &stats["audit"]["devices"][0];
+        let missing = ["reads", "writes", "discards"].map(|key| audited[key]["missing"].as_u64());
+        assert_eq!(stats["lost"], missing.into_iter().flatten().sum::<u64>(), "{said}");
+    }
 }

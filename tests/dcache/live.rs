@@ -4,47 +4,49 @@ use iotape_capture::dcache::{Mechanism, Recorder};
 use iotape_capture::launch::Launch;
 use iotape_capture::probe::{Session, Target};
 use iotape_model::{EventKind, LookupResult, Source, Text};
-use iotape_testkit::{Case, Guest, Scratch, case};
+use iotape_testkit::{Case, Guest, Need, Scratch, case, on_each_kernel};
 use serde_json::Value;
 use std::collections::HashMap;
 use std::fs;
 use std::sync::Once;
 
 pub fn cases() -> Vec<Case> {
-    vec![
-        case!(lookups_are_right_on_linux_6_1, Qemu, Program("cc")),
-        case!(lookups_are_right_on_linux_6_12, Qemu, Program("cc")),
+    let mut cases = vec![
         case!(inside_new_names_miss_once_and_are_referenced_twice, InGuest),
         case!(inside_hits_negative_hits_long_names_and_layers_are_told_apart, InGuest),
         case!(inside_dcstat_counts_what_dcsnoop_prints, InGuest),
+        case!(inside_threads_that_preempt_each_other_lose_no_lookup, InGuest),
+        case!(inside_runs_that_the_kernel_skips_count_as_lost, InGuest),
         case!(inside_a_tape_ties_each_lookup_to_its_call, InGuest),
         case!(inside_every_process_is_watched_by_default, InGuest),
-        case!(inside_kprobes_see_the_same, InGuest),
-        case!(inside_a_kernel_without_function_hooks_is_named, InGuest),
-    ]
-}
-
-fn lookups_are_right_on_linux_6_1() {
-    boot(&["--kernel", "6.1"]);
-}
-
-fn lookups_are_right_on_linux_6_12() {
-    boot(&["--kernel", "6.12", "--append", "lockdown=integrity"]);
+        case!(inside_both_kinds_of_hook_see_the_same, InGuest),
+        case!(function_hooks_are_switched_off_in_a_guest, Qemu),
+        case!(switched_off_hooks_are_named_as_the_cause, InGuest),
+    ];
+    cases.extend(on_each_kernel("lookups_are_right", &[Need::Program("cc")], boot));
+    cases
 }
 
 /// `probe.c`, built outside the guest, where a compiler is far quicker. It is static, so that it
 /// makes no lookups but its own.
 const PROBE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/dcache-probe");
 
-fn boot(options: &[&str]) {
+const CROWD: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/dcache-crowd");
+
+fn boot(kernel: &[&str]) {
     static BUILT: Once = Once::new();
     BUILT.call_once(|| {
-        fs::copy(Scratch::new().compile("tests/dcache/probe.c", &["-static"]), PROBE).unwrap();
+        for (source, program) in
+            [("tests/dcache/probe.c", PROBE), ("tests/record/programs/crowded_cpu.c", CROWD)]
+        {
+            fs::copy(Scratch::new().compile(source, &["-static"]), program).unwrap();
+        }
     });
-    Guest(&[options, &["--disk", "64M"]].concat()).run_cases("inside_");
+    Guest(&[kernel, &["--append", "lockdown=integrity", "--disk", "64M"]].concat())
+        .run_cases("inside_");
 }
 
-/// A folder on ext4 with the probe in it. tmpfs would not do: it keeps no negative entries.
+/// A directory on ext4 with the probe in it. tmpfs would not do: it keeps no negative entries.
 fn workplace() -> Scratch {
     const DISK: &str = "/run/disk";
     if fs::create_dir(DISK).is_ok() {
@@ -77,7 +79,7 @@ fn lines(text: &str, letter: &str, start: &str) -> usize {
 
 fn inside_new_names_miss_once_and_are_referenced_twice() {
     let run = workplace().iotape(["dcsnoop", "-a", "--", "sh", "-c", &each_call()]).ok();
-    assert_eq!(run.stderr, "");
+    assert!(run.stderr.starts_with("\nlookups ") && !run.stderr.contains("warning"), "{run:?}");
     for call in CALLS {
         let counts = ["M", "R"].map(|letter| lines(&run.stdout, letter, &format!("new-{call}-")));
         assert_eq!(counts, [100, 200], "{call}");
@@ -129,6 +131,18 @@ fn inside_dcstat_counts_what_dcsnoop_prints() {
     assert!(sum("slow") >= sum("misses"));
 }
 
+fn inside_threads_that_preempt_each_other_lose_no_lookup() {
+    let scratch = workplace();
+    scratch.write("file", "");
+    fs::copy(CROWD, scratch.join("crowd")).unwrap();
+    let references = |rounds| {
+        let run = scratch.iotape(["dcstat", "--json", "--", "./crowd", "lookups", rounds]).ok();
+        assert_eq!(run.stderr, "");
+        json_lines(&run.stdout).iter().map(|line| line["references"].as_u64().unwrap()).sum::<u64>()
+    };
+    assert_eq!(references("1000") - references("0"), 6 * 1000);
+}
+
 fn inside_a_tape_ties_each_lookup_to_its_call() {
     let scratch = workplace();
     let record = ["record", "--with", "dcache", "-o", "t.iot", "--", "sh", "-c", &each_call()];
@@ -155,7 +169,7 @@ fn inside_a_tape_ties_each_lookup_to_its_call() {
 }
 
 fn inside_every_process_is_watched_by_default() {
-    let script = "$IOTAPE dcsnoop > seen & until grep -qs TIME seen; do sleep 0.1; done
+    let script = "$IOTAPE dcsnoop > seen 2> summary & until grep -qs TIME seen; do sleep 0.1; done
         ./probe stat new 100; kill -TERM $!; wait $!; cat seen; $IOTAPE dcstat 0.1 2 >&2";
     let run = workplace().shell(script).ok();
     assert_eq!(lines(&run.stdout, "M", "new"), 100);
@@ -163,28 +177,59 @@ fn inside_every_process_is_watched_by_default() {
     assert_eq!(run.stderr.lines().count(), 3, "{}", run.stderr);
 }
 
-fn inside_kprobes_see_the_same() {
-    let scratch = workplace();
-    let script = format!("cd {}; {}", scratch.path().display(), each_call());
+fn inside_both_kinds_of_hook_see_the_same() {
+    Mechanism::preferred().into_iter().for_each(count_with);
+}
+
+/// Runs the script, and gives the results of its lookups of names that start so, and the losses.
+fn watch(
+    scratch: &Scratch,
+    mechanism: Mechanism,
+    script: &str,
+    start: &str,
+) -> (HashMap<LookupResult, u64>, u64) {
+    let script = format!("cd {}; {script}", scratch.path().display());
     let command = ["sh", "-c", &script].map(Into::into).into();
     let held = Launch { command, user: None }.hold().unwrap();
     let (target, session) = (Target::Held(held.pid()), Session::starting_now());
-    let mut recorder = Recorder::start_with(&target, &session, &[Mechanism::Kprobes]).unwrap();
+    let mut recorder = Recorder::start_with(&target, &session, &[mechanism]).unwrap();
     let mut child = held.release().unwrap();
-    let mut counts = HashMap::new();
+    let (mut counts, mut lost) = (HashMap::new(), 0);
     while let Some(event) = recorder.next_event().unwrap() {
-        if let EventKind::Lookup(lookup) = &event.kind
-            && lookup.name.starts_with(b"new-")
-        {
-            *counts.entry(lookup.result).or_insert(0) += 1;
+        match &event.kind {
+            EventKind::Lookup(lookup) if lookup.name.starts_with(start.as_bytes()) => {
+                *counts.entry(lookup.result).or_insert(0) += 1;
+            }
+            EventKind::Lost(count) => lost += count,
+            _ => {}
         }
     }
     assert_eq!(child.wait().unwrap(), 0);
-    let results = [LookupResult::Miss, LookupResult::NegativeHit, LookupResult::Hit];
-    assert_eq!(results.map(|result| counts[&result]), [600, 400, 200]);
+    (counts, lost)
 }
 
-fn inside_a_kernel_without_function_hooks_is_named() {
+fn count_with(mechanism: Mechanism) {
+    let (counts, _) = watch(&workplace(), mechanism, &each_call(), "new-");
+    let results = [LookupResult::Miss, LookupResult::NegativeHit, LookupResult::Hit];
+    assert_eq!(results.map(|result| counts[&result]), [600, 400, 200], "{mechanism:?}");
+}
+
+/// The guest preempts fentry programs, so here the kernel does skip them.
+fn inside_runs_that_the_kernel_skips_count_as_lost() {
+    let scratch = workplace();
+    scratch.write("file", "");
+    fs::copy(CROWD, scratch.join("crowd")).unwrap();
+    let (counts, lost) = watch(&scratch, Mechanism::Trampolines, "./crowd lookups 1000", "file");
+    let seen: u64 = counts.values().sum();
+    assert!(seen + lost >= 6 * 1000, "{seen} lookups seen, {lost} lost");
+}
+
+/// The newest kernels no longer let function hooks be switched off.
+fn function_hooks_are_switched_off_in_a_guest() {
+    Guest(&["--kernel", "6.1"]).run_cases("::switched_off_");
+}
+
+fn switched_off_hooks_are_named_as_the_cause() {
     const SWITCH: &str = "/proc/sys/kernel/ftrace_enabled";
     let scratch = Scratch::new();
     let verdict = || {

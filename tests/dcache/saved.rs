@@ -48,14 +48,15 @@ fn dcsnoop_prints_misses_in_bccs_columns_and_then_the_worst_paths() {
 0.200000    7       a\x1b[2J         M db
 0.400000    7       a\x1b[2J         M odd\n\xff
 2.500000    7       a\x1b[2J         M db
-
+";
+    let summary = r"
 lookups 5: hits 1, negative hits 1, misses 3 taking 540 us
   misses     time  path
        2  40.0 us  db
        1   500 us  odd\n\xff
 ";
     assert_eq!(run.stdout, expected);
-    assert!(run.stderr.contains("lost 4 events"));
+    assert!(run.stderr.starts_with(summary) && run.stderr.contains("lost 4 events"), "{run:?}");
 }
 
 fn dcsnoop_prints_a_miss_twice_among_all_lookups() {
@@ -80,6 +81,8 @@ fn dcstat_prints_rates_in_bccs_columns() {
 03:00:01:         2        2        2     0.00
 ";
     assert_eq!(scratch.iotape(["dcstat", "t.iot"]).env("TZ", "EET-2").ok().stdout, expected);
+    let endless = scratch.iotape(["dcstat", "t.iot", "1", "0"]).env("TZ", "EET-2").ok();
+    assert_eq!(endless.stdout, expected);
     let first = scratch.iotape(["dcstat", "t.iot", "2", "1", "--json"]).ok().json();
     let expected = json!({"references": 4, "slow": 2, "misses": 2, "negative_hits": 1,
         "hit_percent": 50.0, "start_s": 0.0, "duration_s": 2.0});

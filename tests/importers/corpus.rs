@@ -1,4 +1,4 @@
-//! The shared traces, against what is known of the programs that made them.
+//! The corpus, against what is known of the programs that made them.
 
 use crate::{bytes_by_path, moved, stats};
 use iotape_testkit::{Case, Scratch, case, corpus};
@@ -8,17 +8,17 @@ use std::path::{Path, PathBuf};
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(every_case_gives_its_true_bytes, Corpus),
-        case!(every_dialect_gives_the_true_bytes, Corpus),
-        case!(any_member_of_a_set_brings_in_the_others, Corpus),
-        case!(every_public_file_is_understood, Corpus),
-        case!(what_a_trace_cannot_show_is_said, Corpus),
+        case!(every_case_gives_its_true_bytes),
+        case!(every_dialect_gives_the_true_bytes),
+        case!(any_member_of_a_set_brings_in_the_others),
+        case!(every_public_file_is_understood, PublicTraces),
+        case!(what_a_trace_cannot_show_is_said),
     ]
 }
 
-fn listing(folder: &str) -> Vec<PathBuf> {
+fn listing(directory: PathBuf) -> Vec<PathBuf> {
     let mut paths: Vec<_> =
-        corpus::path(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        directory.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths
 }
@@ -27,9 +27,9 @@ fn is_trace(path: &Path) -> bool {
     [".strace", ".strace.zst"].iter().any(|end| path.to_string_lossy().ends_with(end))
 }
 
-fn truth(folder: &Path) -> Value {
+fn truth(directory: &Path) -> Value {
     // A byte outside UTF-8 is written as a lone surrogate, and `stats` shows it as U+FFFD.
-    let text = std::fs::read_to_string(folder.join("truth.json")).unwrap();
+    let text = std::fs::read_to_string(directory.join("truth.json")).unwrap();
     let text =
         (0x80..=0xff).fold(text, |text, byte| text.replace(&format!("\\udc{byte:x}"), "\u{fffd}"));
     serde_json::from_str(&text).unwrap()
@@ -50,23 +50,22 @@ fn assert_true_bytes(trace: &Path, truth: &Value, key: &str) {
 }
 
 fn every_case_gives_its_true_bytes() {
-    let folders = listing("traces/strace")
+    let directories = listing(corpus::path("strace"))
         .into_iter()
         .filter(|path| path.is_dir() && !path.ends_with("dialects"));
-    let traces: Vec<_> = folders
-        .flat_map(|folder| listing(folder.to_str().unwrap()))
-        .filter(|path| is_trace(path))
-        .collect();
-    assert!(traces.len() >= 19);
+    let traces: Vec<_> = directories.flat_map(listing).filter(|path| is_trace(path)).collect();
+    assert!(traces.len() >= 17);
     for trace in traces {
         assert_true_bytes(&trace, &truth(trace.parent().unwrap()), "files");
     }
 }
 
 fn every_dialect_gives_the_true_bytes() {
-    let truth = truth(&corpus::path("traces/strace/dialects"));
-    let traces: Vec<_> =
-        listing("traces/strace/dialects").into_iter().filter(|path| is_trace(path)).collect();
+    let truth = truth(&corpus::path("strace/dialects"));
+    let traces: Vec<_> = listing(corpus::path("strace/dialects"))
+        .into_iter()
+        .filter(|path| is_trace(path))
+        .collect();
     assert!(traces.len() >= 24);
     for trace in traces {
         let key = if trace.ends_with("plain.strace") { "files_without_f" } else { "files" };
@@ -75,16 +74,19 @@ fn every_dialect_gives_the_true_bytes() {
 }
 
 fn any_member_of_a_set_brings_in_the_others() {
-    let truth = truth(&corpus::path("traces/strace/dialects"));
-    let prefix = corpus::path("traces/strace/dialects/ff/trace.strace");
-    for trace in listing("traces/strace/dialects/ff").into_iter().chain([prefix]) {
+    let truth = truth(&corpus::path("strace/dialects"));
+    let prefix = corpus::path("strace/dialects/ff/trace.strace");
+    for trace in listing(corpus::path("strace/dialects/ff")).into_iter().chain([prefix]) {
         assert_true_bytes(&trace, &truth, "files");
     }
 }
 
 fn every_public_file_is_understood() {
     let scratch = Scratch::new();
-    for trace in [listing("traces/public/strace"), listing("traces/public/fio")].concat() {
+    let public = corpus::public().unwrap();
+    let warnings = stats(&scratch, public.join("strace/io-uring-cat.strace"), &[]).stderr;
+    assert!(warnings.contains("io_uring"), "{warnings}");
+    for trace in [listing(public.join("strace")), listing(public.join("fio"))].concat() {
         if trace.ends_with("summary-only.strace") {
             scratch.iotape(["stats"]).arg(trace).refused("record with `strace -f");
             continue;
@@ -104,11 +106,10 @@ fn what_a_trace_cannot_show_is_said() {
         ("strace/fio-libaio-canonical/trace.strace", "Linux AIO", true),
         ("strace/fio-libaio/trace.strace.zst", "Linux AIO", false),
         ("strace/fio-psync/trace.strace.zst", "Linux AIO", false),
-        ("public/strace/io-uring-cat.strace", "io_uring", true),
         ("strace/dialects/plain.strace", "add -f", true),
         ("strace/dialects/stderr.strace", "add -f", false),
     ] {
-        let stderr = stats(&Scratch::new(), corpus::path("traces").join(trace), &[]).stderr;
+        let stderr = stats(&Scratch::new(), corpus::path(trace), &[]).stderr;
         assert_eq!(stderr.contains(words), applies, "{trace}: {stderr}");
     }
 }

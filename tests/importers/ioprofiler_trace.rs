@@ -66,9 +66,10 @@ fn a_process_is_traced_until_it_ends_or_ctrl_c() {
         writeln!(lines).unwrap();
         assert_eq!(target.wait().unwrap().code(), Some(3));
         assert_eq!(tracer.wait().unwrap().code(), Some(0));
-        let folder = scratch.path().to_str().unwrap();
-        let bytes = bytes_by_path(&stats(&scratch, "run.log", &["--cwd", folder]).json(), folder);
-        assert_eq!(bytes[&format!("{folder}/out")], (0, 5));
+        let directory = scratch.path().to_str().unwrap();
+        let bytes =
+            bytes_by_path(&stats(&scratch, "run.log", &["--cwd", directory]).json(), directory);
+        assert_eq!(bytes[&format!("{directory}/out")], (0, 5));
         let listing = ioreplay(&scratch, "-P -F bin -f run.bin").ok().stdout;
         assert!(listing.contains("write(1, addr, 5) = 5"), "{listing}");
     }

@@ -1,4 +1,4 @@
-//! `ioreplay`. Whatever is replayed in place stays in the scratch folder.
+//! `ioreplay`. Whatever is replayed in place stays in the scratch directory.
 
 use crate::{bytes_by_path, stats};
 use iotape_testkit::{Case, Run, Scratch, case, corpus};
@@ -7,8 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(converts_and_prints_as_the_original_does, Corpus),
-        case!(the_binary_form_has_the_bytes_of_the_text, Corpus),
+        case!(converts_and_prints_as_the_original_does),
+        case!(the_binary_form_has_the_bytes_of_the_text),
         case!(newer_calls_are_dropped_with_a_warning_and_translated_by_convert),
         case!(failures_have_the_originals_statuses),
         case!(checks_prepares_and_replays_with_the_true_modes),
@@ -21,7 +21,7 @@ pub fn ioreplay(scratch: &Scratch, flags: &str) -> Run {
     scratch.iotape(["ioreplay"]).args(flags.split(' '))
 }
 
-/// A scratch folder whose `strace.file` has these calls.
+/// A scratch directory whose `strace.file` has these calls.
 fn with_trace(calls: &[&str]) -> Scratch {
     let scratch = Scratch::new();
     let lines = calls
@@ -46,7 +46,7 @@ const COPY: &[&str] = &[
 
 fn converts_and_prints_as_the_original_does() {
     let scratch = Scratch::new();
-    let sample = |name: String| corpus::path("traces/ioapps").join(name);
+    let sample = |name: String| corpus::path("ioapps").join(name);
     for name in ["legacy", "legacy32"] {
         let (text, binary) = (sample(format!("{name}.strace")), sample(format!("{name}.bin")));
         for (format, trace) in [("strace", &text), ("bin", &binary)] {
@@ -69,7 +69,7 @@ fn converts_and_prints_as_the_original_does() {
 fn the_binary_form_has_the_bytes_of_the_text() {
     for name in ["legacy", "legacy32"] {
         let [text, binary] = ["strace", "bin"].map(|kind| {
-            let trace = corpus::path(&format!("traces/ioapps/{name}.{kind}"));
+            let trace = corpus::path(&format!("ioapps/{name}.{kind}"));
             bytes_by_path(&stats(&Scratch::new(), trace, &[]).json(), "/srv")
         });
         assert_eq!(binary[&format!("/srv/peer/{name}/copy.dat")], (0, 5000));

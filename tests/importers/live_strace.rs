@@ -31,17 +31,23 @@ fn any_mix_of_options_gives_the_same_bytes() {
     let mut random = fastrand::Rng::with_seed(4);
     let rounds = std::env::var("IOTAPE_MIXES").map_or(60, |rounds| rounds.parse().unwrap());
     for _ in 0..rounds {
-        let options: Vec<&str> = OPTIONS.iter().map(|row| row[random.usize(..row.len())]).collect();
+        let mut options = Vec::from_iter(OPTIONS.iter().map(|row| row[random.usize(..row.len())]));
+        if options.contains(&"-z") {
+            // With -z, strace drops the start of a call that another process's line interrupts.
+            options[0] = "-ff -o trace";
+        }
         let (options, scratch) = (options.join(" "), Scratch::new());
         let traced = scratch.run("strace").args(options.split_whitespace()).arg(&program).ok();
         if !options.contains("-o trace") {
             scratch.write("trace", &traced.stderr);
         }
-        let folder = scratch.path().to_str().unwrap();
-        let read = stats(&scratch, "trace", &["--cwd", folder]);
-        let found: Vec<_> = bytes_by_path(&read.json(), folder).into_iter().collect();
-        let expected =
-            [(format!("{folder}/a \"b\" <c>, é"), (500, 6000)), (format!("{folder}/log"), (0, 77))];
+        let directory = scratch.path().to_str().unwrap();
+        let read = stats(&scratch, "trace", &["--cwd", directory]);
+        let found: Vec<_> = bytes_by_path(&read.json(), directory).into_iter().collect();
+        let expected = [
+            (format!("{directory}/a \"b\" <c>, é"), (500, 6000)),
+            (format!("{directory}/log"), (0, 77)),
+        ];
         assert_eq!(found, expected, "{options}\n{}", read.stderr);
         assert_eq!(read.json()["unparsed"], 0, "{options}\n{}", read.stderr);
     }

@@ -5,6 +5,7 @@ mod fio;
 mod ioprofiler_trace;
 mod ioreplay;
 mod live_strace;
+mod pasted;
 
 use iotape_testkit::{Finished, Scratch};
 use serde_json::Value;
@@ -18,6 +19,7 @@ fn main() -> std::process::ExitCode {
         ioprofiler_trace::cases(),
         ioreplay::cases(),
         live_strace::cases(),
+        pasted::cases(),
     ];
     iotape_testkit::main(groups.into_iter().flatten())
 }
@@ -26,11 +28,11 @@ fn stats(scratch: &Scratch, trace: impl AsRef<OsStr>, flags: &[&str]) -> Finishe
     scratch.iotape(["stats", "--json"]).arg(trace).args(flags).ok()
 }
 
-/// The bytes read and written of each file under `folder` that moved any.
-fn bytes_by_path(stats: &Value, folder: &str) -> BTreeMap<String, (u64, u64)> {
+/// The bytes read and written of each file under `directory` that moved any.
+fn bytes_by_path(stats: &Value, directory: &str) -> BTreeMap<String, (u64, u64)> {
     let files = stats["files"].as_array().unwrap().iter();
     let files = files.map(|file| (file["path"].as_str().unwrap().to_owned(), moved(file)));
-    files.filter(|(path, bytes)| path.starts_with(folder) && *bytes != (0, 0)).collect()
+    files.filter(|(path, bytes)| path.starts_with(directory) && *bytes != (0, 0)).collect()
 }
 
 fn moved(file: &Value) -> (u64, u64) {

@@ -1,25 +1,34 @@
 //! The manual and the help: their commands work, and their links lead somewhere.
 
-use iotape_testkit::{Scratch, case, checkout, iotape_path};
+use iotape_testkit::{Case, Need, Scratch, SlowDisk, case, checkout, iotape_path};
 use std::fs;
 use std::path::PathBuf;
 
 fn main() -> std::process::ExitCode {
-    iotape_testkit::main([
-        case!(the_manuals_scripts_run, Program("git"), Program("sqlite3"), Program("strace")),
+    let cases = [
+        case!(the_manuals_scripts_run, Program("git")),
         case!(every_command_in_the_manual_and_the_help_has_known_flags),
         case!(every_link_and_page_is_there),
         case!(man_pages_and_completions_cover_every_command),
         case!(links_are_made_once_and_overwrite_nothing),
-    ])
+    ];
+    let programs = ["fio", "sqlite3", "strace"].map(Need::Program);
+    let needs = [&SlowDisk::NEEDS[..], &[Need::Bpf], &programs].concat();
+    let guides = pages_in("docs/guides").map(|(path, text)| {
+        let name = format!("manual::the_guide_runs::{}", path.file_stem().unwrap().display());
+        Case::new(name, &needs, move || the_guide_runs(&text))
+    });
+    iotape_testkit::main(cases.into_iter().chain(guides))
+}
+
+fn pages_in(directory: &str) -> impl Iterator<Item = (PathBuf, String)> {
+    let paths = fs::read_dir(checkout(directory)).unwrap().map(|entry| entry.unwrap().path());
+    let pages = paths.filter(|path| path.extension().is_some_and(|ending| ending == "md"));
+    pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = fs::read_dir(checkout("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs
-        .filter(|path| path.extension().is_some_and(|ending| ending == "md"))
-        .chain([checkout("README.md")]);
-    pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+    ["", "docs", "docs/guides"].into_iter().flat_map(pages_in).collect()
 }
 
 /// Each fenced block's language and text.
@@ -35,27 +44,34 @@ fn commands(scratch: &Scratch) -> Vec<String> {
     names.filter(|name| !matches!(*name, "" | "help")).map(String::from).collect()
 }
 
-/// The `sh` blocks of these pages run in order, in a small repository. The blocks of the others
-/// need a user's own program or device.
+/// A page's `sh` blocks in order, with this build first in the `PATH`.
+fn script_of(page: &str) -> String {
+    let lines = blocks(page).filter(|(language, _)| *language == "sh").map(|(_, lines)| lines);
+    let script = String::from_iter(lines).replace("cargo run --release --", "iotape");
+    assert!(script.contains("iotape "), "{page}");
+    format!("PATH={}:$PATH\n{script}", iotape_path().parent().unwrap().display())
+}
+
+/// These run in a small repository. The blocks of the other reference pages need a user's own
+/// program or device.
 fn the_manuals_scripts_run() {
-    for page in ["README.md", "docs/guide.md", "docs/sharing.md"] {
-        let (scratch, text) = (Scratch::new(), fs::read_to_string(checkout(page)).unwrap());
-        let script: String = blocks(&text)
-            .filter(|(language, _)| *language == "sh")
-            .map(|(_, lines)| lines)
-            .collect();
-        let path = format!(
-            "{}:{}",
-            iotape_path().parent().unwrap().display(),
-            std::env::var("PATH").unwrap()
-        );
-        let script = script.replace("cargo run --release --", "iotape").replace("tools/test", ":");
-        assert!(script.contains("iotape "), "{page}");
-        scratch
+    for page in ["README.md", "docs/sharing.md"] {
+        let script = script_of(&fs::read_to_string(checkout(page)).unwrap());
+        // On the host a test traces no disk but its own.
+        let script =
+            script.replace(" profile ", " profile --without block ").replace("tools/test", ":");
+        Scratch::new()
             .shell(&format!("git init -q; seq 999 > notes; git add notes\n{script}"))
-            .env("PATH", path)
             .ok();
     }
+}
+
+fn the_guide_runs(page: &str) {
+    let disk = SlowDisk::new(&["--latency", "1000", "--mib", "125"]);
+    let own_disk = format!("--device {}", disk.device);
+    let script = script_of(page).replace("--with block", &own_disk);
+    let script = script.replace(" profile ", &format!(" profile {own_disk} "));
+    Scratch::new().shell(&script).current_dir(&disk.directory).ok();
 }
 
 fn every_command_in_the_manual_and_the_help_has_known_flags() {
@@ -111,9 +127,9 @@ fn every_link_and_page_is_there() {
                 path.display()
             );
         }
-        let name = path.file_name().unwrap().to_str().unwrap();
+        let name = path.strip_prefix(checkout("")).unwrap().display().to_string();
         assert!(
-            name == "README.md" || readme.contains(&format!("(docs/{name})")),
+            name == "README.md" || readme.contains(&format!("({name})")),
             "the README does not list {name}"
         );
     }

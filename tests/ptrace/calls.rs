@@ -50,7 +50,7 @@ fn check_tour(flags: &[&str]) -> Tape {
         "w copy 0+5",
         "r data 100+50",
         "w copy 5+50",
-        "r folder/moved 0+55",
+        "r directory/moved 0+55",
         "w async 8192+4096",
         "r async 12000+288",
         "w passed 0+77",
@@ -87,10 +87,10 @@ fn check_arguments(tape: &Tape) {
     let identity = [Field::Device, Field::Inode, Field::FileMode, Field::Links];
     assert_eq!(values(stat, &identity), values(open("data").unwrap(), &identity));
     let through_link = open("link").unwrap();
-    assert!(through_link.text(Text::OpenedPath).unwrap().ends_with(b"/folder/moved"));
+    assert!(through_link.text(Text::OpenedPath).unwrap().ends_with(b"/directory/moved"));
     assert_eq!(through_link.get(Field::Size), Some(55));
     let target = tape.calls(&[Sys::Readlink, Sys::Readlinkat])[0].text(Text::Target);
-    assert_eq!(target, Some(&"folder/moved".into()));
+    assert_eq!(target, Some(&"directory/moved".into()));
     assert_eq!(tape.calls(&[Sys::Getdents64])[0].get(Field::Value), Some(3));
     let maps = tape.calls(&[Sys::Mmap, Sys::Mmap2]);
     let shared = maps.iter().find(|call| call.has_flag(MAP_SHARED)).unwrap();

@@ -26,8 +26,8 @@ pub fn unprivileged(scratch: &Scratch) -> Run {
     if !rustix::process::geteuid().is_root() {
         return scratch.run(iotape_path());
     }
-    // That user may not be able to reach the build folder. `cp` makes the copy, since a file that
-    // this process wrote could still be open, and so busy, in the fork of a parallel test.
+    // That user may not be able to reach the build directory. `cp` makes the copy, since a file
+    // that this process wrote could still be open, and so busy, in the fork of a parallel test.
     if !scratch.join("iotape").exists() {
         scratch.run("cp").arg(iotape_path()).arg("iotape").ok();
     }
@@ -98,7 +98,7 @@ impl Tape {
         resolver.finish(&mut each);
     }
 
-    /// Each read and write of a file in the folder, as `r|w NAME OFFSET+BYTES`.
+    /// Each read and write of a file in the directory, as `r|w NAME OFFSET+BYTES`.
     pub fn transfers(&self, scratch: &Scratch) -> Vec<String> {
         let mut lines = Vec::new();
         self.operations(|operation| {

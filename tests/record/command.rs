@@ -6,12 +6,19 @@ use iotape_testkit::{Case, Scratch, case, iotape_path};
 use rustix::process::Signal;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::time::{Duration, Instant};
 
 pub fn cases() -> Vec<Case> {
     vec![
         case!(the_command_s_status_is_passed_on, Bpf),
         case!(what_the_command_leaves_running_is_followed_to_its_end, Bpf),
         case!(the_duration_ends_the_tape_and_not_the_command, Bpf),
+        case!(
+            a_time_namespace_changes_nothing,
+            Bpf,
+            Program("unshare"),
+            File("/proc/self/ns/time")
+        ),
         case!(a_signal_goes_to_the_command_and_the_tape_is_complete, Bpf),
         case!(the_command_runs_as_the_user_and_the_tape_is_the_sudo_caller_s, Bpf),
         case!(an_ordinary_user_gets_ptrace_and_is_told_why, Root, Program("setpriv")),
@@ -49,6 +56,23 @@ fn the_duration_ends_the_tape_and_not_the_command() {
     drop(recorder.0.stdin.take());
     assert_eq!(recorder.status(), Some(3));
     assert!(scratch.join("f").exists() && Trace::read(&tape).calls_of(Sys::Write).is_empty());
+}
+
+fn a_time_namespace_changes_nothing() {
+    let scratch = Scratch::new();
+    let seen = ["0", "-2", "1000"].map(|offset| {
+        let record = scratch.run("unshare").args(["--time", "--fork", "--monotonic", offset]);
+        let began = Instant::now();
+        record.arg(iotape_path()).args(RECORD).args(["--", "sleep", "0.1"]).ok();
+        let trace = Trace::read(&scratch.join("t.iot"));
+        let length = Duration::from(trace.events.last().unwrap().time);
+        assert!(
+            (Duration::from_millis(100)..began.elapsed()).contains(&length),
+            "{offset}: {length:?}"
+        );
+        trace.calls().len()
+    });
+    assert_eq!(seen, [seen[0]; 3]);
 }
 
 fn a_signal_goes_to_the_command_and_the_tape_is_complete() {

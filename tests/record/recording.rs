@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 pub const RECORD: [&str; 5] = ["record", "-o", "t.iot", "--backend", "bpf"];
 
-/// Puts `programs/workload.c` in the folder as `./workload`. It is built once for each width.
+/// Puts `programs/workload.c` in the directory as `./workload`. It is built once for each width.
 pub fn add_workload(scratch: &Scratch, bits: u32) -> PathBuf {
     static BUILT: [OnceLock<Vec<u8>>; 2] = [OnceLock::new(), OnceLock::new()];
     let program = BUILT[usize::from(bits == 32)].get_or_init(|| {
@@ -20,6 +20,11 @@ pub fn add_workload(scratch: &Scratch, bits: u32) -> PathBuf {
     scratch.write("image", program);
     scratch.run("install").args(["image", "workload"]).ok();
     scratch.join("workload")
+}
+
+/// Builds `programs/NAME.c` as `./NAME`.
+pub fn add_program(scratch: &Scratch, name: &str) {
+    scratch.compile(&format!("tests/record/programs/{name}.c"), &["-O0"]);
 }
 
 /// A trace, read whole.

@@ -23,11 +23,11 @@ fn the_bytes_are_those_that_strace_sees(workload: &Workload) {
     let record = record.args(["-e", "trace=/^p?(read|write)(v|v2|64)?$"]);
     record.args(workload.command(&scratch, 1)).current_dir(&data).ok();
 
-    let folder = format!("{}/", data.display());
+    let directory = format!("{}/", data.display());
     let mut witnessed = [0; 4];
     for thread in seen.read_dir().unwrap() {
         let text = std::fs::read_to_string(thread.unwrap().path()).unwrap();
-        for line in text.lines().filter(|line| line.contains(&format!("<{folder}"))) {
+        for line in text.lines().filter(|line| line.contains(&format!("<{directory}"))) {
             let writes = usize::from(line.split('(').next().unwrap().contains("write"));
             witnessed[writes] += 1;
             witnessed[2 + writes] += line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
@@ -35,9 +35,12 @@ fn the_bytes_are_those_that_strace_sees(workload: &Workload) {
     }
     let stats = scratch.iotape(["stats", "--json", "t.iot"]).ok().json();
     let files = stats["files"].as_array().unwrap().iter();
-    let files = files.filter(|file| file["path"].as_str().unwrap().starts_with(&folder));
+    let files = files.filter(|file| file["path"].as_str().unwrap().starts_with(&directory));
     let recorded = ["reads", "writes", "bytes_read", "bytes_written"]
         .map(|key| files.clone().map(|file| file[key].as_u64().unwrap()).sum::<u64>());
     assert!(witnessed.iter().all(|&sum| sum > 0));
     assert_eq!(recorded, witnessed);
+    let audit = &stats["audit"];
+    assert_eq!(audit["shortfall"], false, "{audit}");
+    assert!(audit["tasks"]["bytes_written"]["kernel"].as_u64().unwrap() >= witnessed[3]);
 }

@@ -67,10 +67,21 @@ static void shared(void)
 	pthread_join(thread, 0);
 }
 
+// The ring chooses buffers of 3 bytes, whether the request gives no length or a larger one.
+static void chosen(void)
+{
+	int fd = open("old", O_RDONLY);
+	ADD(0, provide_buffers, data, 3, 2, 0, 0);
+	run(1);
+	ADD(IOSQE_BUFFER_SELECT, read, fd, 0, 0, 0);
+	ADD(IOSQE_BUFFER_SELECT, read, fd, 0, 100, 3);
+	run(2);
+}
+
 int main(int count, char **words)
 {
 	assert(count == 2 && io_uring_queue_init(8, &ring, IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN) == 0);
 #define MODE(function) if (!strcmp(words[1], #function)) return function(), 0;
-	MODE(publish) MODE(apart) MODE(shared)
+	MODE(publish) MODE(apart) MODE(shared) MODE(chosen)
 	return 2;
 }

@@ -18,7 +18,7 @@ pub fn cases() -> Vec<Case> {
         case!(only_and_ignore_leave_files_out_and_map_moves_them),
         case!(what_is_renamed_or_linked_into_the_replayed_paths_is_there),
         case!(times_are_set_through_any_descriptor),
-        case!(a_folder_that_is_renamed_in_brings_its_files),
+        case!(a_directory_that_is_renamed_in_brings_its_files),
         case!(a_closed_pipe_does_not_hide_a_mismatch),
         case!(a_replay_that_cannot_keep_up_says_so),
         case!(a_replays_tape_compares_equal_to_its_recording),
@@ -100,7 +100,7 @@ fn diff_keeps_the_gaps_and_not_the_calls_time() {
     assert!(
         elapsed(&finished.json()) >= 0.29 && finished.json()["original_s"].as_f64() > Some(3600.0)
     );
-    assert!(finished.stderr.contains("prediction is rough"), "{}", finished.stderr);
+    assert!(finished.stderr.contains("predicts no run time"), "{}", finished.stderr);
 }
 
 fn exact_keeps_the_starts_and_scale_multiplies_them() {
@@ -365,7 +365,7 @@ fn times_are_set_through_any_descriptor() {
     assert_eq!(clean(replay(&saved(&Script::of(lines)), &[]))["replayed"], 4);
 }
 
-fn a_folder_that_is_renamed_in_brings_its_files() {
+fn a_directory_that_is_renamed_in_brings_its_files() {
     let lines = r#"mkdir("/out/new", 0755) = 0
         mkdir("/out/new/sub", 0755) = 0
         creat("/out/new/sub/f", 0644) = 3

@@ -1,5 +1,5 @@
 //! Nothing outside the root is touched. Every path in these traces would, if a replay got out,
-//! lead to a second scratch folder: the victim.
+//! lead to a second scratch directory: the victim.
 
 use crate::script::{NOBODY, Script, as_nobody, clean, fingerprint, replay, walk};
 use iotape_testkit::{Case, Need, Run, Scratch, case};
@@ -18,7 +18,7 @@ pub fn cases() -> Vec<Case> {
     let mut cases = vec![
         case!(doctor_tries_what_descriptors_need, Program("strace")),
         case!(the_roots_marker_is_out_of_reach),
-        case!(a_folder_that_iotape_did_not_prepare_is_refused_and_left_alone),
+        case!(a_directory_that_iotape_did_not_prepare_is_refused_and_left_alone),
         case!(an_ordinary_user_is_refused_a_private_root, Root, Program("setpriv")),
     ];
     let tests = [
@@ -50,7 +50,7 @@ impl Way {
         }
     }
 
-    /// A folder that the replay's user could change, and its state.
+    /// A directory that the replay's user could change, and its state.
     fn victim(self) -> (Scratch, Vec<String>) {
         let victim = Scratch::new();
         FILES.iter().for_each(|name| _ = victim.write(name, "precious"));
@@ -66,7 +66,7 @@ impl Way {
 const FILES: [&str; 9] =
     ["emptied", "cut", "mode", "times", "labelled", "removed", "moved", "linked", "last"];
 
-/// Every call that changes something, on names in the folder `D`.
+/// Every call that changes something, on names in the directory `D`.
 const CHANGES: [&str; 15] = [
     r#"openat(AT_FDCWD, "D/emptied", O_WRONLY|O_TRUNC)"#,
     r#"creat("D/created", 0644)"#,
@@ -80,7 +80,7 @@ const CHANGES: [&str; 15] = [
     r#"rmdir("D/empty")"#,
     r#"rename("D/moved", "D/arrived")"#,
     r#"link("D/linked", "D/second")"#,
-    r#"mkdir("D/folder", 0755)"#,
+    r#"mkdir("D/directory", 0755)"#,
     r#"mknodat(AT_FDCWD, "D/pipe", S_IFIFO|0644)"#,
     r#"symlink("anywhere", "D/link")"#,
 ];
@@ -108,9 +108,9 @@ fn each_changing_call_stays_inside(way: Way) {
             if route.starts_with("absolute") { home.clone() } else { format!("{climb}{home}") };
         script.call(1, &format!(r#"symlink("{target}", "out") {fails}"#));
         script.call(1, &format!(r#"symlink("{target}/last", "end") {fails}"#));
-        let folder = if route.ends_with("link") { "out" } else { &target };
+        let directory = if route.ends_with("link") { "out" } else { &target };
         for change in CHANGES {
-            script.call(1, &format!("{} {fails}", change.replace("D/", &format!("{folder}/"))));
+            script.call(1, &format!("{} {fails}", change.replace("D/", &format!("{directory}/"))));
         }
         for change in [
             r#"chmod("end", 0604)"#,
@@ -125,7 +125,7 @@ fn each_changing_call_stays_inside(way: Way) {
         assert_eq!(fingerprint(victim.path()), before, "{route}");
         assert_eq!(report["skipped"], serde_json::json!({}), "{route}");
         let facts = |name: &str| inside(&scratch, &victim).join(name).symlink_metadata();
-        for name in ["created", "arrived", "second", "folder", "pipe", "link", "third"] {
+        for name in ["created", "arrived", "second", "directory", "pipe", "link", "third"] {
             assert!(facts(name).is_ok(), "{route}: {name} was not made inside: {report:#}");
         }
         assert!(["removed", "empty", "moved"].iter().all(|name| facts(name).is_err()), "{route}");
@@ -204,7 +204,7 @@ fn no_device_node_or_set_id_file_is_made(way: Way) {
     assert_eq!(fingerprint(victim.path()), before);
 }
 
-fn a_folder_that_iotape_did_not_prepare_is_refused_and_left_alone() {
+fn a_directory_that_iotape_did_not_prepare_is_refused_and_left_alone() {
     let scratch = Scratch::new();
     Script::of(&format!(r#"mkdir("{}/made", 0755) = 0"#, scratch.path().display())).save(&scratch);
     scratch.write("root/precious", "data");

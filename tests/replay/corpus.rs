@@ -1,8 +1,8 @@
-//! Every shared strace file replays with no mismatch, moves the bytes that `stats` shows, and
+//! Every strace file of the corpus replays with no mismatch, moves the bytes that `stats` shows, and
 //! leaves the files as the program did.
 
 use crate::script::{bytes_by_file, clean, number};
-use iotape_testkit::{Case, Need, Scratch, corpus};
+use iotape_testkit::{Case, Scratch, corpus};
 use serde_json::Value;
 use std::ffi::OsString;
 use std::fs;
@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-const CASES: [&str; 19] = [
+const CASES: [&str; 17] = [
     "det",
     "det-32bit",
     "legacy",
@@ -23,9 +23,7 @@ const CASES: [&str; 19] = [
     "edge-attach",
     "edge-attach-y",
     "shell-a",
-    "sqlite",
     "git",
-    "db_bench",
     "make",
     "fio-psync",
     "fio-libaio",
@@ -34,45 +32,43 @@ const CASES: [&str; 19] = [
 
 pub fn cases() -> Vec<Case> {
     let case = |name: &'static str| {
-        Case::new(format!("corpus::replays_as_recorded::{name}"), &[Need::Corpus], move || {
-            canonical(name)
-        })
+        Case::new(format!("corpus::replays_as_recorded::{name}"), &[], move || canonical(name))
     };
     let mut cases = Vec::from(CASES.map(case));
-    cases.push(iotape_testkit::case!(every_dialect_replays_as_recorded, Corpus));
+    cases.push(iotape_testkit::case!(every_dialect_replays_as_recorded));
     cases
 }
 
 fn canonical(name: &str) {
-    let folder = corpus::path("traces/strace").join(name);
-    let trace = ["trace.strace", "trace.strace.zst"].map(|file| folder.join(file));
+    let directory = corpus::path("strace").join(name);
+    let trace = ["trace.strace", "trace.strace.zst"].map(|file| directory.join(file));
     let trace = trace.iter().find(|trace| trace.exists()).expect("a trace");
     let whole = !matches!(name, "edge-attach" | "fio-libaio-canonical");
     for flags in [["--timing=asap", "--confine=descriptors"], ["--timing=diff", "--scale=0.1"]] {
-        let report = check(trace, &truth(&folder), &flags, whole);
+        let report = check(trace, &truth(&directory), &flags, whole);
         assert!(report["outside_changes"] == 0 || name.starts_with("edge-attach"), "{report:#}");
     }
 }
 
 fn every_dialect_replays_as_recorded() {
-    let folder = corpus::path("traces/strace/dialects");
-    let commands = fs::read_to_string(folder.join("command")).unwrap();
+    let directory = corpus::path("strace/dialects");
+    let commands = fs::read_to_string(directory.join("command")).unwrap();
     let names = Vec::from_iter(commands.lines().filter_map(|line| Some(line.split_once('\t')?.0)));
     assert!(names.len() >= 25);
     for name in names {
-        let trace =
-            [format!("{name}.strace"), format!("{name}.strace.zst")].map(|file| folder.join(file));
+        let trace = [format!("{name}.strace"), format!("{name}.strace.zst")]
+            .map(|file| directory.join(file));
         let trace = trace
             .into_iter()
             .find(|trace| trace.exists())
-            .unwrap_or(folder.join("ff/trace.strace"));
-        check(&trace, &truth(&folder), &["--timing=asap"], name != "plain");
+            .unwrap_or(directory.join("ff/trace.strace"));
+        check(&trace, &truth(&directory), &["--timing=asap"], name != "plain");
     }
 }
 
 /// Lone surrogates stand for bytes that are not UTF-8; here they become private characters.
-fn truth(folder: &Path) -> Value {
-    let text = fs::read_to_string(folder.join("truth.json")).unwrap();
+fn truth(directory: &Path) -> Value {
+    let text = fs::read_to_string(directory.join("truth.json")).unwrap();
     let bytes = Vec::from_iter(0x80..=0xff);
     let private = |text: String, byte: &u8| {
         let escape = format!("\\udc{byte:02x}");

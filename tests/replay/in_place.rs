@@ -1,7 +1,7 @@
 //! Without `--overwrite`, a replay in place alters only what it made and what is mapped.
 //!
-//! Each test records a job in its scratch folder, and then changes the folder so that the same
-//! calls lead to the files in `kept`, by a way that no name in the trace shows.
+//! Each test records a job in its scratch directory, and then changes the directory so that the
+//! same calls lead to the files in `kept`, by a way that no name in the trace shows.
 
 use crate::script::{clean, fingerprint};
 use iotape_testkit::{Case, Run, Scratch, case};
@@ -19,7 +19,7 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-/// A program that makes the calls that its arguments name, on the file `f` in a folder.
+/// A program that makes the calls that its arguments name, on the file `f` in a directory.
 const JOB: &str = r#"
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -103,7 +103,7 @@ fn build_job(scratch: &Scratch) {
     scratch.run("cc").args(["-w", "-o", "job", "job.c"]).ok();
 }
 
-/// Records `job` in the folder `w` that `before` sets up, and then makes `w` anew with `after`.
+/// Records `job` in the directory `w` that `before` sets up, and then makes `w` anew with `after`.
 fn record(scratch: &Scratch, before: &str, job: &str, after: &str) {
     let anew = "rm -rf w kept; mkdir w kept; echo precious > kept/f";
     scratch
@@ -124,7 +124,7 @@ fn is_stopped(scratch: &Scratch, replay: Run, verb: &str) {
     assert_eq!(fingerprint(&kept), before);
 }
 
-/// The link is moved with its folder, and the trace never shows that `w/alias` is `w/sub`.
+/// The link is moved with its directory, and the trace never shows that `w/alias` is `w/sub`.
 fn no_call_alters_a_file_behind_a_link_that_the_replay_made() {
     let scratch = Scratch::new();
     build_job(&scratch);
@@ -143,13 +143,13 @@ fn no_call_alters_a_file_behind_a_link_that_the_replay_made() {
 
 fn a_plan_that_makes_no_link_is_guarded_too() {
     let scratch = Scratch::new();
-    // A copy of a folder has its links too.
+    // A copy of a directory has its links too.
     let after = "mkdir w/copy; ln -s ../../kept w/copy/log";
     record(&scratch, "mkdir -p w/db/log", "sh -c 'echo 1 > w/db/log/f'", after);
     let map = format!("{0}/w/db={0}/w/copy", scratch.path().display());
     is_stopped(&scratch, in_place(&scratch).args(["--map", &map]), "truncate");
 
-    // A link that leads nowhere until a folder is made.
+    // A link that leads nowhere until a directory is made.
     let job = "sh -c 'mkdir w/new; echo 1 > w/log/f'";
     record(&scratch, "mkdir w/log", job, "ln -s new/../../kept w/log");
     is_stopped(&scratch, in_place(&scratch), "truncate");
@@ -163,7 +163,8 @@ fn what_the_replay_made_or_was_given_is_its_own() {
     clean(in_place(&scratch));
 
     let job = "sh -c 'echo 1 >> w/db/f; mv w/db/f w/f; echo 2 >> w/f; mv w/db/d w/d; echo 3 >> w/d/g; rm w/d/g; rmdir w/d'";
-    let files = |folder| format!("mkdir -p {folder}/d; echo 0 | tee {folder}/f > {folder}/d/g");
+    let files =
+        |directory| format!("mkdir -p {directory}/d; echo 0 | tee {directory}/f > {directory}/d/g");
     record(&scratch, &files("w/db"), job, &format!("{}; ln -s disk w/copy", files("w/disk")));
     let map = format!("{0}/w/db={0}/w/copy", scratch.path().display());
     clean(in_place(&scratch).args(["--map", &map]));

@@ -1,10 +1,15 @@
 //! Replays of what iotape recorded here, and recordings of those replays.
 
 use crate::script::{as_nobody, bytes_by_file, clean, number, operations};
+use iotape_model::{Operation, PathMap};
+use iotape_resolve::Resolver;
+use iotape_simulate::{Cpus, recorded, simulate};
 use iotape_testkit::workload::{self, Workload};
 use iotape_testkit::{Case, Need, Run, Scratch, case};
+use iotape_workload::{Builder, Settings, Timing};
 use serde_json::Value;
 use std::collections::BTreeMap;
+use std::path::Path;
 
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
@@ -36,6 +41,7 @@ fn replays_in_each_timing(workload: &Workload) {
     record.args(workload.command(&scratch, 1)).current_dir(scratch.join("data")).ok();
     let stats = scratch.iotape(["stats", "--json", "first.iot"]).ok().json();
     assert_eq!(stats["lost"], 0);
+    simulates_to_the_recorded_time(&scratch.join("first.iot"));
     let written: u64 = bytes_by_file(&stats).values().map(|bytes| bytes.1).sum();
     assert!(written > 0);
     for flags in [
@@ -47,6 +53,24 @@ fn replays_in_each_timing(workload: &Workload) {
     }
 }
 
+/// The waits between threads are not among the durations: each must end with its cause.
+fn simulates_to_the_recorded_time(tape: &Path) {
+    let (mut source, map) = (iotape_formats::open(tape).unwrap().source, &PathMap::default());
+    let settings = Settings { map, from: None, to: None, in_place: false, without_rules: &[] };
+    let mut builder = Builder::new(source.header(), settings).unwrap();
+    let mut resolver = Resolver::with_tree(source.header());
+    let mut add = |operation: &Operation| builder.push(operation, true).unwrap();
+    while let Some(event) = source.next_event().unwrap() {
+        resolver.push(event, &mut add);
+    }
+    resolver.finish(&mut add);
+    let graph = builder.finish(resolver).unwrap().0;
+    let simulated = simulate(&graph, Timing::Diff, Cpus::AsRecorded, recorded).unwrap();
+    let length = graph.summary.length;
+    eprintln!("simulated {} ns, recorded {} ns", simulated.0, length.0);
+    assert!(simulated.0.abs_diff(length.0) <= length.0 / 50, "{simulated}, not {length}");
+}
+
 fn an_ordinary_user_records_and_replays() {
     let scratch = Scratch::new();
     let program = ["sqlite3", "db", "create table t(v); insert into t values(1)"];
@@ -56,9 +80,9 @@ fn an_ordinary_user_records_and_replays() {
     assert_eq!(replayed.metadata().unwrap().len(), scratch.join("db").metadata().unwrap().len());
 }
 
-/// Records `script` in the folder `data`, then records its replay; gives the operations of both on
-/// that folder's files. The replay is in place, on what `setup` makes anew, so that nothing is
-/// prepared under the recorder's eyes.
+/// Records `script` in the directory `data`, then records its replay; gives the operations of both
+/// on that directory's files. The replay is in place, on what `setup` makes anew, so that nothing
+/// is prepared under the recorder's eyes.
 pub fn there_and_again(
     scratch: &Scratch,
     setup: &str,

@@ -1,5 +1,5 @@
-//! A step waits for what it depends on, and for nothing else. In each trace one thread is given
-//! much to do first, so that another would overtake it if it could.
+//! Real threads that share files, locks and directories. The edges between their calls have exact
+//! tests in the crate `simulate`.
 
 use crate::script::{Script, clean, number, replay};
 use iotape_testkit::{Case, Scratch, case};
@@ -7,13 +7,11 @@ use std::fs;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(a_thread_waits_for_the_name_the_descriptor_and_the_bytes_that_it_uses),
-        case!(a_change_waits_for_those_who_saw_the_state_before_it),
         case!(processes_exclude_each_other_with_locks_as_they_did),
         case!(a_lock_that_was_granted_before_its_unlock_returned_is_granted),
         case!(a_read_that_overlapped_a_write_may_return_either_length),
-        case!(a_removed_working_folder_can_still_be_opened),
-        case!(each_process_has_its_own_working_folder),
+        case!(a_removed_working_directory_can_still_be_opened),
+        case!(each_process_has_its_own_working_directory),
         case!(a_pipe_that_the_trace_shows_late_does_not_block_the_replay),
         case!(five_thousand_threads_replay_at_once),
         case!(ten_thousand_short_processes_share_a_few_threads),
@@ -24,62 +22,16 @@ const THREAD: &str =
     "clone(child_stack=0x1, flags=CLONE_VM|CLONE_FS|CLONE_FILES|CLONE_SIGHAND|CLONE_THREAD)";
 const FORK: &str = "clone(child_stack=NULL, flags=SIGCHLD)";
 
-/// The trace of `lines`, in which `TID BUSY` stands for many calls of that thread.
-fn with_delays(lines: &str) -> Scratch {
-    let expand = |line: &str| match line.trim().strip_suffix(" BUSY") {
-        Some(tid) => {
-            format!("{tid} access(\"/w/none\", F_OK) = -1 ENOENT (No such file)\n").repeat(3000)
-        }
-        None => line.replace("THREAD", THREAD).replace("FORK", FORK) + "\n",
-    };
+fn saved(lines: &str) -> Scratch {
     let scratch = Scratch::new();
-    Script::of(&lines.lines().map(expand).collect::<String>()).save(&scratch);
+    Script::of(&lines.replace("FORK", FORK)).save(&scratch);
     scratch
 }
 
 fn replays_cleanly(lines: &str) -> serde_json::Value {
-    let report = clean(replay(&with_delays(lines), &["--timing", "asap", "--repeat", "3"]));
+    let report = clean(replay(&saved(lines), &["--timing", "asap", "--repeat", "3"]));
     assert_eq!(report["outside_changes"], 0);
     report
-}
-
-fn a_thread_waits_for_the_name_the_descriptor_and_the_bytes_that_it_uses() {
-    let report = replays_cleanly(
-        r#"1 THREAD = 2
-        1 BUSY
-        1 mkdir("/w/d", 0755) = 0
-        2 mkdir("/w/d/e", 0755) = 0
-        1 BUSY
-        1 openat(AT_FDCWD, "/w/f", O_RDWR|O_CREAT|O_EXCL, 0644) = 3
-        2 fsync(3) = 0
-        1 BUSY
-        1 pwrite64(3, ""..., 100, 5000) = 100
-        2 pread64(3, ""..., 200, 1000) = 200
-        1 BUSY
-        1 read(3, ""..., 5000) = 5000
-        2 read(3, ""..., 5000) = 100"#,
-    );
-    assert_eq!(report["bytes_read"], 5300);
-}
-
-fn a_change_waits_for_those_who_saw_the_state_before_it() {
-    replays_cleanly(
-        r#"1 openat(AT_FDCWD, "/w/f", O_RDWR|O_CREAT|O_EXCL, 0644) = 3
-        1 write(3, ""..., 100) = 100
-        1 THREAD = 2
-        2 BUSY
-        2 pread64(3, ""..., 4096, 0) = 100
-        1 write(3, ""..., 100) = 100
-        2 BUSY
-        2 pread64(3, ""..., 200, 0) = 200
-        1 ftruncate(3, 0) = 0
-        2 BUSY
-        2 fsync(3) = 0
-        1 close(3) = 0
-        2 BUSY
-        2 access("/w/f", F_OK) = 0
-        1 rename("/w/f", "/w/g") = 0"#,
-    );
 }
 
 fn processes_exclude_each_other_with_locks_as_they_did() {
@@ -89,17 +41,14 @@ fn processes_exclude_each_other_with_locks_as_they_did() {
         r#"1 openat(AT_FDCWD, "/w/f", O_RDWR|O_CREAT, 0644) = 3
         1 openat(AT_FDCWD, "/w/f", O_RDWR) = 4
         1 FORK = 2
-        1 BUSY
         1 fcntl(3, F_SETLK, {write}) = 0
         1 fcntl(4, F_SETLK, {write}) = 0
         2 fcntl(3, F_SETLK, {write}) = {busy}
-        1 BUSY
         1 close(4) = 0
         2 fcntl(3, F_SETLKW, {write}) = 0
         2 flock(4, LOCK_EX) = 0
         1 flock(3, LOCK_SH|LOCK_NB) = {busy}
         1 fcntl(3, F_SETLK, {write}) = {busy}
-        2 BUSY
         2 exit_group(0) = ?
         2 +++ exited with 0 +++
         1 flock(3, LOCK_SH|LOCK_NB) = 0
@@ -132,8 +81,8 @@ fn a_read_that_overlapped_a_write_may_return_either_length() {
     clean(replay(&scratch, &[]));
 }
 
-fn each_process_has_its_own_working_folder() {
-    let scratch = with_delays(
+fn each_process_has_its_own_working_directory() {
+    let scratch = saved(
         r#"1 chdir("/w") = 0
         1 mkdir("a", 0755) = 0
         1 FORK = 2
@@ -192,8 +141,8 @@ fn ten_thousand_short_processes_share_a_few_threads() {
     assert!((2..100).contains(&threads), "{threads} threads");
 }
 
-fn a_removed_working_folder_can_still_be_opened() {
-    let scratch = with_delays(
+fn a_removed_working_directory_can_still_be_opened() {
+    let scratch = saved(
         r#"mkdir("/w/q", 0755) = 0
         chdir("/w/q") = 0
         rmdir("../q") = 0

@@ -17,6 +17,13 @@ pub fn cases() -> Vec<Case> {
             Program("fio")
         ),
         case!(a_chain_opens_writes_syncs_closes_and_renames_in_order, Bpf, Program("cc")),
+        case!(a_read_into_a_selected_buffer_moves_the_recorded_bytes, Bpf, Program("cc")),
+        case!(
+            requests_are_made_one_by_one_where_io_uring_is_off,
+            Bpf,
+            Program("cc"),
+            Program("strace")
+        ),
         case!(links_stay_within_their_chain, Bpf, Program("cc")),
         case!(another_thread_may_use_a_file_of_a_single_issuer_ring, Bpf, Program("cc")),
     ];
@@ -35,14 +42,18 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// Storage so slow that the depth is the program's choice, however busy the machine is.
-fn slow_storage(scratch: &Scratch, folder: &str) -> DelayFs {
+fn slow_storage(scratch: &Scratch, directory: &str) -> DelayFs {
     let delay = Duration::from_millis(80);
     let delays = Delays { read: delay, write: delay, ..Delays::default() };
-    DelayFs::mount(&scratch.join("backing"), &scratch.join(folder), Cache::Reads, delays)
+    DelayFs::mount(&scratch.join("backing"), &scratch.join(directory), Cache::Reads, delays)
+}
+
+fn is_request(row: &Value) -> bool {
+    row["layer"] == "aio" || row["layer"] == "io_uring"
 }
 
 fn spans(operations: &[Value]) -> Vec<Range<u64>> {
-    let requests = operations.iter().filter(|row| row["layer"] != "call");
+    let requests = operations.iter().filter(|row| is_request(row));
     let spans = requests.map(|row| (number(&row["start_ns"]), number(&row["duration_ns"])));
     spans.map(|(start, duration)| start..start + duration).collect()
 }
@@ -103,7 +114,7 @@ fn requests_of(mode: &str, scratch: &Scratch) -> [Vec<String>; 2] {
     let program = scratch.compile("tests/replay/chains.c", &["-luring", "-pthread"]);
     let script = format!("{} {mode}", program.display());
     there_and_again(scratch, "echo 123456789 > old", &script, &[]).map(|operations| {
-        let requests = operations.iter().filter(|row| row["layer"] != "call");
+        let requests = operations.iter().filter(|row| is_request(row));
         let line = |row: &Value| {
             let name = row["path"].as_str().unwrap().rsplit('/').next().unwrap();
             format!("{} {name}", row["op"].as_str().unwrap())
@@ -133,4 +144,23 @@ fn another_thread_may_use_a_file_of_a_single_issuer_ring() {
     let [first, second] = requests_of("shared", &Scratch::new());
     assert_eq!(first, ["pwrite64 old"]);
     assert_eq!(second, first);
+}
+
+fn a_read_into_a_selected_buffer_moves_the_recorded_bytes() {
+    let scratch = Scratch::new();
+    requests_of("chosen", &scratch);
+    let reads = operations(&scratch, "second.iot").into_iter();
+    let reads = reads.filter(|row| row["layer"] != "call" && row["op"] == "pread64");
+    assert_eq!(Vec::from_iter(reads.map(|row| number(&row["bytes_read"]))), [3, 3]);
+}
+
+fn requests_are_made_one_by_one_where_io_uring_is_off() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/replay/chains.c", &["-luring", "-pthread"]);
+    scratch.iotape(["record", "-o", "t.iot", "--"]).arg(program).arg("publish").ok();
+    let report = clean(scratch.shell(
+        "strace -fo /dev/null -e inject=io_uring_setup:error=EPERM $IOTAPE replay t.iot --root root --only . --json",
+    ));
+    assert_eq!(report["bytes_written"], 100);
+    assert_eq!(report["warnings"].to_string().matches("io_uring_disabled").count(), 1);
 }

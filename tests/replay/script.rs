@@ -72,7 +72,7 @@ pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("{value} is no count"))
 }
 
-/// `iotape` as the ordinary user, to whom the scratch folder is given.
+/// `iotape` as the ordinary user, to whom the scratch directory is given.
 pub fn as_nobody(scratch: &Scratch) -> Run {
     let program = scratch.join("iotape");
     if !program.exists() {
@@ -84,10 +84,10 @@ pub fn as_nobody(scratch: &Scratch) -> Run {
     scratch.run("setpriv").args(["--reuid", &id, "--regid", &id, "--clear-groups"]).arg(program)
 }
 
-/// Everything under a folder, without following links.
-pub fn walk(folder: &Path) -> BTreeMap<PathBuf, std::fs::Metadata> {
+/// Everything under a directory, without following links.
+pub fn walk(directory: &Path) -> BTreeMap<PathBuf, std::fs::Metadata> {
     let mut found = BTreeMap::new();
-    for entry in std::fs::read_dir(folder).unwrap() {
+    for entry in std::fs::read_dir(directory).unwrap() {
         let path = entry.unwrap().path();
         let facts = path.symlink_metadata().unwrap();
         if facts.is_dir() {
@@ -98,9 +98,10 @@ pub fn walk(folder: &Path) -> BTreeMap<PathBuf, std::fs::Metadata> {
     found
 }
 
-/// A folder's state. Any change to a file or its attributes moves its change time.
-pub fn fingerprint(folder: &Path) -> Vec<String> {
-    let all = walk(folder).into_iter().chain([(folder.into(), folder.metadata().unwrap())]);
+/// A directory's state. Any change to a file or its attributes moves its change time.
+pub fn fingerprint(directory: &Path) -> Vec<String> {
+    let all =
+        walk(directory).into_iter().chain([(directory.into(), directory.metadata().unwrap())]);
     let line = |(path, facts): (PathBuf, std::fs::Metadata)| {
         let times = [facts.ctime(), facts.ctime_nsec(), facts.mtime(), facts.mtime_nsec()];
         format!("{path:?} {:o} {} {} {times:?}", facts.mode(), facts.size(), facts.nlink())
@@ -111,7 +112,8 @@ pub fn fingerprint(folder: &Path) -> Vec<String> {
 /// From `stats --json`, the bytes read and written of each file on storage that moved any.
 pub fn bytes_by_file(stats: &Value) -> BTreeMap<String, (u64, u64)> {
     let on_storage = |path: &str| {
-        let special = ["/proc/", "/sys/", "/dev/"].iter().any(|folder| path.starts_with(folder));
+        let special =
+            ["/proc/", "/sys/", "/dev/"].iter().any(|directory| path.starts_with(directory));
         path.starts_with("/dev/shm/") || path.starts_with('/') && !special
     };
     let files = stats["files"].as_array().unwrap().iter();

@@ -1,5 +1,6 @@
-//! Which sleeps `diff` timing keeps. No test here depends on the machine's speed: a sleep that must
-//! go would last many minutes, and one that must stay gives a least time.
+//! That a real replay keeps and ends sleeps as its scheduler says; the rules themselves have exact
+//! tests in the crate `simulate`. No test here depends on the machine's speed: a sleep that must go
+//! would last many minutes, and one that must stay gives a least time.
 
 use crate::script::clean;
 use iotape_formats::tape::Writer;
@@ -12,14 +13,8 @@ use iotape_testkit::{Case, Scratch, case};
 pub fn cases() -> Vec<Case> {
     vec![
         case!(timeouts_end_with_a_wake_up_on_the_same_thing),
-        case!(a_timer_does_not_hold_up_a_thread_that_met_its_work_by_chance),
-        case!(a_timer_that_a_thread_waited_for_is_kept),
-        case!(a_slow_wake_up_does_not_shorten_a_long_stretch_of_work),
         case!(a_change_of_owner_takes_as_long_as_a_replayed_change_of_mode),
         case!(a_sleep_is_kept_though_a_wake_up_on_something_else_follows),
-        case!(polling_ends_with_the_exit_that_it_looked_for),
-        case!(polling_ends_when_another_thread_comes_to_join_it),
-        case!(sleeps_between_syncs_are_kept_whoever_exits),
         case!(the_recorder_tells_a_timeout_from_a_true_sleep, Bpf, Program("cc")),
     ]
 }
@@ -110,32 +105,6 @@ fn timeouts_end_with_a_wake_up_on_the_same_thing() {
     assert!(tape.exit(OTHER, end).replay() < MINUTE);
 }
 
-/// The other thread times out at `tick` and then wakes the main one, which has waited `since` then.
-fn with_ticker(since: u64, tick: u64) -> u64 {
-    let (mut tape, end) = (Tape::new(), tick + 10);
-    tape.sync(MAIN, 0, since).sleep(MAIN, since, tick + 2, 8, Some(OTHER));
-    tape.sleep(OTHER, 0, tick, 7, None).sleep(OTHER, tick + 3, end, 7, Some(MAIN));
-    tape.sync(MAIN, tick + 2, end - 1).exit(OTHER, end).exit(MAIN, end).replay()
-}
-
-fn a_timer_does_not_hold_up_a_thread_that_met_its_work_by_chance() {
-    assert!(with_ticker(10 * MINUTE + 1, 10 * MINUTE) < MINUTE);
-}
-
-fn a_timer_that_a_thread_waited_for_is_kept() {
-    assert!(with_ticker(1, 300) >= 300);
-}
-
-fn a_slow_wake_up_does_not_shorten_a_long_stretch_of_work() {
-    let mut tape = Tape::new();
-    tape.sleep(MAIN, 0, 1, 7, None);
-    if let Some(EventKind::Wait(wait)) = tape.0.last_mut().map(|event| &mut event.kind) {
-        wait.slowdown = Some(300);
-    }
-    tape.sleep(OTHER, 0, 300, 8, None).sync(OTHER, 0, 300).exit(OTHER, 300);
-    assert!(tape.exit(MAIN, 302).replay() >= 300);
-}
-
 fn a_change_of_owner_takes_as_long_as_a_replayed_change_of_mode() {
     let on_file = |sys| Call::new(sys).with(Field::Fd, 3).with(Field::Mode, 0o600).returning(0);
     let (mut tape, end) = (Tape::new(), 20 * MINUTE);
@@ -152,27 +121,6 @@ fn a_sleep_is_kept_though_a_wake_up_on_something_else_follows() {
     let mut tape = Tape::new();
     tape.sync(OTHER, 0, 310).sleep(MAIN, 0, 300, 7, None).sleep(MAIN, 300, 310, 8, Some(OTHER));
     assert!(tape.exit(OTHER, 310).exit(MAIN, 310).replay() >= 300);
-}
-
-fn polling_ends_with_the_exit_that_it_looked_for() {
-    let (mut tape, end) = (Tape::new(), 10 * MINUTE);
-    tape.sync(OTHER, 0, end - 150).exit(OTHER, end - 150).timeouts(MAIN, 100, end);
-    // The last sleep came after the exit, and stays.
-    assert!((100..MINUTE).contains(&tape.exit(MAIN, end).replay()));
-}
-
-fn polling_ends_when_another_thread_comes_to_join_it() {
-    let (mut tape, end) = (Tape::new(), 10 * MINUTE);
-    tape.sync(MAIN, 0, end - 50).timeouts(OTHER, 100, end).exit(OTHER, end);
-    assert!(tape.sleep(MAIN, end - 50, end, 8, Some(OTHER)).exit(MAIN, end).replay() < MINUTE);
-}
-
-fn sleeps_between_syncs_are_kept_whoever_exits() {
-    let mut tape = Tape::new();
-    for from in (0..310).step_by(31) {
-        tape.sync(MAIN, from, from + 1).sleep(MAIN, from + 1, from + 31, 7, None);
-    }
-    assert!(tape.sync(OTHER, 0, 300).exit(OTHER, 300).exit(MAIN, 310).replay() >= 300);
 }
 
 fn the_recorder_tells_a_timeout_from_a_true_sleep() {

@@ -3,7 +3,8 @@
 use iotape_formats::tape::Writer;
 use iotape_model::{
     BlindSpot, BlockAction, BlockEvent, BlockOp, Call, Damage, Device, DeviceInfo, Event,
-    EventKind, Field, Header, Layers, Lookup, LookupResult, Nanos, Pid, Sector, Sys, Text, Tid,
+    EventKind, Fault, Field, Header, Layers, Lookup, LookupResult, Nanos, Pid, Sector, Stack, Sys,
+    Text, Tid, Wait,
 };
 use std::path::Path;
 
@@ -69,6 +70,7 @@ impl Script {
                 sequence: None,
                 cgroup: None,
                 inode: None,
+                owner: None,
                 payload: None,
             };
             self.event(time, tid, EventKind::Block(step));
@@ -121,8 +123,63 @@ pub fn write_tape(path: &Path, reads: u64) {
 
     let header = Header {
         command: vec!["db".into(), MARKUP.into()],
+        with_arguments: true,
         cwd: Some("/srv".into()),
         layers: Layers { block: true, lookups: true, ..Layers::default() },
+        devices: vec![DeviceInfo { device: DISK, name: "sda".into(), bytes: None }],
+        ..Header::default()
+    };
+    script.save(path, &header);
+}
+
+/// Writes a tape of a program that maps a file. In its first half second 100 faults each read
+/// 128 KiB from the disk. Then a sync takes 301 ms: two writes are queued at once, and are served for
+/// 100 ms each, one after the other. After them the thread waits 99 ms for a CPU.
+pub fn write_mapped_tape(path: &Path) {
+    const ADDRESS: u64 = 0x7000_0000;
+    let mut script = Script::default();
+    script.open(0, 100, "/srv/db/index", 3);
+    let map =
+        Call::new(Sys::Mmap).with(Field::Fd, 3).with(Field::Offset, 0).with(Field::Count, 1 << 24);
+    script.call(100, 100, map.with(Field::Mode, 3).with(Field::Flags, 1).returning(ADDRESS as i64));
+    for at in 0..100 {
+        let (start, offset) = (1000 + at * 4000, at << 17);
+        script.request(
+            PROGRAM,
+            BlockOp::Read,
+            offset / 512,
+            1 << 17,
+            [start + 10, start + 20, start + 900],
+        );
+        let fault = Fault {
+            address: Some(ADDRESS + offset),
+            file: Some((DISK, 3)),
+            offset,
+            bytes: 4096,
+            around: None,
+            fetched: Some(1 << 17),
+            write: false,
+            major: Some(true),
+            duration: Some(Nanos(1_000_000)),
+        };
+        script.event(start + 1000, PROGRAM, EventKind::Fault(fault));
+    }
+    script.request(PROGRAM, BlockOp::Write, 50_000, 4096, [500_000, 501_000, 601_000]);
+    script.request(PROGRAM, BlockOp::Write, 90_000, 4096, [500_000, 601_000, 701_000]);
+    let wait = Wait {
+        duration: Nanos(300_000_000),
+        runnable: Nanos(99_000_000),
+        waker: None,
+        uninterruptible: true,
+        moved: None,
+        object: None,
+        slowdown: None,
+    };
+    script.event(800_000, PROGRAM, EventKind::Wait(wait));
+    script.call(500_000, 301_000, Call::new(Sys::Fsync).with(Field::Fd, 3).returning(0));
+    script.0.sort_by_key(|event| event.time);
+    let header = Header {
+        layers: Layers { block: true, faults: true, waits: true, ..Layers::default() },
         devices: vec![DeviceInfo { device: DISK, name: "sda".into(), bytes: None }],
         ..Header::default()
     };
@@ -141,5 +198,23 @@ pub fn write_stacked_tape(path: &Path) {
         script.steps(PROGRAM, BlockOp::Read, sector, 4096, &unfinished);
     }
     let layers = Layers { block: true, ..Layers::default() };
+    script.save(path, &Header { layers, ..Header::default() });
+}
+
+/// Writes a tape with stacks. Every 10 ms comes a sync of 1 ms: 30 from `save_state`, which calls
+/// itself, and then 10 from `save_log`. A read of 100 µs at the end stands for 10 ms of reads.
+pub fn write_stacks_tape(path: &Path) {
+    let mut script = Script::default();
+    let from = |call: Call, frames: &[&str]| call.with_text(Text::Stack, Stack::of(frames).0);
+    script.open(0, 1000, "/srv/data", 3);
+    for number in 1..=40 {
+        let callers: &[&str] =
+            if number <= 30 { &["save_state", "save_state"] } else { &["save_log"] };
+        let sync = Call::new(Sys::Fsync).with(Field::Fd, 3).returning(0);
+        script.call(number * 10_000, 1000, from(sync, &[&["fsync"], callers, &["main"]].concat()));
+    }
+    let read = Call::new(Sys::Read).with(Field::Fd, 3).with(Field::StackTime, 10_000_000);
+    script.call(500_000, 100, from(read.returning(1), &["read", MARKUP, "main"]));
+    let layers = Layers { stacks: true, ..Layers::default() };
     script.save(path, &Header { layers, ..Header::default() });
 }

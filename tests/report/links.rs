@@ -123,11 +123,11 @@ fn layout(scratch: &Scratch, path: &Path) -> impl Fn(u64) -> u64 + use<> {
 fn on_ext4_direct_reads_are_linked_and_cached_ones_never() {
     let scratch = Scratch::new();
     let mut device = LoopDevice::new(&scratch, "image", 128);
-    let folder = device.mount_ext4();
+    let directory = device.mount_ext4();
     let content = vec![1; 8 << 20];
-    let files = ENGINES.map(|engine| scratch.write(folder.join(engine), &content));
-    let cached = scratch.write(folder.join("cached"), &content);
-    scratch.run("sync").arg("-f").arg(&folder).ok();
+    let files = ENGINES.map(|engine| scratch.write(directory.join(engine), &content));
+    let cached = scratch.write(directory.join("cached"), &content);
+    scratch.run("sync").arg("-f").arg(&directory).ok();
     // All jobs run at once, so that the cached reads overlap the others' requests.
     let mut jobs: String =
         ENGINES.iter().zip(&files).map(|(engine, path)| random_reads(engine, path)).collect();

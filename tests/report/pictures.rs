@@ -10,9 +10,9 @@ pub fn cases() -> Vec<Case> {
         case!(the_overview_is_a_picture_with_its_warnings, File("/usr/share/fonts")),
         case!(iowatcher_draws_the_chosen_graphs_and_ranges),
         case!(iowatcher_refuses_by_name_what_it_lacks),
-        case!(iowatcher_finds_and_overlays_real_traces, Corpus),
+        case!(iowatcher_finds_and_overlays_real_traces),
         case!(iowatcher_records_while_a_program_runs, Bpf, Program("losetup")),
-        case!(bno_plot_draws_the_real_btts_files, Corpus, Program("btt")),
+        case!(bno_plot_draws_the_real_btts_files, Program("btt")),
         case!(bno_plot_names_a_bad_line),
     ]
 }
@@ -113,7 +113,7 @@ fn iowatcher_refuses_by_name_what_it_lacks() {
 
 fn iowatcher_finds_and_overlays_real_traces() {
     let scratch = Scratch::new();
-    std::os::unix::fs::symlink(corpus::path("traces/block"), scratch.join("block")).unwrap();
+    std::os::unix::fs::symlink(corpus::path("block"), scratch.join("block")).unwrap();
     let both = draw(
         &scratch,
         "iowatcher -t block/ext4-fsync/nvme0n1.dump -t block/ext4-virtio/vda -l NVMe -l virtio",
@@ -138,7 +138,7 @@ fn iowatcher_records_while_a_program_runs() {
 
 fn bno_plot_draws_the_real_btts_files() {
     let scratch = Scratch::new();
-    let trace = corpus::path("traces/block/fio-randrw/ref/merged.bin");
+    let trace = corpus::path("block/fio-randrw/ref/merged.bin");
     scratch.run("btt").args(["-B", "blknos", "-i"]).arg(trace).ok();
     let said = scratch.iotape(["bno_plot", "-v", "-K"]).ok().stderr;
     assert!(

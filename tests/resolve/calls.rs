@@ -1,4 +1,4 @@
-//! Descriptors, threads and folders, in traces written for the purpose.
+//! Descriptors, threads and directories, in traces written for the purpose.
 
 use crate::resolved::Resolved;
 use iotape_model::BlindSpot;
@@ -12,8 +12,8 @@ pub fn cases() -> Vec<Case> {
         case!(a_number_can_be_given_out_before_its_close_returns),
         case!(exec_closes_only_what_is_marked),
         case!(appends_go_to_the_end_and_a_deleted_file_keeps_its_path),
-        case!(a_folders_descriptor_follows_it_through_a_rename),
-        case!(the_starting_folder_is_inferred_or_stood_in_for),
+        case!(a_descriptor_follows_its_directory_through_a_rename),
+        case!(the_starting_directory_is_inferred_or_stood_in_for),
         case!(descriptors_from_before_an_attach_take_their_names_from_the_trace),
         case!(proc_self_fd_leads_to_the_open_file),
         case!(disks_are_known_under_each_of_their_names),
@@ -110,7 +110,7 @@ fn appends_go_to_the_end_and_a_deleted_file_keeps_its_path() {
     assert_eq!(transfers(trace), ["write /w/log ?+5", "write /w/log 105+2"]);
 }
 
-fn a_folders_descriptor_follows_it_through_a_rename() {
+fn a_descriptor_follows_its_directory_through_a_rename() {
     let trace = r#"
         open("old", O_RDONLY|O_DIRECTORY) = 3
         rename("old", "new") = 0
@@ -123,7 +123,7 @@ fn a_folders_descriptor_follows_it_through_a_rename() {
     assert_eq!(Resolved::text(trace, Some("/w")).listing(), ["/w/", "/w/old/", "/w/old/f 8"]);
 }
 
-fn the_starting_folder_is_inferred_or_stood_in_for() {
+fn the_starting_directory_is_inferred_or_stood_in_for() {
     let start = "creat(\"d/a\", 0644) = 3\nwrite(3, \"x\", 1) = 1\n";
     for clue in [
         "getcwd(\"/srv\", 99) = 5",

@@ -35,7 +35,7 @@ fn each_root_cause_is_listed_once_and_nothing_changes() {
     let scratch = Scratch::new();
     scratch.shell("echo 1 > short; touch lock").ok();
     let found = check(&scratch, TRACE).arg("--in-place").exits(1).stdout;
-    let expected = "missing: /gone: a folder
+    let expected = "missing: /gone: a directory
         too short: /short: it has 2 bytes, and the trace reads 8 bytes
         must not exist: /lock: the trace finds nothing there at first
         3 problems";

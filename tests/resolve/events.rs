@@ -108,7 +108,7 @@ fn the_kernels_facts_override_what_was_inferred() {
     assert_eq!(resolved.transfers, ["read /a 77+3", "read descriptor 3 ?+1"]);
     let item = resolved.item("/a").unwrap();
     assert!(
-        matches!(&item.content, Content::File(data) if (data.size, data.cached) == (1 << 20, 8192))
+        matches!(&item.content, Content::File(data) if (data.size, data.cached.bytes()) == (1 << 20, 4096))
     );
     assert_eq!(resolved.item("/hard").unwrap().file, item.file);
 }
@@ -125,6 +125,7 @@ fn a_mapping_keeps_its_file_after_the_close() {
         around: None,
         write: false,
         major: None,
+        fetched: None,
         duration: None,
     };
     let trace = events([
@@ -249,7 +250,7 @@ fn any_event(random: &mut fastrand::Rng) -> Event {
         8 => EventKind::Spawn { child: other, flags: any_number(random) },
         9 => EventKind::Superseded { former: other },
         10 => EventKind::Exit { status: None },
-        11 => EventKind::Folder(any_path(random)),
+        11 => EventKind::Directory(any_path(random)),
         12 => EventKind::Mapping(Mapping { path: any_path(random), fields: call.fields }),
         13 => EventKind::Descriptor(Descriptor {
             fd: Fd(random.i32(-1..6)),

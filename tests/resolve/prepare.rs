@@ -3,13 +3,13 @@
 use crate::resolved::unindent;
 use iotape_testkit::{Case, Run, Scratch, case};
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::MetadataExt;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(files_get_incompressible_data_and_folders_their_listed_size),
+        case!(files_get_incompressible_data_and_directories_their_listed_size),
         case!(no_device_node_or_set_id_file_is_made),
-        case!(only_a_folder_that_iotape_prepared_is_reset),
+        case!(only_a_directory_that_iotape_prepared_is_reset),
         case!(a_reset_follows_no_link_and_needs_few_descriptors),
         case!(a_reset_crosses_no_mount, Root, Program("unshare")),
         case!(links_and_maps_lead_nowhere_outside_the_root),
@@ -27,7 +27,7 @@ fn prepare(scratch: &Scratch, trace: &str) -> Run {
     scratch.iotape(["prepare", "trace", "--root", "root", "--cwd", "/"])
 }
 
-fn files_get_incompressible_data_and_folders_their_listed_size() {
+fn files_get_incompressible_data_and_directories_their_listed_size() {
     let scratch = Scratch::new();
     let listing =
         "open(\"/d\", O_RDONLY|O_DIRECTORY) = 3\ngetdents64(3, 0x1 /* 13 entries */, 32768) = 408";
@@ -57,12 +57,11 @@ fn no_device_node_or_set_id_file_is_made() {
     assert!(disk.is_file() && disk.len() == (1 << 30) + 4096 && disk.blocks() < 1000);
 }
 
-fn only_a_folder_that_iotape_prepared_is_reset() {
+fn only_a_directory_that_iotape_prepared_is_reset() {
     let scratch = Scratch::new();
     prepare(&scratch, FILE).ok();
-    let stray = scratch.write("root/d/stray", "x");
-    prepare(&scratch, FILE).ok();
-    assert!(!stray.exists() && scratch.join("root/d/f").exists());
+    prepare(&scratch, "access(\"/other\", F_OK) = 0").ok();
+    assert!(!scratch.join("root/d").exists() && scratch.join("root/other").exists());
     scratch.shell("mv root first; mkdir root; cp first/.iotape-root root").ok();
     let precious = scratch.write("root/precious", "x");
     prepare(&scratch, FILE).refused("did not prepare it");
@@ -74,8 +73,10 @@ fn only_a_folder_that_iotape_prepared_is_reset() {
 fn a_reset_follows_no_link_and_needs_few_descriptors() {
     let scratch = Scratch::new();
     let precious = scratch.write("outside/precious", "x");
-    prepare(&scratch, &format!("access(\"{}f\", F_OK) = 0", "d/".repeat(300))).ok();
-    symlink(scratch.join("outside"), scratch.join("root/d/link")).unwrap();
+    let link = format!("readlink(\"/d/link\", {:?}, 999) = 1", scratch.join("outside"));
+    prepare(&scratch, &format!("access(\"{}f\", F_OK) = 0\n{link}", "d/".repeat(300))).ok();
+    assert!(scratch.join("root/d/link/precious").exists());
+    scratch.write("trace", FILE);
     scratch.shell("ulimit -n 24; $IOTAPE prepare trace --root root --cwd /").ok();
     assert!(precious.exists() && !scratch.join("root/d/link").exists());
 }
@@ -137,7 +138,7 @@ fn rules_move_and_leave_out_files_behind_a_link_of_unknown_target() {
 }
 
 fn the_cache_holds_what_is_asked_for() {
-    // The usual temporary folder may be in memory.
+    // The usual temporary directory may be in memory.
     let scratch = Scratch::under(env!("CARGO_TARGET_TMPDIR"));
     let trace = r#"
         1.0 open("/fast", O_RDONLY) = 3 <0.000010>

@@ -1,4 +1,4 @@
-//! Random calls on a real folder, with the kernel as the witness.
+//! Random calls on a real directory, with the kernel as the witness.
 //!
 //! The resolver must give the kernel's path and offset for each transfer, and the same calls must
 //! end the same way in the tree that it infers.
@@ -20,7 +20,7 @@ pub fn cases() -> Vec<Case> {
     vec![case!(random_calls_resolve_as_the_kernel_did_and_repeat_in_the_inferred_tree)]
 }
 
-const FOLDERS: [&str; 5] = ["", "d/", "e/", "d/e/", "l/"];
+const DIRECTORIES: [&str; 5] = ["", "d/", "e/", "d/e/", "l/"];
 const FILES: [&str; 3] = ["f", "g", "h"];
 
 fn random_calls_resolve_as_the_kernel_did_and_repeat_in_the_inferred_tree() {
@@ -76,9 +76,11 @@ fn random_calls_resolve_as_the_kernel_did_and_repeat_in_the_inferred_tree() {
 /// Makes a starting tree under `w`, and the calls to run in it.
 fn script(random: &mut fastrand::Rng, scratch: &Scratch) -> Vec<Call> {
     std::fs::create_dir(scratch.join("w")).unwrap();
-    for (folder, file) in FOLDERS[..4].iter().flat_map(|folder| FILES.map(|file| (folder, file))) {
+    for (directory, file) in
+        DIRECTORIES[..4].iter().flat_map(|directory| FILES.map(|file| (directory, file)))
+    {
         if random.bool() {
-            scratch.write(format!("w/{folder}{file}"), vec![0; random.usize(..300)]);
+            scratch.write(format!("w/{directory}{file}"), vec![0; random.usize(..300)]);
         }
     }
     std::os::unix::fs::symlink(["d", "e", "d/e"][random.usize(..3)], scratch.join("w/l")).unwrap();
@@ -94,11 +96,11 @@ fn named(sys: Sys, path: Bytes) -> Call {
 }
 
 fn any_file(random: &mut fastrand::Rng) -> Bytes {
-    [FOLDERS[random.usize(..5)], FILES[random.usize(..3)]].concat().as_str().into()
+    [DIRECTORIES[random.usize(..5)], FILES[random.usize(..3)]].concat().as_str().into()
 }
 
 fn any_call(random: &mut fastrand::Rng) -> Call {
-    let folder = |random: &mut fastrand::Rng| Bytes::from(["d", "e", "d/e"][random.usize(..3)]);
+    let directory = |random: &mut fastrand::Rng| Bytes::from(["d", "e", "d/e"][random.usize(..3)]);
     let (file, other, count) = (any_file(random), any_file(random), random.i64(1..200));
     let on = |sys, fd| Call::new(sys).with(Field::Fd, fd).with(Field::Count, count);
     let (fd, offset) = (random.i64(3..6), random.i64(..).rem_euclid(300));
@@ -119,27 +121,27 @@ fn any_call(random: &mut fastrand::Rng) -> Call {
         18 => named(Sys::Unlink, file),
         19 => named(Sys::Rename, file).with_text(Text::Path2, other),
         20 => named(Sys::Link, file).with_text(Text::Path2, other),
-        21 => named(Sys::Mkdir, folder(random)),
-        22 => named(Sys::Rename, folder(random)).with_text(Text::Path2, "moved"),
-        _ => named(Sys::Rename, "moved".into()).with_text(Text::Path2, folder(random)),
+        21 => named(Sys::Mkdir, directory(random)),
+        22 => named(Sys::Rename, directory(random)).with_text(Text::Path2, "moved"),
+        _ => named(Sys::Rename, "moved".into()).with_text(Text::Path2, directory(random)),
     }
 }
 
-/// Issues calls in a folder, with descriptor numbers of its own.
+/// Issues calls in a directory, with descriptor numbers of its own.
 struct Kernel {
     top: PathBuf,
-    folder: OwnedFd,
+    directory: OwnedFd,
     files: HashMap<i64, (OwnedFd, String)>,
     /// The verb and path of each transfer, and its offset if it moved anything.
     transfers: Vec<(String, Option<u64>)>,
 }
 
 impl Kernel {
-    fn new(folder: &Path) -> Kernel {
-        let open = fs::open(folder, OFlags::DIRECTORY, Mode::empty()).unwrap();
+    fn new(directory: &Path) -> Kernel {
+        let open = fs::open(directory, OFlags::DIRECTORY, Mode::empty()).unwrap();
         Kernel {
-            top: folder.parent().unwrap().into(),
-            folder: open,
+            top: directory.parent().unwrap().into(),
+            directory: open,
             files: HashMap::new(),
             transfers: Vec::new(),
         }
@@ -160,7 +162,7 @@ impl Kernel {
     fn on_path(&mut self, call: &mut Call) -> io::Result<i64> {
         let (path, other) =
             (call.text(Text::Path).unwrap().clone(), call.text(Text::Path2).cloned());
-        let (at, path, other) = (&self.folder, &path[..], other.as_deref().unwrap_or(b""));
+        let (at, path, other) = (&self.directory, &path[..], other.as_deref().unwrap_or(b""));
         match call.sys {
             Sys::Open => {
                 let flags = call.get(Field::Flags).unwrap();

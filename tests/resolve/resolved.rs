@@ -57,7 +57,7 @@ impl Resolved {
     pub fn listing(&self) -> Vec<String> {
         let line = |item: &Item| match &item.content {
             Content::File(data) => format!("{} {}", item.path, data.size),
-            Content::Folder(_) => format!("{}/", item.path),
+            Content::Directory(_) => format!("{}/", item.path),
             Content::Link(target) => format!("{} -> {target}", item.path),
             other => format!("{} {other:?}", item.path),
         };

@@ -11,11 +11,12 @@ pub fn cases() -> Vec<Case> {
         case!(the_kernels_name_for_a_new_file_shows_a_link),
         case!(a_listing_is_padded_with_what_the_trace_never_names),
         case!(files_that_come_go_or_grow_unseen_are_changes_from_outside),
-        case!(a_miss_under_an_unknown_folder_is_remembered),
+        case!(a_miss_under_an_unknown_directory_is_remembered),
         case!(a_lookup_that_overlaps_a_change_is_no_change_from_outside),
         case!(a_call_that_saw_a_change_before_that_returned_comes_after_it),
         case!(failed_calls_count_among_those_that_could_alter_a_file),
         case!(a_file_is_at_risk_by_every_way_that_a_replay_could_reach_it),
+        case!(a_directory_that_is_emptied_name_by_name_needs_no_padding),
         case!(growth_is_the_most_held_at_once),
         case!(a_path_beyond_the_limits_leaves_no_tree),
     ]
@@ -77,7 +78,7 @@ fn a_listing_is_padded_with_what_the_trace_never_names() {
         unlink("d/old") = 0"#,
     );
     let padding = Padding { entries: 3, bytes: 96 };
-    assert_eq!(resolved.item("/d").unwrap().content, Content::Folder(padding));
+    assert_eq!(resolved.item("/d").unwrap().content, Content::Directory(padding));
 }
 
 fn files_that_come_go_or_grow_unseen_are_changes_from_outside() {
@@ -95,7 +96,7 @@ fn files_that_come_go_or_grow_unseen_are_changes_from_outside() {
     assert_eq!(resolved.listing(), [""; 0]);
 }
 
-fn a_miss_under_an_unknown_folder_is_remembered() {
+fn a_miss_under_an_unknown_directory_is_remembered() {
     let resolved = resolve(
         "access(\"a/b/c\", F_OK) = ENOENT\nmkdir(\"a/b\", 0755) = 0\naccess(\"x/y\", F_OK) = ENOENT\nunlink(\"x/y\") = 0",
     );
@@ -148,6 +149,14 @@ fn failed_calls_count_among_those_that_could_alter_a_file() {
     assert_eq!(resolved.tree.altered, altered);
 }
 
+/// This is what `git rm -r` does. Were each refusal to look through the directory, it would take minutes.
+fn a_directory_that_is_emptied_name_by_name_needs_no_padding() {
+    let round = |file| format!("rmdir(\"d\") = -1 ENOTEMPTY (x)\nunlink(\"d/{file}\") = 0\n");
+    let resolved = resolve(&(0..50_000).map(round).collect::<String>());
+    assert_eq!(resolved.item("/d").unwrap().content, Content::Directory(Padding::default()));
+    assert_eq!(resolved.tree.items.len(), 50_001);
+}
+
 fn growth_is_the_most_held_at_once() {
     let round = "creat(\"d/journal\", 0644) = 3\nwrite(3, \"\"..., 500) = 500\npwrite64(3, \"\"..., 500, 0) = 500\nclose(3) = 0\nunlink(\"d/journal\") = 0\n";
     assert_eq!(resolve(&round.repeat(3)).tree.growth, [("/d".into(), 500)]);
@@ -155,7 +164,7 @@ fn growth_is_the_most_held_at_once() {
 
 fn a_path_beyond_the_limits_leaves_no_tree() {
     let resolved = resolve(&"chdir(\"d\") = 0\n".repeat(3000));
-    assert!(resolved.tree.beyond_limit.unwrap().contains("2,048 folders"));
+    assert!(resolved.tree.beyond_limit.unwrap().contains("2,048 directories"));
 }
 
 fn a_file_is_at_risk_by_every_way_that_a_replay_could_reach_it() {

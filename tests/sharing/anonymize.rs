@@ -1,42 +1,19 @@
 //! `convert --anonymize`.
 
 use crate::figures::{moved, sample, stats};
-use base64::prelude::*;
+use iotape_testkit::unpack::{page_data, tape_content};
 use iotape_testkit::{Case, Scratch, case, corpus};
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 
 pub fn cases() -> Vec<Case> {
     vec![
         case!(no_name_of_a_recording_is_left_and_it_replays_the_same, Program("setfattr")),
-        case!(real_traces_replay_the_same, Corpus),
+        case!(real_traces_replay_the_same),
         case!(a_key_keeps_pseudonyms_and_lets_its_owner_look_them_up),
         case!(blind_spots_stay_as_the_real_names_showed_them),
         case!(conversions_that_start_together_share_one_new_key),
-        case!(chosen_paths_and_the_kernels_are_kept),
+        case!(a_chosen_name_is_kept_without_its_directories),
     ]
-}
-
-/// All that a tape's frames hold, found as `docs/tape.md` says.
-fn decompressed(tape: &[u8]) -> String {
-    let (mut rest, mut plain) = (&tape[12..], Vec::new());
-    while let Some((head, body)) = rest.split_at_checked(52) {
-        let stored;
-        (stored, rest) =
-            body.split_at(u32::from_le_bytes(head[8..12].try_into().unwrap()) as usize);
-        plain.extend(zstd::decode_all(stored).unwrap());
-    }
-    String::from_utf8_lossy(&plain).into()
-}
-
-/// What a report holds of its trace.
-fn page_data(page: &[u8]) -> String {
-    let page = String::from_utf8_lossy(page);
-    let (_, data) = page.split_once(r#"<script id="data" type="text/plain">"#).unwrap();
-    let packed = BASE64_STANDARD.decode(data.split('<').next().unwrap()).unwrap();
-    let mut plain = Vec::new();
-    flate2::read::ZlibDecoder::new(&packed[..]).read_to_end(&mut plain).unwrap();
-    String::from_utf8_lossy(&plain).into()
 }
 
 fn assert_replays_the_same(scratch: &Scratch, original: &[&str]) {
@@ -56,10 +33,10 @@ fn assert_replays_the_same(scratch: &Scratch, original: &[&str]) {
 fn no_name_of_a_recording_is_left_and_it_replays_the_same() {
     let (scratch, memory) = (Scratch::new(), Scratch::under("/dev/shm"));
     scratch
-        .shell("cp /bin/dd secretprogram; mkdir secretfolder; seq 9999 > secretfolder/secretinput")
+        .shell("cp /bin/dd secretprogram; mkdir secretdirectory; seq 9999 > secretdirectory/secretinput")
         .ok();
-    let script = "cd secretfolder; ../secretprogram if=secretinput of=secretfile status=none
-        ln -s ../secretfolder/secretfile secretlink; readlink secretlink; cat secretlink > $SHARED/secretmemory
+    let script = "cd secretdirectory; ../secretprogram if=secretinput of=secretfile status=none
+        ln -s ../secretdirectory/secretfile secretlink; readlink secretlink; cat secretlink > $SHARED/secretmemory
         setfattr -n user.secretattribute -v secretvalue secretfile; mv secretfile secretnew; ls -l . /proc/self/cwd/secretnew
         cat /proc/self/status > /dev/null # secretargument";
     scratch
@@ -72,7 +49,7 @@ fn no_name_of_a_recording_is_left_and_it_replays_the_same() {
         .for_each(|tape| _ = scratch.iotape(["report", tape]).ok());
 
     let read = |name| std::fs::read(scratch.join(name)).unwrap();
-    let (own, shared) = (decompressed(&read("own.iot")), decompressed(&read("shared.iot")));
+    let (own, shared) = (tape_content(&read("own.iot")), tape_content(&read("shared.iot")));
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
     let host_entry = format!("host{}{}", host.trim().len() as u8 as char, host.trim());
     for name in ["secret", "iotape-test-", "libc.so", "setfattr", &host_entry] {
@@ -108,7 +85,7 @@ fn real_traces_replay_the_same() {
         ("git", "trace.strace.zst"),
         ("make", "trace.strace.zst"),
     ] {
-        let trace = corpus::path("traces/strace").join(case).join(file);
+        let trace = corpus::path("strace").join(case).join(file);
         assert_replays_the_same(
             &Scratch::new(),
             &[trace.to_str().unwrap(), "--cwd", &format!("/srv/demo/{case}")],
@@ -163,7 +140,7 @@ fn conversions_that_start_together_share_one_new_key() {
     assert_eq!(scratch.join("team.key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
 
-fn chosen_paths_and_the_kernels_are_kept() {
+fn a_chosen_name_is_kept_without_its_directories() {
     let scratch = Scratch::new();
     scratch
         .iotape([
@@ -177,6 +154,6 @@ fn chosen_paths_and_the_kernels_are_kept() {
         ])
         .ok();
     let files = moved(&stats(&scratch, &["shared.iot"])["files"]);
-    assert!(files.contains_key("/srv/demo/det/out.dat"));
+    assert!(files.keys().any(|path| path.ends_with("/out.dat") && !path.contains("demo")));
     assert_eq!(files.keys().filter(|path| path.ends_with(".dat")).count(), 1, "{files:?}");
 }

@@ -1,6 +1,6 @@
 """Read iotape's exports with the engines that they are meant for, and print JSON.
 
-usage: engines.py duckdb|spark FOLDER QUERY_FILE...
+usage: engines.py duckdb|spark DIRECTORY QUERY_FILE...
        engines.py perfetto FILE
 """
 
@@ -11,16 +11,16 @@ from pathlib import Path
 Rows = list[dict[str, object]]
 
 
-def with_duckdb(folder: str, queries: list[str]) -> list[Rows]:
+def with_duckdb(directory: str, queries: list[str]) -> list[Rows]:
     import duckdb
 
     database = duckdb.connect()
-    database.read_parquet(f"{folder}/*.parquet").create_view("operations")
+    database.read_parquet(f"{directory}/*.parquet").create_view("operations")
     results = [database.sql(query) for query in queries]
     return [[dict(zip(r.columns, row, strict=True)) for row in r.fetchall()] for r in results]
 
 
-def with_spark(folder: str, queries: list[str]) -> list[Rows]:
+def with_spark(directory: str, queries: list[str]) -> list[Rows]:
     from pyspark.sql import SparkSession
 
     settings = {
@@ -35,7 +35,7 @@ def with_spark(folder: str, queries: list[str]) -> list[Rows]:
     spark = (
         SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
     )
-    spark.read.parquet(folder).createOrReplaceTempView("operations")
+    spark.read.parquet(directory).createOrReplaceTempView("operations")
     results = [[row.asDict() for row in spark.sql(query).collect()] for query in queries]
     spark.stop()
     return results

@@ -7,7 +7,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(an_excerpt_has_the_figures_of_the_selection),
         case!(a_requests_later_steps_go_with_its_queueing),
-        case!(excerpts_of_real_traces_do_too, Corpus),
+        case!(excerpts_of_real_traces_do_too),
     ]
 }
 
@@ -50,7 +50,7 @@ fn excerpts_of_real_traces_do_too() {
         ("make", ["--path", "*.o"]),
         ("fio-libaio", ["--from", "400ms"]),
     ] {
-        let trace = corpus::path("traces/strace").join(case).join("trace.strace.zst");
+        let trace = corpus::path("strace").join(case).join("trace.strace.zst");
         assert_excerpt_agrees(
             &Scratch::new(),
             &[trace.to_str().unwrap(), "--cwd", &format!("/srv/demo/{case}")],

@@ -27,7 +27,7 @@ pub fn calls(stats: &Value) -> BTreeMap<String, u64> {
     stats["calls"].as_array().unwrap().iter().map(entry).collect()
 }
 
-/// Copies the golden tape of a real program into the folder, as `det.iot`.
+/// Copies the golden tape of a real program into the directory, as `det.iot`.
 pub fn sample(scratch: &Scratch) -> &'static str {
     scratch.write("det.iot", include_bytes!("../tape/golden/v1-program.iot"));
     "det.iot"

@@ -39,7 +39,7 @@ fn five_thousand_threads(backend: &str) {
     assert_eq!(scratch.iotape(replay.split(' ')).ok().json()["bytes_written"], 50_000);
 }
 
-/// A trace that reads 100 bytes from each of so many files, a thousand to a folder.
+/// A trace that reads 100 bytes from each of so many files, a thousand to a directory.
 fn reading(files: usize) -> String {
     lines(files, |file| {
         let path = format!("/data/{}/{file}", file / 1000);
@@ -53,7 +53,7 @@ fn a_million_files_are_summarised_and_checked_in_bounded_memory() {
     says(&capped(&scratch, 512, "stats trace").ok().stdout, "1,000,000 paths");
     let checked =
         capped(&scratch, 768, "check trace --in-place --cwd / --map /data=$PWD/absent").exits(1);
-    says(&checked.stdout, "/absent: a folder\n1 problem");
+    says(&checked.stdout, "/absent: a directory\n1 problem");
 }
 
 fn a_hundred_thousand_files_are_prepared_and_replayed() {

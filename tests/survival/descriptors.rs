@@ -90,7 +90,8 @@ fn bpf_records_or_names_the_limit() {
 fn records(backend: &str, most: u32) {
     let scratch = Scratch::new();
     let limits = std::iter::successors(Some(4), |limit| Some(limit + 1 + limit / 3));
-    let command = format!("profile {backend} -o t --replay-on . -- sh -c 'echo 1234 > f'");
+    let command =
+        format!("profile --without block {backend} -o t --replay-on . -- sh -c 'echo 1234 > f'");
     with_fewest(&scratch, &command, limits.take_while(|&limit| limit <= most));
     let stats = scratch.iotape(["stats", "t.iot", "--json", "--path", "*/f"]).ok().json();
     assert_eq!([&stats["lost"], &stats["files"][0]["bytes_written"]], [0, 5]);

@@ -13,7 +13,7 @@ pub fn cases() -> Vec<Case> {
         case!(inside_a_recording_leaves_a_cut_tape_and_the_earlier_one, InGuest),
         case!(inside_prepare_names_the_file_and_the_root_can_be_used_again, InGuest),
         case!(inside_a_replay_says_why_its_writes_failed, InGuest),
-        case!(inside_a_replay_names_the_folder_of_its_plan, InGuest),
+        case!(inside_a_replay_names_the_directory_of_its_plan, InGuest),
         case!(inside_a_conversion_leaves_the_earlier_file, InGuest),
     ]
 }
@@ -22,7 +22,7 @@ fn a_guest_fills_its_disk() {
     Guest(&["--disk", "4M"]).run_cases("disk::inside_");
 }
 
-/// A scratch folder with a new ext4 file system of under 3 MiB on `small`.
+/// A scratch directory with a new ext4 file system of under 3 MiB on `small`.
 struct Disk(Scratch);
 
 impl Disk {
@@ -124,7 +124,7 @@ fn inside_a_replay_says_why_its_writes_failed() {
     replay().ok();
 }
 
-fn inside_a_replay_names_the_folder_of_its_plan() {
+fn inside_a_replay_names_the_directory_of_its_plan() {
     let disk = Disk::new();
     let scratch = &disk.0;
     let writes = lines(10_000, |_| "write(3, \"\"..., 1) = 1".into());

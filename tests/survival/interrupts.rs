@@ -120,7 +120,7 @@ fn profile_ends_while_it_writes_its_report() {
     let scratch = Scratch::new();
     // The page does not fit in a pipe that nobody reads.
     scratch.shell("mkfifo t.html").ok();
-    let profile = "profile -o t -- true 3<> t.html > summary";
+    let profile = "profile --without block -o t -- true 3<> t.html > summary";
     signalled(&scratch, "INT", profile, "[ -s summary ]").exits(130);
     assert_eq!(scratch.iotape(["stats", "t.iot", "--json"]).ok().json()["truncated"], false);
 }

@@ -85,8 +85,8 @@ fn the_depth_of_an_absolute_path() {
         format!("{down}access(\"{}f\", F_OK) = 0\n", "d/".repeat(names - 2001))
     };
     replays(&trace(2048));
-    is_refused(&trace(2049), "2,048 folders");
-    is_refused_but_shown(&trace(2100), "2,048 folders");
+    is_refused(&trace(2049), "2,048 directories");
+    is_refused_but_shown(&trace(2100), "2,048 directories");
 }
 
 /// So many threads, which all call before any ends.

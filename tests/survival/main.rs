@@ -3,6 +3,7 @@
 mod crowds;
 mod descriptors;
 mod disk;
+mod growth;
 mod interrupts;
 mod limits;
 mod roots;
@@ -14,6 +15,7 @@ fn main() -> std::process::ExitCode {
         crowds::cases,
         descriptors::cases,
         disk::cases,
+        growth::cases,
         interrupts::cases,
         limits::cases,
         roots::cases,

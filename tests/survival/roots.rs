@@ -6,8 +6,8 @@ use iotape_testkit::{Case, Scratch, case};
 pub fn cases() -> Vec<Case> {
     vec![
         case!(an_empty_dev_shm_is_not_taken_as_a_root, Root, Program("unshare")),
-        case!(a_path_that_the_trace_makes_has_its_folder_wherever_the_rules_put_it),
-        case!(an_unknown_starting_folder_is_missed_only_if_it_is_used),
+        case!(a_path_that_the_trace_makes_has_its_directory_wherever_the_rules_put_it),
+        case!(an_unknown_starting_directory_is_missed_only_if_it_is_used),
         case!(a_command_without_dashes_gets_a_tip),
     ]
 }
@@ -24,7 +24,7 @@ fn an_empty_dev_shm_is_not_taken_as_a_root() {
     says(&finished.stderr, "/dev/shm is shared with other programs");
 }
 
-fn a_path_that_the_trace_makes_has_its_folder_wherever_the_rules_put_it() {
+fn a_path_that_the_trace_makes_has_its_directory_wherever_the_rules_put_it() {
     let scratch = Scratch::new();
     let trace = r#"mkdir("/srv/a", 0755) = 0
 mkdir("/srv/a/db", 0755) = 0
@@ -47,7 +47,7 @@ symlink("f", "/srv/a/db/link") = 0
     }
 }
 
-fn an_unknown_starting_folder_is_missed_only_if_it_is_used() {
+fn an_unknown_starting_directory_is_missed_only_if_it_is_used() {
     let scratch = Scratch::new();
     scratch.write("absolute", "access(\"/\", F_OK) = 0\n");
     scratch.write("relative", "mkdir(\"new\", 0755) = 0\n");

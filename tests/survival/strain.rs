@@ -13,7 +13,7 @@ pub fn file_of(bytes: u64) -> String {
     format!("stat(\"/d/f\", {{st_mode=S_IFREG|0644, st_size={bytes}, ...}}) = 0\n")
 }
 
-/// A trace that lists a folder with this many files, and names none.
+/// A trace that lists a directory with this many files, and names none.
 pub fn listing_of(files: u64) -> String {
     let (entries, bytes) = (files + 2, files * 32 + 48);
     format!(
@@ -29,9 +29,9 @@ pub fn capped(scratch: &Scratch, mebibytes: u32, command: &str) -> Run {
         .env("MALLOC_ARENA_MAX", "1")
 }
 
-/// The sorted names in a folder.
-pub fn names(scratch: &Scratch, folder: &str) -> Vec<String> {
-    let entries = fs::read_dir(scratch.join(folder)).unwrap();
+/// The sorted names in a directory.
+pub fn names(scratch: &Scratch, directory: &str) -> Vec<String> {
+    let entries = fs::read_dir(scratch.join(directory)).unwrap();
     let mut names: Vec<_> =
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();

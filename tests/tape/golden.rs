@@ -29,7 +29,8 @@ fn header() -> Header {
         ["db1", "6.12.0", "aarch64", "/srv"].map(|text| Some(text.into()));
     [header.umask, header.uid, header.cpus] = [0o22, 1000, 8].map(Some);
     header.command = vec!["app".into(), "".into(), "--fast".into()];
-    header.layers = Layers { faults: true, lookups: true, block: true, waits: true };
+    header.layers =
+        Layers { faults: true, lookups: true, block: true, waits: true, ..Layers::default() };
     header.cost = Some(RecorderCost { inside: Nanos(200), outside: Nanos(300) });
     header.devices =
         vec![DeviceInfo { device: DISK, name: "nvme0n1p3".into(), bytes: Some(1 << 40) }];
@@ -98,6 +99,7 @@ fn blocks() -> impl Iterator<Item = EventKind> {
                 sequence,
                 cgroup,
                 inode,
+                owner: None,
                 payload,
             })
         },
@@ -118,7 +120,7 @@ fn events() -> Vec<Event> {
         EventKind::Superseded { former: Tid(8) },
         EventKind::Exit { status: Some(256) },
         EventKind::Name("app".into()),
-        EventKind::Folder("/srv".into()),
+        EventKind::Directory("/srv".into()),
         EventKind::Descriptor(Descriptor {
             fd: Fd(3),
             ring: Some(1),
@@ -145,6 +147,7 @@ fn events() -> Vec<Event> {
             around,
             write: true,
             major: Some(false),
+            fetched: None,
             duration,
         }),
         EventKind::Lost(12),

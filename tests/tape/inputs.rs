@@ -15,7 +15,7 @@ pub fn cases() -> Vec<Case> {
         ),
         case!(a_tape_of_a_later_version_asks_for_a_newer_iotape),
         case!(a_path_that_selects_nothing_gets_a_warning),
-        case!(a_set_in_a_folder_that_cannot_be_listed_gets_a_warning, Root, Program("setpriv")),
+        case!(a_set_in_a_directory_that_cannot_be_listed_gets_a_warning, Root, Program("setpriv")),
         case!(print_shows_files_offsets_and_flags),
     ]
 }
@@ -32,7 +32,7 @@ fn a_path_that_selects_nothing_gets_a_warning() {
     assert_eq!(["app.db", "*/app.db"].map(warns), [true, false]);
 }
 
-fn a_set_in_a_folder_that_cannot_be_listed_gets_a_warning() {
+fn a_set_in_a_directory_that_cannot_be_listed_gets_a_warning() {
     let scratch = Scratch::new();
     scratch.write("set/trace.100", ONE_CALL);
     let warns = |mode| {
@@ -59,7 +59,7 @@ fn every_command_names_a_bad_input_and_the_cause() {
     let scratch = Scratch::new();
     scratch.write("whole.iot", PROGRAM);
     scratch.write("empty", "");
-    scratch.write("folder/file", "");
+    scratch.write("directory/file", "");
     scratch.write("foreign", b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".repeat(40));
     scratch.write("stub", &PROGRAM[..30]);
     let inputs = [

@@ -15,8 +15,8 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-fn names(folder: &std::path::Path) -> Vec<String> {
-    let mut names: Vec<_> = fs::read_dir(folder)
+fn names(directory: &std::path::Path) -> Vec<String> {
+    let mut names: Vec<_> = fs::read_dir(directory)
         .unwrap()
         .map(|entry| entry.unwrap().file_name().into_string().unwrap())
         .collect();
@@ -40,8 +40,8 @@ fn output_never_overwrites_the_input_by_any_name() {
     scratch.iotape(["prepare", "a.iot", "--root", "root"]).ok();
     let inside = scratch.write("root/kept.iot", PROGRAM);
     for command in ["prepare", "replay"] {
-        scratch.iotape([command, "root/kept.iot", "--root", "root"]).refused("inside the root");
-        scratch.iotape([command, "-", "--root", "root"]).stdin(&inside).refused("inside the root");
+        scratch.iotape([command, "root/kept.iot", "--root", "root"]).refused("holds kept.iot");
+        scratch.iotape([command, "-", "--root", "root"]).stdin(&inside).refused("holds kept.iot");
     }
     assert!(inside.exists());
     for member in ["set.7", "set.8"] {
@@ -95,7 +95,7 @@ fn a_closed_pipe_costs_neither_a_report_nor_a_finding() {
     scratch.write("trace", "access(\"absent\", F_OK) = 0\n");
     scratch.write("bin/btt", "another program");
     for (command, status) in [
-        ("profile -o t -- true", 0),
+        ("profile --without block -o t -- true", 0),
         ("check trace --in-place --cwd .", 1),
         ("install-links bin", 1),
     ] {

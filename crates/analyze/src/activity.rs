@@ -6,7 +6,7 @@ use iotape_model::{Action, Call, CallOp, Field, FileKind, Interface};
 /// What a call's time went to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Activity {
-    /// Calls on files, folders and block devices.
+    /// Calls on files, directories and block devices.
     Storage,
     /// Async requests on storage. They overlap each other and the calls that wait for them.
     AsyncStorage,
@@ -69,9 +69,10 @@ impl Activity {
             Action::Pipe => Self::Pipes,
             Action::Socket | Action::Socketcall | Action::Bind | Action::Connect => Self::Sockets,
             Action::Exec | Action::Unmap | Action::Remap | Action::AdviseMap => Self::Other,
-            Action::Sync if kind.is_none() => Self::Storage,
+            // Only a file can be synced, so that much is known of a descriptor of unknown kind.
+            Action::Sync if matches!(kind, None | Some(FileKind::Unknown)) => Self::Storage,
             Action::Flock | Action::Fcntl if waits_for_lock(op.call) => Self::Locks,
-            // Such a copy lasts as long as its peer likes, which says nothing about the file.
+            // Such a copy lasts as long as its peer likes. The sampler gives the file its part.
             Action::Copy => {
                 let sides = [op.read, op.write].into_iter().flatten().map(|side| side.file.kind);
                 Self::on(sides.into_iter().find(|kind| is_stream(*kind)).or(kind))

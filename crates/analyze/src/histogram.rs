@@ -36,6 +36,11 @@ impl Histogram {
         Histogram::default()
     }
 
+    /// The memory that it has allocated.
+    pub(crate) fn bytes(&self) -> usize {
+        self.cells.capacity() * size_of::<u64>()
+    }
+
     /// Adds a value.
     #[inline]
     pub fn record(&mut self, value: u64) {

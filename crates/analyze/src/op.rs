@@ -37,7 +37,7 @@ ops! {
 impl Op {
     /// The op of a call that moves no data, or of one that only reads or only writes.
     #[inline]
-    pub(crate) fn of_call(call: &Call) -> Option<Op> {
+    pub fn of_call(call: &Call) -> Option<Op> {
         match Op::of_sys(call.sys)? {
             Op::Fcntl if call.is_record_lock() => Some(Op::Lock),
             op => Some(op),

@@ -24,6 +24,13 @@ impl Default for Paths {
 }
 
 impl Paths {
+    /// Numbers `count` distinct paths in the order in which `known` gives them.
+    pub(crate) fn of<'a>(count: usize, known: impl Fn(usize) -> &'a Bytes) -> Paths {
+        let mut paths = Paths::default();
+        (0..count).for_each(|index| _ = paths.index(known(index), &known));
+        paths
+    }
+
     /// The number of `path`. `known` gives the path of each number that was given out before.
     #[inline(always)]
     pub(crate) fn index<'a>(&mut self, path: &Bytes, known: impl Fn(usize) -> &'a Bytes) -> usize {

@@ -12,6 +12,21 @@ pub const STEP_TIMER_UNPLUG: u32 = 9;
 pub const STEP_INSERT: u32 = 10;
 pub const STEP_SPLIT: u32 = 11;
 pub const STEP_REMAP: u32 = 12;
+pub const OP_ZONE_APPEND: u32 = 255;
+pub const MOST_POOLED_DISKS: u32 = 32;
+pub const QUEUED_BY_KERNEL: u32 = 1;
+pub const QUEUED_AFTER_THROTTLING: u32 = 2;
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub struct DiskUser {
+    pub time: u64,
+    pub cgroup: u64,
+    pub name: [u8; 16],
+    pub pid: u32,
+    pub disk: u32,
+    pub dirtyings: u32,
+    pub unused: u32,
+}
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 pub struct BlockRecord {
@@ -29,5 +44,7 @@ pub struct BlockRecord {
     pub pid: u32,
     pub from: u32,
     pub to: u32,
+    pub dirtier: u32,
+    pub unused: u32,
     pub name: [u8; 16],
 }

@@ -29,6 +29,13 @@ enum {
 	PLAN_URING_REGISTER = 12,
 	// As PLAN_LIST, where the entries have 32-bit numbers.
 	PLAN_NARROW_LIST = 13,
+	// As PLAN_RECEIVE, for as many messages as the call returns.
+	PLAN_RECEIVE_MANY = 14,
+	// From here on, calls that can bring in the pages of a mapping: mmap, madvise, mlock, mlockall.
+	PLAN_MAP = 15,
+	PLAN_ADVISE_MAP = 16,
+	PLAN_LOCK_RANGE = 17,
+	PLAN_LOCK_ALL = 18,
 };
 
 enum {
@@ -39,9 +46,15 @@ enum {
 	COPY_SIZED_IN = 3,
 	// A struct flock, if the second register is a lock command.
 	COPY_LOCK_IN = 4,
-	COPY_BYTES_OUT = 5,
+	// A range to discard or clone, if the second register is an ioctl request that takes one.
+	COPY_RANGE_IN = 5,
+	// A struct file_handle, up to `bytes`.
+	COPY_HANDLE_IN = 6,
+	// This one and those after it are made when the call returns.
+	COPY_BYTES_OUT = 7,
 	// As many bytes as the call returns.
-	COPY_RESULT_OUT = 6,
+	COPY_RESULT_OUT = 8,
+	COPY_HANDLE_OUT = 9,
 };
 
 // Memory that a register points to.
@@ -91,8 +104,14 @@ enum {
 	RECORD_AIO_SUBMIT = 14,
 	// struct completion
 	RECORD_AIO_COMPLETE = 15,
-	// struct fault; FAULT_* bits
+	// struct fault; FAULT_* bits, -, the sectors fetched
 	RECORD_FAULT = 16,
+	// struct audit_counts; whether the thread uses io_uring
+	RECORD_AUDIT = 17,
+	// struct kernel_wait; KERNEL_WAIT_* bits
+	RECORD_KERNEL_WAIT = 30,
+	// number: the lower half of the cgroup's id; detail: whether the thread was in another before
+	RECORD_CGROUP = 24,
 };
 
 enum {
@@ -140,7 +159,7 @@ enum {
 	// whether it closes on exec.
 	FILE_BROUGHT = 3,
 	// A stranger's working folder; only the path is filled in.
-	FILE_FOLDER = 4,
+	FILE_DIRECTORY = 4,
 };
 
 enum {
@@ -154,6 +173,13 @@ enum {
 enum {
 	FAULT_WRITE = 1,
 	FAULT_MAJOR = 2,
+	FAULT_HAS_FETCHED = 4,
+	// No fault of the program's: the call before it brought in `bytes` from `offset` on.
+	FAULT_POPULATED = 8,
+	// It ended unseen, at some time before the record's.
+	FAULT_UNTIMED = 16,
+	// Its mapping holds data, and no program, library or locale.
+	FAULT_ON_DATA = 32,
 };
 
 struct head {
@@ -171,6 +197,7 @@ struct facts {
 	u32 mode;
 	u64 inode;
 	s64 size;
+	// For the socket that a call acts on, what connection_of gave.
 	s64 position;
 };
 
@@ -205,6 +232,29 @@ struct wait {
 	u64 object;
 	// What sample_speed gave.
 	u64 sample;
+};
+
+enum {
+	KERNEL_WAIT_UNINTERRUPTIBLE = 1,
+	// The kernel counts it as I/O wait.
+	KERNEL_WAIT_FOR_IO = 2,
+	KERNEL_WAIT_HAS_WAKER = 4,
+	KERNEL_WAIT_UNFINISHED = 8,
+	// No sleep, but a time in memory reclaim. The record ends after `duration`.
+	KERNEL_WAIT_RECLAIM = 16,
+	// A call's sleeps are sampled this often.
+	KERNEL_WAIT_PERIOD_NS = 250000,
+};
+
+// Stacks start with the innermost frame, and are filled up with zeros.
+struct kernel_wait {
+	struct head head;
+	u64 duration;
+	u64 frames[32];
+	u64 waker_frames[16];
+	u32 waker_tid;
+	u32 waker_pid;
+	u8 waker_name[16];
 };
 
 // The names of its path follow, from the file up to the root, each ending in a zero byte.
@@ -297,8 +347,25 @@ struct fault {
 	u64 start;
 	u64 address;
 	u64 offset;
+	u64 bytes;
 	u64 around_offset;
 	u64 inode;
 	u32 device;
 	u32 around_bytes;
+};
+
+// What the kernel counted for a thread while it was traced.
+struct audit_counts {
+	struct head head;
+	u64 reads;
+	u64 writes;
+	u64 bytes_read;
+	u64 bytes_written;
+	u64 fetched;
+	// The parts of `fetched` that belong to calls and faults whose start or end was not seen.
+	u64 fetched_in_open_calls;
+	u64 fetched_in_open_faults;
+	u64 dirtied;
+	u64 cancelled;
+	u64 cpu_time;
 };

@@ -18,13 +18,21 @@ pub const PLAN_URING_SETUP: u32 = 10;
 pub const PLAN_URING_ENTER: u32 = 11;
 pub const PLAN_URING_REGISTER: u32 = 12;
 pub const PLAN_NARROW_LIST: u32 = 13;
+pub const PLAN_RECEIVE_MANY: u32 = 14;
+pub const PLAN_MAP: u32 = 15;
+pub const PLAN_ADVISE_MAP: u32 = 16;
+pub const PLAN_LOCK_RANGE: u32 = 17;
+pub const PLAN_LOCK_ALL: u32 = 18;
 pub const COPY_NONE: u32 = 0;
 pub const COPY_TEXT_IN: u32 = 1;
 pub const COPY_BYTES_IN: u32 = 2;
 pub const COPY_SIZED_IN: u32 = 3;
 pub const COPY_LOCK_IN: u32 = 4;
-pub const COPY_BYTES_OUT: u32 = 5;
-pub const COPY_RESULT_OUT: u32 = 6;
+pub const COPY_RANGE_IN: u32 = 5;
+pub const COPY_HANDLE_IN: u32 = 6;
+pub const COPY_BYTES_OUT: u32 = 7;
+pub const COPY_RESULT_OUT: u32 = 8;
+pub const COPY_HANDLE_OUT: u32 = 9;
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 pub struct Copy {
@@ -57,6 +65,9 @@ pub const RECORD_URING_COMPLETE: u32 = 13;
 pub const RECORD_AIO_SUBMIT: u32 = 14;
 pub const RECORD_AIO_COMPLETE: u32 = 15;
 pub const RECORD_FAULT: u32 = 16;
+pub const RECORD_AUDIT: u32 = 17;
+pub const RECORD_KERNEL_WAIT: u32 = 30;
+pub const RECORD_CGROUP: u32 = 24;
 pub const CALL_HAS_FACTS: u32 = 1;
 pub const CALL_HAS_PIECES: u32 = 2;
 pub const CALL_NEVER_RETURNED: u32 = 4;
@@ -77,12 +88,16 @@ pub const FILE_DESCRIPTOR: u32 = 0;
 pub const FILE_REGISTERED: u32 = 1;
 pub const FILE_MAPPED: u32 = 2;
 pub const FILE_BROUGHT: u32 = 3;
-pub const FILE_FOLDER: u32 = 4;
+pub const FILE_DIRECTORY: u32 = 4;
 pub const STRANGER_UNDESCRIBED: u32 = 0;
 pub const STRANGER_DESCRIBED: u32 = 1;
 pub const STRANGER_SIBLING: u32 = 2;
 pub const FAULT_WRITE: u32 = 1;
 pub const FAULT_MAJOR: u32 = 2;
+pub const FAULT_HAS_FETCHED: u32 = 4;
+pub const FAULT_POPULATED: u32 = 8;
+pub const FAULT_UNTIMED: u32 = 16;
+pub const FAULT_ON_DATA: u32 = 32;
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 pub struct Head {
@@ -134,6 +149,23 @@ pub struct Wait {
     pub runnable: u64,
     pub object: u64,
     pub sample: u64,
+}
+pub const KERNEL_WAIT_UNINTERRUPTIBLE: u32 = 1;
+pub const KERNEL_WAIT_FOR_IO: u32 = 2;
+pub const KERNEL_WAIT_HAS_WAKER: u32 = 4;
+pub const KERNEL_WAIT_UNFINISHED: u32 = 8;
+pub const KERNEL_WAIT_RECLAIM: u32 = 16;
+pub const KERNEL_WAIT_PERIOD_NS: u32 = 250000;
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub struct KernelWait {
+    pub head: Head,
+    pub duration: u64,
+    pub frames: [u64; 32],
+    pub waker_frames: [u64; 16],
+    pub waker_tid: u32,
+    pub waker_pid: u32,
+    pub waker_name: [u8; 16],
 }
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -226,8 +258,24 @@ pub struct Fault {
     pub start: u64,
     pub address: u64,
     pub offset: u64,
+    pub bytes: u64,
     pub around_offset: u64,
     pub inode: u64,
     pub device: u32,
     pub around_bytes: u32,
+}
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub struct AuditCounts {
+    pub head: Head,
+    pub reads: u64,
+    pub writes: u64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+    pub fetched: u64,
+    pub fetched_in_open_calls: u64,
+    pub fetched_in_open_faults: u64,
+    pub dirtied: u64,
+    pub cancelled: u64,
+    pub cpu_time: u64,
 }

@@ -14,7 +14,7 @@ struct state {
 	struct qstr *locked_name;
 	struct dentry *dentry;
 	u64 asked;
-	// Arguments, kept from a kprobe for its kretprobe.
+	// Arguments, kept from a kprobe for its kretprobe; null once that has run.
 	struct qstr *lockless_search_name, *counted_search_name, *allocated_name;
 	struct lookup record;
 	char name[SHORT_NAME];
@@ -45,9 +45,11 @@ struct pt_regs___x86_result {
 
 SETTING bool only_count = false;
 
+// CPUs share a place as they share a ring. The reader maps it, for the reason given in ring.h.
 struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, MOST_RINGS);
 	__type(key, u32);
 	__type(value, struct totals);
 } totals SEC(".maps");
@@ -63,11 +65,10 @@ INLINE bool is_error(void *pointer)
 
 INLINE void add_to_totals(struct lookup *record)
 {
-	u32 zero = 0;
-	struct totals *sum = bpf_map_lookup_elem(&totals, &zero);
+	u32 place = bpf_get_smp_processor_id() & ring_mask;
+	struct totals *sum = bpf_map_lookup_elem(&totals, &place);
 	if (!sum)
 		return;
-	// Atomic, because these programs can be preempted.
 	__sync_fetch_and_add(&sum->references, 1);
 	if (record->slow)
 		__sync_fetch_and_add(&sum->slow, 1);
@@ -138,7 +139,7 @@ INLINE bool is_walked(struct thread *thread, struct qstr *name)
 	// Through memory, so that the verifier compares plain numbers.
 	u64 walk = kernel_word(&task->nameidata);
 	return (u64)name == walk + bpf_core_field_offset(((struct nameidata *)0)->last) ||
-	       name == thread->state.locked_name;
+	       (name && name == thread->state.locked_name);
 }
 
 INLINE void note(struct state *state, struct dentry *dentry)
@@ -200,8 +201,25 @@ INLINE void on_answered(struct thread *thread, struct dentry *dentry)
 		finish(thread);
 }
 
+// The kernel has only so many kretprobes of one function pending, and drops the others uncounted.
+INLINE void keep_name(struct qstr **kept, struct qstr *name)
+{
+	if (*kept)
+		count_lost();
+	*kept = name;
+}
+
+INLINE struct qstr *take_name(struct qstr **kept)
+{
+	struct qstr *name = *kept;
+	*kept = 0;
+	return name;
+}
+
 INLINE void on_walk_end(struct thread *thread, void *unused)
 {
+	keep_name(&thread->state.lockless_search_name, 0);
+	keep_name(&thread->state.counted_search_name, 0);
 	finish(thread);
 }
 
@@ -244,11 +262,17 @@ INLINE void *slot(u64 *arguments, u32 index)
 	return (void *)kernel_word(arguments + index);
 }
 
-INLINE void *returned(void *context)
+// A trampoline has the result after the arguments, of which the function has `old_arguments` in
+// the kernels that cannot be asked.
+INLINE void *returned(void *context, u32 old_arguments)
 {
+#if OLD_KERNEL
+	return slot(context, old_arguments);
+#else
 	u64 value = 0;
 	bpf_get_func_ret(context, &value);
 	return (void *)value;
+#endif
 }
 
 #define PROGRAM(section, name, body)                      \
@@ -266,17 +290,17 @@ INLINE void *returned(void *context)
 	PROGRAM("kprobe", hook##_kprobe, on_##hook(thread, first_argument(context)))
 
 // Calls on_HOOK with the function's second argument and its result.
-#define AT_RETURN(hook)                                                                     \
+#define AT_RETURN(hook, old_arguments)                                                      \
 	PROGRAM("fexit", hook##_fexit,                                                      \
-		on_##hook(thread, slot(context, 1), returned(context)))                     \
-	PROGRAM("kprobe", hook##_kprobe, thread->state.hook##_name = second_argument(context)) \
-	PROGRAM("kretprobe", hook##_kretprobe, on_##hook(thread, thread->state.hook##_name, result(context)))
+		on_##hook(thread, slot(context, 1), returned(context, old_arguments)))      \
+	PROGRAM("kprobe", hook##_kprobe, keep_name(&thread->state.hook##_name, second_argument(context))) \
+	PROGRAM("kretprobe", hook##_kretprobe, on_##hook(thread, take_name(&thread->state.hook##_name), result(context)))
 
-AT_RETURN(lockless_search)
-AT_RETURN(counted_search)
-AT_RETURN(allocated)
+AT_RETURN(lockless_search, 3)
+AT_RETURN(counted_search, 2)
+AT_RETURN(allocated, 3)
 AT_ENTRY(answered)
 AT_ENTRY(walk_end)
 AT_ENTRY(locked_lookup)
-PROGRAM("fexit", locked_lookup_end_fexit, on_locked_lookup_end(thread, returned(context)))
+PROGRAM("fexit", locked_lookup_end_fexit, on_locked_lookup_end(thread, returned(context, 3)))
 PROGRAM("kretprobe", locked_lookup_end_kretprobe, on_locked_lookup_end(thread, result(context)))

@@ -33,4 +33,6 @@ struct totals {
 	u64 slow;
 	u64 misses;
 	u64 negative_hits;
+	// Fills the cache line.
+	u64 unused[4];
 };

@@ -24,4 +24,5 @@ pub struct Totals {
     pub slow: u64,
     pub misses: u64,
     pub negative_hits: u64,
+    pub unused: [u64; 4],
 }

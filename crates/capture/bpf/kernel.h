@@ -110,12 +110,21 @@ struct thread_info {
 	u32 status; // x86 only
 } KERNEL;
 
+typedef struct {
+	unsigned long sig[1];
+} sigset_t;
+
+struct sigpending {
+	sigset_t signal;
+} KERNEL;
+
 struct task_struct {
 	struct thread_info thread_info;
 	unsigned int __state;
 	void *stack;
 	unsigned int flags;
 	struct mm_struct *mm;
+	int pagefault_disabled;
 	int exit_code;
 	int pid;
 	int tgid;
@@ -124,6 +133,7 @@ struct task_struct {
 	char comm[16];
 	struct fs_struct *fs;
 	struct files_struct *files;
+	struct sigpending pending;
 	struct task_io_accounting ioac;
 	struct bpf_local_storage *bpf_storage;
 } KERNEL;

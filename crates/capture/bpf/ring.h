@@ -15,13 +15,16 @@ struct ring {
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__uint(max_entries, MOST_RINGS);
+	__uint(max_entries, MOST_RINGS + 1);
 	__type(key, u32);
 	__array(values, struct ring);
 } rings SEC(".maps");
 
+// The reader maps these into its memory. While a bpf() call on a map is under way, even a
+// preempted one, the kernel skips the kprobe and perf programs of that CPU.
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
 	__uint(max_entries, COUNTERS);
 	__type(key, u32);
 	__type(value, u64);
@@ -41,7 +44,9 @@ INLINE void count_lost(void)
 
 INLINE void *this_ring(void)
 {
-	u32 index = bpf_get_smp_processor_id() & ring_mask;
+	u32 counter = COUNTER_GROWN;
+	u64 *has_grown = bpf_map_lookup_elem(&counters, &counter);
+	u32 index = has_grown && *has_grown ? bpf_get_smp_processor_id() & ring_mask : MOST_RINGS;
 	return bpf_map_lookup_elem(&rings, &index);
 }
 

@@ -3,7 +3,10 @@
 //! The recorders differ only in how they come by the registers and the bytes.
 
 use iotape_model::constants::*;
-use iotape_model::{Action, Arch, Arg, Call, Device, Field, Fields, Outcome, Symbols, Sys, Text};
+use iotape_model::{
+    Action, Arch, Arg, Call, Device, Field, Fields, Outcome, Symbols, Sys, Text, handle_digest,
+    takes_range,
+};
 
 /// The little-endian number of `width` bytes at `offset`.
 #[inline]
@@ -89,6 +92,7 @@ pub(crate) fn struct_bytes(arg: Arg, arch: Arch, sys: Sys) -> Option<usize> {
     Some(match arg {
         Arg::LongPointer(_) | Arg::RingOut => word(arch),
         Arg::WidePointer(_) | Arg::CloneArguments | Arg::PositionOut | Arg::FdPairOut => 8,
+        Arg::RangePointer | Arg::XattrArguments => 16,
         Arg::OpenHow => 24,
         Arg::RingParameters => 12,
         Arg::StatOut => {
@@ -104,7 +108,15 @@ pub(crate) fn is_output(arg: Arg) -> bool {
     use Arg::*;
     matches!(
         arg,
-        TextOut(_) | PositionOut | StatOut | StatxOut | Listing | FdPairOut | RingOut | IoEventsOut
+        TextOut(_)
+            | PositionOut
+            | StatOut
+            | StatxOut
+            | Listing
+            | FdPairOut
+            | RingOut
+            | IoEventsOut
+            | FileHandleOut
     )
 }
 
@@ -126,6 +138,16 @@ pub(crate) fn read_struct(arg: Arg, arch: Arch, bytes: &[u8], call: &mut Call) {
             call.set(Field::Mode, at(8, 8));
             call.set(Field::Value, at(16, 8));
         }
+        Arg::RangePointer => {
+            call.set(Field::Offset, at(0, 8));
+            call.set(Field::Count, at(8, 8));
+        }
+        Arg::XattrArguments => {
+            let flags = call.get(Field::Flags).unwrap_or(0);
+            call.set(Field::Count, number(bytes, 8, 4) as i64);
+            call.set(Field::Flags, flags | at(12, 4) & (XATTR_CREATE | XATTR_REPLACE));
+        }
+        Arg::FileHandle | Arg::FileHandleOut => call.set(Field::Value, handle_digest(bytes)),
         Arg::StatOut => read_stat(stat_members(arch, call.sys), bytes, &mut call.fields),
         Arg::StatxOut => read_statx(bytes, &mut call.fields),
         _ => {}
@@ -213,6 +235,28 @@ pub(crate) fn read_fcntl_argument(arch: Arch, register: u64, lock: Option<&[u8]>
         Some(_) => call.set(Field::Value, signed(register, 4)),
     }
 }
+
+/// How many bytes [`read_ioctl_argument`] needs of the range, if the request has one.
+pub(crate) fn range_bytes(request: i64) -> Option<usize> {
+    if request == FICLONERANGE { Some(32) } else { takes_range(request).then_some(16) }
+}
+
+/// The third argument of `ioctl`: the source of a clone, a range, or nothing that is kept.
+pub(crate) fn read_ioctl_argument(register: u64, range: Option<&[u8]>, call: &mut Call) {
+    let fields: &[Field] = match call.get(Field::Command) {
+        Some(FICLONE) => return call.set(Field::Fd2, signed(register, 4)),
+        Some(FICLONERANGE) => &[Field::Fd2, Field::Offset2, Field::Count, Field::Offset],
+        _ => &[Field::Offset, Field::Count],
+    };
+    for (&field, &bytes) in fields.iter().zip(range.unwrap_or_default().as_chunks().0) {
+        call.set(field, i64::from_le_bytes(bytes));
+    }
+}
+
+/// A `struct file_handle` starts with the number of bytes that follow this header.
+pub(crate) const HANDLE_HEADER_BYTES: usize = 8;
+/// The most that it can take, with that header.
+pub(crate) const HANDLE_BYTES: usize = HANDLE_HEADER_BYTES + 128;
 
 /// The most that a socket address with a path can take.
 pub(crate) const SOCKET_ADDRESS_BYTES: usize = size_of::<libc::sockaddr_un>();

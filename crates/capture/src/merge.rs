@@ -1,8 +1,6 @@
 //! Several live sources as one.
 
-use crate::probe::Session;
 use iotape_model::{Damage, Event, EventKind, Header, Nanos, Source, SourceError};
-use std::sync::atomic::Ordering;
 
 struct Input {
     source: Box<dyn Source>,
@@ -10,22 +8,19 @@ struct Input {
     has_ended: bool,
 }
 
-/// The events of sources that share one [`Session`], in time order.
+/// The events of sources that share their time 0, in time order.
 ///
-/// An event waits until every other source has passed its time, so each must tick often. When the
-/// first source ends, the session is stopped, and so the others end too.
+/// An event waits until every other source has passed its time, so each must tick often.
 pub struct Merged {
     header: Header,
     inputs: Vec<Input>,
-    session: Session,
     lent: Option<Event>,
     ticked: Nanos,
-    zero: Nanos,
 }
 
 impl Merged {
     /// The header is that of `first`, with the layers and devices of the others.
-    pub fn new(first: Box<dyn Source>, others: Vec<Box<dyn Source>>, session: &Session) -> Merged {
+    pub fn new(first: Box<dyn Source>, others: Vec<Box<dyn Source>>) -> Merged {
         let mut header = first.header().clone();
         for other in others.iter().map(|other| other.header()) {
             header.layers.faults |= other.layers.faults;
@@ -35,31 +30,14 @@ impl Merged {
         }
         let sources = std::iter::once(first).chain(others);
         let inputs = sources.map(|source| Input { source, next: None, has_ended: false }).collect();
-        Merged {
-            header,
-            inputs,
-            session: session.clone(),
-            lent: None,
-            ticked: Nanos::ZERO,
-            zero: Nanos::ZERO,
-        }
-    }
-
-    /// Moves time 0 to `zero`, before which the target did nothing. Block events until then are
-    /// other programs', and are left out.
-    pub fn starting_at(mut self, zero: Nanos) -> Merged {
-        self.header.wall_clock = self.header.wall_clock.map(|time| time + zero);
-        Merged { zero, ..self }
+        Merged { header, inputs, lent: None, ticked: Nanos::ZERO }
     }
 
     fn take_earliest(&mut self) -> Result<Option<Event>, SourceError> {
-        for (index, input) in self.inputs.iter_mut().enumerate() {
+        for input in &mut self.inputs {
             if input.next.is_none() && !input.has_ended {
                 input.next = input.source.next_event()?.cloned();
                 input.has_ended = input.next.is_none();
-                if input.has_ended && index == 0 {
-                    self.session.stop.store(true, Ordering::Relaxed);
-                }
             }
         }
         let waiting =
@@ -76,12 +54,6 @@ impl Source for Merged {
     fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
         loop {
             self.lent = self.take_earliest()?;
-            if let Some(event) = &mut self.lent {
-                if event.time < self.zero && matches!(event.kind, EventKind::Block(_)) {
-                    continue;
-                }
-                event.time = event.time - self.zero;
-            }
             match &self.lent {
                 Some(Event { kind: EventKind::Tick, time, .. }) if *time <= self.ticked => continue,
                 Some(Event { kind: EventKind::Tick, time, .. }) => self.ticked = *time,
@@ -97,6 +69,7 @@ impl Source for Merged {
             all.unparsed += damage.unparsed;
             all.truncated |= damage.truncated;
             all.warnings.extend(damage.warnings);
+            all.audit.extend(damage.audit);
         }
         all
     }
@@ -114,15 +87,13 @@ mod tests {
     }
 
     #[test]
-    fn events_come_in_time_order_and_the_first_source_s_end_stops_the_session() {
-        let session = Session::starting_now();
+    fn events_come_in_time_order_until_the_last_source_ends() {
         let others = vec![source(&[2, 3, 9]), source(&[]), source(&[5])];
-        let mut merged = Merged::new(source(&[1, 4, 6]), others, &session);
+        let mut merged = Merged::new(source(&[1, 4, 6]), others);
         let mut seen = Vec::new();
         while let Some(event) = merged.next_event().unwrap() {
-            seen.push((event.time.0, session.is_stopped()));
+            seen.push(event.time.0);
         }
-        let running = [1, 2, 3, 4, 5, 6].map(|time| (time, false));
-        assert_eq!(seen, [&running[..], &[(9, true)]].concat());
+        assert_eq!(seen, [1, 2, 3, 4, 5, 6, 9]);
     }
 }

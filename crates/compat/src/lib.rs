@@ -1,4 +1,4 @@
-//! Internal to iotape: the older tools' layouts and ways of counting, one module a tool.
+//! Internal to iotape: the older tools' layouts, one module a tool.
 //!
 //! | module | tools |
 //! |---|---|

@@ -2,14 +2,23 @@
 //!
 //! Each format is an [`Exporter`]. All of them see an operation as the same flat row, whose
 //! columns `docs/sharing.md` describes, and all of them stream.
+//!
+//! Three more formats sum a trace up: [`write_folded`] and [`write_pprof`] by stack, and a
+//! [`FioJob`] by its [`Mix`] of requests.
 
+mod fio_job;
+mod folded;
 mod parquet;
 mod perfetto;
+mod pprof;
 mod row;
 mod text;
 
 pub use self::parquet::Parquet;
+pub use fio_job::{FioJob, Mix};
+pub use folded::write_folded;
 pub use perfetto::Perfetto;
+pub use pprof::write_pprof;
 pub use row::Origin;
 pub use text::{Csv, JsonLines};
 

@@ -244,7 +244,8 @@ mod tests {
         let mut file = Vec::new();
         let mut perfetto = Perfetto::new(&mut file, Origin::new(&header, "t".into()));
         let (id, process, tid, pid) = (ThreadId(0), ProcessId(0), Tid(7), Pid(7));
-        let thread = &iotape_model::Thread { id, process, tid, pid, name: None, umask: None };
+        let thread =
+            &iotape_model::Thread { id, process, tid, pid, name: None, umask: None, cgroup: None };
         for duration in [Some(Nanos(50)), None, Some(Nanos(20))] {
             let result = LookupResult::Miss;
             let lookup = &Lookup { name: "a".into(), result, slow: true, duration };

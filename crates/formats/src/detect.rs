@@ -1,12 +1,16 @@
 //! Tells a trace's format from its content.
 
-use crate::{Error, Input, Place, Progress, Reader, blktrace, fio, ioapps, strace, tape};
+use crate::{
+    Error, Input, Place, Progress, Reader, blktrace, block_text, fio, ioapps, strace, tape,
+};
 use iotape_model::{Bytes, Damage, Event, Header, Origin, Source, SourceError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// How much of a file's start the formats' `detect` functions see.
 const HEAD: usize = 256 << 10;
+/// Block events among so many first lines make a block trace, even if strace's lines follow.
+const FIRST_LINES: usize = 20;
 
 /// An open trace.
 pub struct Trace {
@@ -23,7 +27,9 @@ pub fn open(path: &Path) -> Result<Trace, Error> {
     } else {
         blktrace::first_member(path).or_else(|| strace::first_member(path))
     };
-    let mut trace = from_input(Input::open(member.as_deref().unwrap_or(path), &Arc::default())?)?;
+    let mut input = Input::open(member.as_deref().unwrap_or(path), &Arc::default())?;
+    input.stands_for_set = member.is_some();
+    let mut trace = from_input(input)?;
     if let Some(warning) = unlisted_set(path, trace.source.header().origin) {
         trace.source = Box::new(Warned(trace.source, warning));
     }
@@ -37,11 +43,11 @@ fn unlisted_set(path: &Path, origin: Origin) -> Option<String> {
         Origin::Blktrace => blktrace::member_name(path).is_some(),
         _ => false,
     };
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let error = is_member.then(|| folder.unwrap_or(Path::new(".")).read_dir())?.err()?;
+    let directory = path.parent().filter(|directory| !directory.as_os_str().is_empty());
+    let error = is_member.then(|| directory.unwrap_or(Path::new(".")).read_dir())?.err()?;
     let path = Bytes::from(path);
     Some(format!(
-        "{path}: read alone, since its folder cannot be listed for the rest of its set: {error}"
+        "{path}: read alone, since its directory cannot be listed for the rest of its set: {error}"
     ))
 }
 
@@ -90,17 +96,20 @@ pub fn from_input(mut input: Input) -> Result<Trace, Error> {
         ioapps::open(input)?
     } else if fio::detect(&head) {
         fio::open(input)?
-    } else if blktrace::detect_text(&head) {
+    } else if blktrace::detect_text(&head, FIRST_LINES) {
         blktrace::open_text(input)?
     } else if strace::detect(&head, input.path.as_deref()) {
         strace::open(input)?
+    } else if blktrace::detect_text(&head, usize::MAX) {
+        blktrace::open_text(input)?
     } else {
         let problem = if head.is_empty() {
             "it is empty; record a trace with `iotape record -- CMD`"
         } else {
-            "it is not a trace; iotape reads its own tapes, strace text, ioapps and blktrace files, blkparse text and fio logs"
+            "it is not a trace; iotape reads its own tapes, strace text, ioapps and blktrace files, fio logs, the text of blkparse, ftrace, perf script and biosnoop, and the MSR, Alibaba, Tencent, FIU and SPC sets"
         };
-        return Err(Error::invalid(&input.name, Place::Whole, problem));
+        let unknown = Error::invalid(&input.name, Place::Whole, problem);
+        block_text::open_any(input, &head).ok_or(unknown)??
     };
     Ok(Trace { source, progress })
 }

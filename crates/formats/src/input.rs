@@ -1,6 +1,6 @@
 //! The bytes of a trace file: opened, decompressed, and counted as they are read.
 
-use crate::Error;
+use crate::{Error, Place};
 use iotape_model::Bytes;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -41,6 +41,8 @@ pub struct Input {
     pub name: String,
     /// Its path, unless it is a stream.
     pub path: Option<PathBuf>,
+    /// Whether the user named a set, and not this member of it.
+    pub(crate) stands_for_set: bool,
     /// Its content.
     pub reader: Box<dyn BufRead + Send>,
     /// Shared by the members of a set.
@@ -65,17 +67,29 @@ impl Input {
     /// Reads from anything.
     pub fn stream(name: &str, stream: impl Read + Send + 'static) -> Result<Input, Error> {
         let reader = Box::new(BufReader::with_capacity(BUFFER, stream));
-        let mut input = Input { name: name.into(), path: None, reader, progress: Arc::default() };
+        let mut input = Input {
+            name: name.into(),
+            path: None,
+            stands_for_set: false,
+            reader,
+            progress: Arc::default(),
+        };
         let magic = input.head(6)?;
         let raw = input.take_reader();
         let plain: Box<dyn Read + Send> = match magic[..] {
             [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(raw)),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                Box::new(zstd::Decoder::with_buffer(raw).map_err(|cause| Error::io(name, cause))?)
+                Box::new(zstd_decoder(raw).map_err(|cause| Error::io(name, cause))?)
             }
             [0xfd, b'7', b'z', b'X', b'Z', 0] => {
                 Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(raw))
             }
+            [b'B', b'Z', b'h', b'1'..=b'9', b'1' | 0x17, ..] => {
+                return Err(packed(name, "bzip2", "bzcat"));
+            }
+            [0x04, 0x22, 0x4d, 0x18, ..] => return Err(packed(name, "lz4", "lz4cat")),
+            [b'P', b'K', 3, 4, ..] => return Err(packed(name, "zip", "unzip -p")),
+            [b'7', b'z', 0xbc, 0xaf, ..] => return Err(packed(name, "7-Zip", "7z e -so")),
             _ => return Ok(Input { reader: raw, ..input }),
         };
         Ok(Input { reader: Box::new(BufReader::with_capacity(BUFFER, plain)), ..input })
@@ -96,4 +110,18 @@ impl Input {
     fn take_reader(&mut self) -> Box<dyn BufRead + Send> {
         std::mem::replace(&mut self.reader, Box::new(io::empty()))
     }
+}
+
+/// A decoder for any window that `zstd --long` makes. Memory is touched only as the data fills it.
+fn zstd_decoder<R: BufRead>(raw: R) -> io::Result<zstd::Decoder<'static, R>> {
+    let mut decoder = zstd::Decoder::with_buffer(raw)?;
+    decoder.window_log_max(31)?;
+    Ok(decoder)
+}
+
+fn packed(name: &str, compression: &str, command: &str) -> Error {
+    let problem = format!(
+        "it is compressed with {compression}, and iotape reads gzip, zstd and xz; pipe it in, as in `{command} FILE | iotape stats -`"
+    );
+    Error::invalid(name, Place::Whole, problem)
 }

@@ -5,6 +5,7 @@
 //! [`Input`]: the bytes, already decompressed.
 
 pub mod blktrace;
+mod block_text;
 mod detect;
 mod error;
 pub mod fio;

@@ -1,10 +1,10 @@
 //! Text as people save it, cut into blocks of whole lines.
 //!
-//! A byte-order mark is dropped, UTF-16 and UTF-32 become UTF-8, and where lines end in a bare
+//! A byte-order mark is dropped, UTF-16 becomes UTF-8, and where lines end in a bare
 //! carriage return those become line feeds. A carriage return before a line feed stays.
 
 use crate::{Error, Input, Place};
-use iotape_model::encoding::Encoding;
+use iotape_model::encoding;
 use std::io::{self, Read};
 
 /// The longest line that a text format may have, in bytes.
@@ -41,17 +41,14 @@ impl Next {
 
 /// The start of a file as UTF-8 with line feeds, for telling its format.
 pub(crate) fn decode_head(head: &[u8]) -> Vec<u8> {
-    iotape_model::encoding::decode(head)
+    encoding::decode(head)
 }
 
 /// Cuts a stream into blocks.
 pub(crate) struct Blocks {
     reader: Box<dyn Read + Send>,
-    encoding: Encoding,
     bare_returns: bool,
     size: usize,
-    /// Bytes that are not yet a whole character.
-    undecoded: Vec<u8>,
     /// The start of the next block's first line.
     carry: Vec<u8>,
 }
@@ -60,11 +57,9 @@ impl Blocks {
     /// Blocks of about `size` bytes.
     pub fn new(mut input: Input, size: usize) -> Result<Blocks, Error> {
         let head = input.head(16 << 10)?;
-        let (encoding, mark) = Encoding::detect(&head);
-        input.reader.consume(mark);
         let bare_returns = head.contains(&b'\r') && !head.contains(&b'\n');
-        let (undecoded, carry) = Default::default();
-        Ok(Blocks { reader: input.reader, encoding, bare_returns, size, undecoded, carry })
+        let reader = Box::new(encoding::decoded(input.reader));
+        Ok(Blocks { reader, bare_returns, size, carry: Vec::new() })
     }
 
     /// Replaces `block` with the next lines. Only the last block can lack a final line feed.
@@ -96,19 +91,53 @@ impl Blocks {
 
     fn read(&mut self, block: &mut Vec<u8>) -> io::Result<usize> {
         let old = block.len();
-        let mut part = self.reader.by_ref().take(self.size as u64);
-        let read = if self.encoding == Encoding::Bytes {
-            block.reserve(self.size + 32);
-            part.read_to_end(block)
-        } else {
-            let read = part.read_to_end(&mut self.undecoded);
-            let used = self.encoding.decode_into(&self.undecoded, block);
-            self.undecoded.drain(..used);
-            read
-        };
+        block.reserve(self.size + 32);
+        let read = self.reader.by_ref().take(self.size as u64).read_to_end(block);
         if self.bare_returns {
             block[old..].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
         }
         read
+    }
+}
+
+/// Reads a text line by line.
+pub(crate) struct LineReader {
+    pub name: String,
+    /// The number of the latest line.
+    pub number: u64,
+    /// Once the end is reached: whether compressed data stopped short.
+    pub is_cut_off: bool,
+    blocks: Blocks,
+    block: Vec<u8>,
+    /// Where the next line starts in `block`.
+    start: usize,
+    after_block: Next,
+}
+
+impl LineReader {
+    pub fn new(input: Input) -> Result<LineReader, Error> {
+        let (number, is_cut_off, block, start, after_block) = Default::default();
+        let (name, blocks) = (input.name.clone(), Blocks::new(input, 64 << 10)?);
+        Ok(LineReader { name, number, is_cut_off, blocks, block, start, after_block })
+    }
+
+    /// The next line, with its line feed if it has one.
+    #[inline]
+    pub fn next(&mut self) -> Result<Option<&[u8]>, Error> {
+        self.number += 1;
+        while self.start == self.block.len() {
+            match std::mem::replace(&mut self.after_block, Next::End) {
+                Next::More => self.after_block = self.blocks.fill(&mut self.block),
+                last => {
+                    self.is_cut_off |= matches!(last, Next::Cut);
+                    return last.error(&self.name, self.number).map_or(Ok(None), Err);
+                }
+            }
+            self.start = 0;
+        }
+        let rest = &self.block[self.start..];
+        let length = memchr::memchr(b'\n', rest).map_or(rest.len(), |end| end + 1);
+        self.start += length;
+        Ok(Some(&rest[..length]))
     }
 }

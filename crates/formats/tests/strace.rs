@@ -174,9 +174,10 @@ fn what_is_not_understood_is_counted_and_placed() {
     )
     .unwrap();
     assert_eq!((read.events.len(), read.damage.unparsed), (1, 4));
-    let places: Vec<&str> = read.damage.warnings.iter().map(|warning| &warning[..4]).collect();
+    let messages = Vec::from_iter(read.damage.messages());
+    let places: Vec<&str> = messages.iter().map(|message| &message[..4]).collect();
     assert_eq!(places, ["t:2:", "t:4:", "t:5:", "t:6:"]);
-    assert!(!read.damage.warnings.concat().contains('\x1b'));
+    assert!(!messages.concat().contains('\x1b'));
 }
 
 #[test]
@@ -185,9 +186,11 @@ fn a_trace_cut_anywhere_in_its_last_line_is_truncated_and_invents_nothing() {
     let last = "7 1700000000.000009 read(4, \"a) = 3\", 4096) = 4096 <0.000001>";
     for length in 1..last.len() {
         let read = try_read(format!("{first}{}", &last[..length])).unwrap();
+        // This is also where a read waits that has not returned.
+        let is_blocked = last[..length].trim_end().ends_with("read(4,");
         assert_eq!(
             (read.events.len(), read.damage.truncated, read.damage.unparsed),
-            (1, true, 0),
+            (1 + usize::from(is_blocked), true, 0),
             "{length}"
         );
     }
@@ -249,18 +252,18 @@ fn a_set_is_merged_by_time_or_else_child_first() {
     for (stamps, order) in
         [(["23:59:59.1 ", "00:00:00.2 ", "00:00:00.3 "], [9, 9, 10]), ([""; 3], [9, 10, 9])]
     {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         let [a, b, c] = stamps;
         for (name, text) in [
             ("t.9", format!("{a}fork() = 10\n{b}sync() = 0\n")),
             ("t.10", format!("{c}sync() = 0\n")),
             ("t.11", String::new()),
         ] {
-            std::fs::write(folder.path().join(name), text).unwrap();
+            std::fs::write(directory.path().join(name), text).unwrap();
         }
         for name in ["t", "t.10", "t.11"] {
             let read =
-                drain(iotape_formats::open(&folder.path().join(name)).unwrap().source).unwrap();
+                drain(iotape_formats::open(&directory.path().join(name)).unwrap().source).unwrap();
             assert_eq!(read.events.iter().map(|event| event.tid.0).collect::<Vec<_>>(), order);
         }
     }
@@ -268,13 +271,14 @@ fn a_set_is_merged_by_time_or_else_child_first() {
 
 #[test]
 fn a_set_starts_with_the_program_when_ids_wrap_and_numbered_runs_are_no_set() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let tids = |name: &str| {
-        let read = drain(iotape_formats::open(&folder.path().join(name)).unwrap().source).unwrap();
+        let read =
+            drain(iotape_formats::open(&directory.path().join(name)).unwrap().source).unwrap();
         read.events.iter().map(|event| event.tid.0).collect::<Vec<_>>()
     };
     for name in ["t.300", "t.32767", "run.1", "run.2"] {
-        std::fs::write(folder.path().join(name), "execve(\"/a\", [], 0) = 0\n").unwrap();
+        std::fs::write(directory.path().join(name), "execve(\"/a\", [], 0) = 0\n").unwrap();
     }
     assert_eq!((tids("t"), tids("run.2")), (vec![32767, 300], vec![0]));
 }
@@ -283,4 +287,51 @@ fn a_set_starts_with_the_program_when_ids_wrap_and_numbered_runs_are_no_set() {
 fn numeric_open_flags_are_arms_in_a_trace_from_arm() {
     let read = read("openat(-100, \"/lib/aarch64-linux-gnu\", 0x4000) = 3\n");
     assert_eq!(read.lines(), ["0 openat fd=-100 flags=65536 path=/lib/aarch64-linux-gnu -> 3"]);
+}
+
+/// The trace of AIO reads with `depth` in flight, which end last in, first out.
+fn deep_aio(depth: usize) -> Read {
+    let mut text = String::new();
+    for data in 1..=depth {
+        let iocb = format!("aio_data={data}, aio_lio_opcode=0, aio_fildes=3, aio_nbytes=512");
+        writeln!(text, "io_submit(16, 1, [{{{iocb}}}]) = 1").unwrap();
+    }
+    for data in (1..=depth).rev() {
+        writeln!(text, "io_getevents(16, 1, 1, [{{data={data}, obj=1, res=512}}], NULL) = 1")
+            .unwrap();
+    }
+    try_read(text).unwrap()
+}
+
+#[test]
+fn every_result_in_a_deep_aio_queue_finds_its_request_or_is_counted() {
+    let completed = |read: &Read| {
+        read.events.iter().filter(|event| matches!(event.kind, EventKind::Complete(_))).count()
+    };
+    let deep = deep_aio(8192);
+    assert_eq!((completed(&deep), deep.damage), (8192, Damage::default()));
+    let beyond = deep_aio(131_073);
+    assert_eq!(completed(&beyond), 131_073 - 65_536);
+    assert!(beyond.damage.warnings[0].contains("results of 65,536 AIO requests"));
+}
+
+#[test]
+fn time_goes_on_after_the_clock_steps_back() {
+    for stamps in [
+        ["1700001000.0", "1700001000.1", "1700000940.2", "1700000940.3"],
+        ["1000.0", "1000.1", "940.2", "940.3"],
+        ["02:59:59.8", "02:59:59.9", "02:00:00.2", "02:00:00.3"],
+    ] {
+        let lines = stamps
+            .iter()
+            .zip([7, 7, 8, 7])
+            .map(|(stamp, tid)| format!("{tid} {stamp} sync() = 0 <0.000010>\n"));
+        let read = try_read(lines.collect::<String>()).unwrap();
+        assert_eq!(read.micros(), [10, 100_010, 100_020, 200_020], "{stamps:?}");
+        assert!(read.damage.warnings[0].starts_with("t:3: the clock stepped back"), "{stamps:?}");
+    }
+    // strace -z prints a call when it ends, with the time of its start.
+    let late =
+        read("7 50.0 sync() = 0\n7 55.0 sync() = 0\n8 51.0 pause() = 0\n7 56.0 sync() = 0\n");
+    assert_eq!(late.micros(), [0, 5_000_000, 1_000_000, 6_000_000]);
 }

@@ -47,6 +47,10 @@ pub mod block_flags {
     pub const READAHEAD: u16 = 16;
     /// A command passed through to the driver.
     pub const PASSTHROUGH: u16 = 32;
+    /// A zone append, which is issued for its zone's first sector and completes where it landed.
+    pub const ZONE_APPEND: u16 = 64;
+    /// On a queueing: a cgroup's limit had held it back until now.
+    pub const THROTTLED: u16 = 128;
 }
 
 /// A step in a request's life.
@@ -126,6 +130,9 @@ pub struct BlockEvent {
     pub cgroup: Option<u64>,
     /// The inode number of the file whose pages it carries.
     pub inode: Option<u64>,
+    /// On a queueing: the process that it is for, if that is not the one that queues it, as with
+    /// writeback and the journal. It is 0 for work of the kernel's that no process is known for.
+    pub owner: Option<Pid>,
     /// A message's text, or a passed-through command.
     pub payload: Option<Bytes>,
 }
@@ -147,6 +154,10 @@ pub struct Queued {
     pub bytes: u32,
     /// The inode number of the file whose pages it carries.
     pub inode: Option<u64>,
+    /// As [`BlockEvent::owner`].
+    pub owner: Option<Pid>,
+    /// Whether a cgroup's limit had held it back until it was queued.
+    pub throttled: bool,
 }
 
 /// A block request from queue to completion. A stage that the trace lacks is `None`.
@@ -172,7 +183,9 @@ pub struct BlockRequest {
     pub inserted: Option<Nanos>,
     /// When it last went to the driver.
     pub issued: Option<Nanos>,
-    /// When it was done; `None` if the trace ends first, or has no completions.
+    /// When the device had written its data, if it then had to wait for a flush in place of FUA.
+    pub data_done: Option<Nanos>,
+    /// When it was done for its caller; `None` if the trace lacks its completion.
     pub completed: Option<Nanos>,
     /// How often the driver handed it back.
     pub requeues: u32,
@@ -188,6 +201,11 @@ impl BlockRequest {
     /// When its first part was queued.
     pub fn queued(&self) -> Option<Nanos> {
         self.parts.first().map(|part| part.time)
+    }
+
+    /// When its own time at the device ended. A flush that follows it is a request of its own.
+    pub fn left_device(&self) -> Option<Nanos> {
+        self.data_done.or(self.completed)
     }
 
     /// The earliest time known for it.

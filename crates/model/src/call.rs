@@ -28,13 +28,13 @@ macro_rules! keys {
 keys! {
     /// A number that a call can carry: an argument, or a fact that the kernel knew.
     ///
-    /// The facts are about the call's first file: the one that it opened, else the one that it
+    /// The attributes are about the call's first file: the one that it opened, else the one that it
     /// named or was given. Those ending in 2 are about [`Field::Fd2`]. Size and position are as
     /// before the call, but for an open, where they are as after it.
     Field {
-        /// The descriptor acted on, the folder of an `*at` call, or the source of a copy.
+        /// The descriptor acted on, the directory of an `*at` call, or the source of a copy.
         Fd "fd",
-        /// The target of a copy or `dup2`, or the second folder of an `*at` call.
+        /// The target of a copy or `dup2`, or the second directory of an `*at` call.
         Fd2 "fd2",
         /// Flags, with the values of [`constants`](crate::constants).
         Flags "flags",
@@ -86,6 +86,9 @@ keys! {
         FileSystem "file_system",
         /// The bytes of the file that were in the page cache.
         Cached "cached",
+        /// A number for the end of a connection that a socket is. The other end's differs from it
+        /// in the lowest bit.
+        Connection "connection",
         /// [`Field::Device`] of the second file.
         Device2 "device2",
         /// [`Field::Inode`] of the second file.
@@ -106,6 +109,16 @@ keys! {
         Behind "behind",
         /// The time that the recorder took after the call, beyond its usual cost.
         Overhead "overhead",
+        /// The time of the calls that [`Text::Stack`] stands for, if it is a sample of quick calls.
+        StackTime "stack_time",
+        /// 1 if the tracer made up the outcome, and the kernel never ran the call.
+        Injected "injected",
+        /// The child process that a wait shows to have ended.
+        EndedChild "ended_child",
+        /// The part of the time since its thread's last call that was the tracer's doing.
+        DelayBefore "delay_before",
+        /// The part of its duration that was the tracer's doing.
+        DelayWithin "delay_within",
     }
 }
 
@@ -128,6 +141,8 @@ keys! {
         OpenedPath "opened_path",
         /// The name of a call that is not in the table.
         Name "name",
+        /// The user stack at its return, in the form of a [`Stack`](crate::Stack).
+        Stack "stack",
     }
 }
 
@@ -152,6 +167,8 @@ pub mod request_flags {
     /// An open that fills, or a close that empties, the registered slot in
     /// [`Field::NewFd`](super::Field::NewFd).
     pub const DIRECT_DESCRIPTOR: i64 = 256;
+    /// The ring chooses the buffer, so a count of 0 asks for as much as that buffer holds.
+    pub const BUFFER_SELECT: i64 = 512;
 }
 
 /// A value for some of the [`Field`]s.
@@ -303,6 +320,15 @@ impl Call {
         self.get(Field::Flags).filter(|_| takes_them).unwrap_or(0)
     }
 
+    /// Whether a write goes to the end of a file that is open with `open_flags`. On Linux an offset
+    /// does not keep it from that.
+    #[inline]
+    pub fn appends(&self, open_flags: i64) -> bool {
+        use crate::constants::{O_APPEND, RWF_APPEND, RWF_NOAPPEND};
+        let flags = self.write_flags();
+        flags & RWF_APPEND != 0 || open_flags & O_APPEND != 0 && flags & RWF_NOAPPEND == 0
+    }
+
     /// A call with no arguments and an unknown outcome.
     #[inline]
     pub fn new(sys: Sys) -> Call {
@@ -381,6 +407,18 @@ impl Call {
             )
     }
 
+    /// The result, if it succeeded and that is a new descriptor. Ask only of calls that can make one.
+    pub fn new_descriptor(&self) -> Option<i64> {
+        const BPF_PROG_STREAM_READ_BY_FD: i64 = 37;
+        self.outcome.value().filter(|&result| match self.sys {
+            Sys::Bpf => result > 0 && self.get(Field::Command) != Some(BPF_PROG_STREAM_READ_BY_FD),
+            Sys::Seccomp => self.has_flag(crate::constants::SECCOMP_FILTER_FLAG_NEW_LISTENER),
+            // Without a ruleset, it asks for a version.
+            Sys::LandlockCreateRuleset => self.get(Field::Count) != Some(0),
+            _ => true,
+        })
+    }
+
     /// Sets the field.
     #[inline]
     pub fn set(&mut self, field: Field, value: i64) {
@@ -405,6 +443,11 @@ impl Call {
             Ok(at) => self.texts[at].1 = text,
             Err(at) => self.texts.insert(at, (key, text)),
         }
+    }
+
+    /// Makes the text absent.
+    pub fn remove_text(&mut self, key: Text) {
+        self.texts.retain(|(k, _)| *k != key);
     }
 
     /// The call with one more field.

@@ -1,6 +1,6 @@
 //! Events: what was observed.
 
-use crate::{BlockEvent, Bytes, Call, Device, Fd, Fields, Nanos, Outcome, Pid, Tid};
+use crate::{BlockEvent, Bytes, Call, Device, Fd, Fields, KernelWait, Nanos, Outcome, Pid, Tid};
 
 /// Something that a source observed.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,16 +63,22 @@ pub enum EventKind {
     },
     /// The thread's name (`comm`) from now on.
     Name(Bytes),
-    /// The thread's working folder, where no call in the trace set it.
-    Folder(Bytes),
+    /// The cgroup of the thread's process from now on, as `/proc/PID/cgroup` spells it.
+    Cgroup(Bytes),
+    /// The thread's working directory, where no call in the trace set it.
+    Directory(Bytes),
     /// A descriptor that no call in the trace made, or a file registered with a ring.
     Descriptor(Descriptor),
     /// A file mapping that no call in the trace made.
     Mapping(Mapping),
+    /// How a part of an open file is allocated. It belongs to no thread.
+    Extent(crate::Extent),
     /// A mounted file system, as the traced program sees it.
     Mount(Mount),
     /// The thread is on a CPU again after a time off it.
     Wait(Wait),
+    /// Why the kernel held the thread up. It belongs to the thread's next call event.
+    KernelWait(KernelWait),
     /// A fault on a file mapping.
     Fault(Fault),
     /// A lookup in the dentry cache. It belongs to the thread's next call event.
@@ -110,7 +116,7 @@ pub struct Descriptor {
     pub path: Option<Bytes>,
     /// A descriptor, already in the trace, of the same open file.
     pub same_as: Option<(Tid, Fd)>,
-    /// Facts about the file, and `OpenFlags` with `O_CLOEXEC` for the descriptor's own flag.
+    /// Attributes of the file, and `OpenFlags` with `O_CLOEXEC` for the descriptor's own flag.
     pub facts: Fields,
 }
 
@@ -119,7 +125,7 @@ pub struct Descriptor {
 pub struct Mapping {
     /// The file.
     pub path: Bytes,
-    /// `Address`, `Count`, `Offset`, `Mode` and `Flags` as for `mmap`, and facts about the file.
+    /// `Address`, `Count`, `Offset`, `Mode` and `Flags` as for `mmap`, and attributes of the file.
     pub fields: Fields,
 }
 
@@ -135,20 +141,20 @@ pub struct Mount {
 }
 
 /// A time that a thread spent off the CPU, inside a call or between two. It ends at the event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Wait {
     /// The whole time off the CPU.
     pub duration: Nanos,
     /// The last part of it, when the thread could have run; all of it if it was preempted.
     pub runnable: Nanos,
-    /// The traced thread that woke it; absent for a timer, an interrupt or a stranger.
+    /// The traced thread that woke it; absent for a timer, an interrupt or an untraced task.
     pub waker: Option<Tid>,
     /// Whether the sleep was uninterruptible, as it is for storage.
     pub uninterruptible: bool,
     /// Whether the thread went on on another CPU.
     pub moved: Option<bool>,
     /// A number that is the same each time the thread sleeps on one thing, such as a futex or a
-    /// poll set. It is absent if a stranger ended the sleep.
+    /// poll set. It is absent if an untraced task ended the sleep.
     pub object: Option<u64>,
     /// How much longer code took on the CPU that the thread went on on than at that machine's
     /// best, in percent.
@@ -173,7 +179,7 @@ pub struct Fault {
     pub file: Option<(Device, u64)>,
     /// That page's offset in the file.
     pub offset: u64,
-    /// The page's length.
+    /// The page's length, or that of the range which a call such as `mlock` has just brought in.
     pub bytes: u64,
     /// The offset and length of the range that the kernel mapped with it (fault-around).
     pub around: Option<(u64, u64)>,
@@ -181,7 +187,9 @@ pub struct Fault {
     pub write: bool,
     /// Whether it waited for storage.
     pub major: Option<bool>,
-    /// How long it took.
+    /// The bytes that it asked storage for, readahead included.
+    pub fetched: Option<u64>,
+    /// How long it took; absent for a range, whose time is its call's.
     pub duration: Option<Nanos>,
 }
 

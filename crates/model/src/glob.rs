@@ -28,6 +28,45 @@ impl Glob {
         }
         pattern[p..].iter().all(|&byte| byte == b'*')
     }
+
+    /// The pattern's elements in order: `None` for a star, and otherwise the bytes that it matches.
+    pub fn elements(&self) -> Vec<Option<Vec<u8>>> {
+        let (mut elements, mut rest) = (Vec::new(), &self.0[..]);
+        while let [first, ..] = rest {
+            let length = (0..=u8::MAX).find_map(|byte| match_one(rest, byte));
+            let matched = (0..=u8::MAX).filter(|&byte| match_one(rest, byte).is_some());
+            elements.push((*first != b'*').then(|| matched.collect()));
+            rest = &rest[length.unwrap_or(rest.len())..];
+        }
+        elements
+    }
+
+    /// Whether it matches a path from any directory down, so that `wal` and `db/*.sst` mean what
+    /// they seem to.
+    pub fn matches_tail(&self, path: &[u8]) -> bool {
+        let mut slashes = (0..path.len()).filter(|&at| path[at] == b'/');
+        self.matches(path) || slashes.any(|at| self.matches(&path[at + 1..]))
+    }
+
+    /// The text that the pattern spells out before, between and after its wildcards.
+    pub fn literals(&self) -> Vec<Vec<u8>> {
+        let (mut literals, mut current, mut rest) = (Vec::new(), Vec::new(), &self.0[..]);
+        while let [first, after @ ..] = rest {
+            let (literal, length) = match (first, after) {
+                (b'*' | b'?', _) => (None, 1),
+                (b'\\', [escaped, ..]) => (Some(escaped), 2),
+                (b'[', _) => match_class(rest, 0).map_or((Some(first), 1), |(_, all)| (None, all)),
+                _ => (Some(first), 1),
+            };
+            match literal {
+                Some(&byte) => current.push(byte),
+                None => literals.push(std::mem::take(&mut current)),
+            }
+            rest = &rest[length..];
+        }
+        literals.push(current);
+        literals
+    }
 }
 
 /// The length of the pattern's first element, if that matches `byte`.

@@ -1,8 +1,8 @@
 //! Operations: what events meant. They borrow from the resolver, so none allocates.
 
 use crate::{
-    BlockRequest, Bytes, Call, Device, Fault, FileId, Lookup, Mount, Nanos, OpenId, Pid, ProcessId,
-    ThreadId, Tid, Wait,
+    BlockRequest, Bytes, Call, Device, Fault, Fd, FileId, KernelWait, Lookup, Mount, Nanos, OpenId,
+    Pid, ProcessId, ThreadId, Tid, Wait,
 };
 
 /// What an event meant. Operations come in the order of their events, except that a resolver which
@@ -26,6 +26,9 @@ pub enum Operation<'a> {
         /// The fault.
         fault: &'a Fault,
     },
+    /// The pages that the next call or fault fetched. Only a resolver that infers the starting tree
+    /// reports these.
+    Fetch(&'a Fetch<'a>),
     /// A dentry lookup, which belongs to the thread's next call.
     Lookup {
         /// Who looked.
@@ -66,6 +69,19 @@ pub enum Operation<'a> {
         /// The wait.
         wait: &'a Wait,
     },
+    /// The kernel held a thread up, within the thread's next call.
+    KernelWait {
+        /// The thread.
+        thread: &'a Thread,
+        /// When that ended.
+        time: Nanos,
+        /// How long, and why.
+        wait: &'a KernelWait,
+    },
+    /// A thread, traced or not, has this name from now on.
+    Name(Tid, &'a Bytes),
+    /// A process, traced or not, is in this cgroup from now on.
+    Cgroup(Pid, &'a Bytes),
     /// The last descriptor or mapping of an open file is gone. It follows the close, exec or exit.
     Release {
         /// The thread that let it go.
@@ -85,6 +101,8 @@ pub enum Operation<'a> {
         /// The change.
         change: &'a Change,
     },
+    /// A descriptor that is open at the moment that the resolver was asked to describe.
+    Descriptor(&'a HeldDescriptor<'a>),
     /// No later operation has this file, so a view can drop what it keeps for it.
     Forget(FileId),
     /// A mounted file system.
@@ -100,6 +118,41 @@ pub enum Operation<'a> {
     Tick(Nanos),
 }
 
+/// Pages of a file that a call or fault brought into the page cache, readahead included.
+#[derive(Clone, Debug)]
+pub struct Fetch<'a> {
+    /// Who fetched them.
+    pub thread: &'a Thread,
+    /// Their file.
+    pub file: &'a OpenFile,
+    /// When the call or fault started.
+    pub start: Nanos,
+    /// From the first of them to the last. Those between may have been cached.
+    pub range: std::ops::Range<u64>,
+    /// Whether the trace had had them cached before, so that something must have evicted them. In a
+    /// stream of readahead, the range is then the part that lies two windows further on.
+    pub again: bool,
+}
+
+/// A descriptor of a file on storage, as it is at one moment.
+#[derive(Clone, Debug)]
+pub struct HeldDescriptor<'a> {
+    /// A thread that has it.
+    pub thread: &'a Thread,
+    /// Its number.
+    pub fd: Fd,
+    /// Its open file.
+    pub file: &'a OpenFile,
+    /// What `/proc/PID/fd` would show: the file's latest name, with ` (deleted)` if that is gone.
+    pub name: Bytes,
+    /// The file's size, if the trace has shown it.
+    pub size: Option<u64>,
+    /// The open file's position, if the trace has shown it.
+    pub position: Option<u64>,
+    /// Whether an exec closes it.
+    pub close_on_exec: bool,
+}
+
 /// A change made behind the program's back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
@@ -109,8 +162,15 @@ pub struct Change {
     pub file: FileId,
     /// What happened to it.
     pub kind: ChangeKind,
-    /// The names on the way to it, as in [`CallOp::entries`].
+    /// The names on the way to it, as in [`CallOp::entries`]; none if it has no name left.
     pub entries: Vec<EntryUse>,
+    /// The open files that lose their path by it, as in [`CallOp::displaced`].
+    pub displaced: Vec<OpenFile>,
+    /// For a file that has no name left, an open file that can write to it.
+    pub through: Option<OpenFile>,
+    /// Whether nothing untraced happened, and it only takes back the resolver's guess that writes
+    /// at an unknown position made the file longer.
+    pub corrects_guess: bool,
 }
 
 /// What was done behind the program's back.
@@ -124,13 +184,13 @@ pub enum ChangeKind {
     Resized(u64),
 }
 
-/// A name in a folder, which a call looked up or changed. It need not have existed.
+/// A name in a directory, which a call looked up or changed. It need not have existed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EntryUse {
-    /// The same for each use of this name in this folder; ids count up from 0.
+    /// The same for each use of this name in this directory; ids count up from 0.
     pub id: u64,
-    /// The folder.
-    pub folder: FileId,
+    /// The directory.
+    pub directory: FileId,
     /// Whether the call made, removed or replaced what the name stands for, or may have.
     pub changed: bool,
 }
@@ -150,6 +210,8 @@ pub struct Thread {
     pub name: Option<Bytes>,
     /// Its file mode creation mask.
     pub umask: Option<u32>,
+    /// The path of its process's cgroup, which tells its [`Unit`](crate::Unit).
+    pub cgroup: Option<Bytes>,
 }
 
 /// What kind of thing a descriptor or a path stands for.
@@ -157,8 +219,8 @@ pub struct Thread {
 pub enum FileKind {
     /// A regular file, or a named one that the trace shows nothing else of.
     Regular,
-    /// A folder.
-    Folder,
+    /// A directory.
+    Directory,
     /// A symbolic link.
     Symlink,
     /// A block device.
@@ -185,14 +247,28 @@ impl FileKind {
     /// Whether calls on it can reach storage.
     #[inline]
     pub fn is_storage(self) -> bool {
-        matches!(self, Self::Regular | Self::Folder | Self::Symlink | Self::BlockDevice)
+        matches!(self, Self::Regular | Self::Directory | Self::Symlink | Self::BlockDevice)
+    }
+
+    /// A mode that shows this kind, for a description of a file whose own mode is not known.
+    pub fn typical_mode(self) -> Option<i64> {
+        use crate::constants::*;
+        match self {
+            Self::Regular => Some(S_IFREG | 0o644),
+            Self::Directory => Some(S_IFDIR | 0o755),
+            Self::BlockDevice => Some(S_IFBLK | 0o660),
+            Self::CharDevice | Self::Terminal => Some(S_IFCHR | 0o666),
+            Self::Pipe => Some(S_IFIFO | 0o600),
+            Self::Socket => Some(S_IFSOCK | 0o777),
+            _ => None,
+        }
     }
 
     /// Its name in output.
     pub fn name(self) -> &'static str {
         match self {
             Self::Regular => "file",
-            Self::Folder => "folder",
+            Self::Directory => "folder",
             Self::Symlink => "link",
             Self::BlockDevice => "block-device",
             Self::CharDevice => "character-device",
@@ -225,6 +301,8 @@ pub struct OpenFile {
     pub inode: Option<(Device, u64)>,
     /// Whether it was open before the trace began, or came by a way that the trace does not show.
     pub inherited: bool,
+    /// Whether it is inherited, and had lost its path when the trace first showed it.
+    pub unlinked: bool,
     /// When it was opened, or first seen.
     pub opened: Nanos,
 }
@@ -234,7 +312,7 @@ pub struct OpenFile {
 pub struct Named {
     /// Absolute, with the links that the call follows and the trace shows resolved.
     pub path: Bytes,
-    /// The absolute path of the folder that the spelling starts from, as it is now.
+    /// The absolute path of the directory that the spelling starts from, as it is now.
     pub base: Bytes,
     /// The file that it led to, or that the call made.
     pub file: Option<FileId>,
@@ -242,12 +320,14 @@ pub struct Named {
     pub kind: FileKind,
     /// The open file that the spelling went through, as `/proc/self/fd/3` and `/dev/stdin` do.
     pub via: Option<OpenId>,
+    /// Whether the spelling was followed under another root than `/`, as after a `chroot`.
+    pub confined: bool,
 }
 
 /// One of the things that a call acts on.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Subject<'a> {
-    /// The open file behind the descriptor or mapped address; for an `*at` call, its folder.
+    /// The open file behind the descriptor or mapped address; for an `*at` call, its directory.
     pub open: Option<&'a OpenFile>,
     /// The path, if the call names one that is not empty.
     pub named: Option<&'a Named>,
@@ -315,11 +395,20 @@ pub struct CallOp<'a> {
     /// Only a resolver that infers the starting tree fills this in.
     pub entries: &'a [EntryUse],
     /// Whether it overlapped another thread's change to one of those names, and its outcome shows
-    /// the name as it was before.
+    /// the name as it was before; or saw a size that only another thread's unfinished write explains.
     pub raced: bool,
+    /// The inherited open files that can no longer be opened by their path after this call, which
+    /// renames or removes it. Only a resolver that infers the starting tree fills this in.
+    pub displaced: &'a [OpenFile],
 }
 
 impl<'a> CallOp<'a> {
+    /// Its time, less what the trace shows a tracer to have added.
+    #[inline]
+    pub fn untraced_duration(&self) -> Nanos {
+        self.finish - self.start - Nanos(self.call.unsigned(crate::Field::DelayWithin).unwrap_or(0))
+    }
+
     /// The path and kind of the file that the call's time is charged to. For a copy that is the
     /// side on storage, and the target if both are.
     #[inline]

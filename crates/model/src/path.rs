@@ -5,9 +5,9 @@ pub fn components(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
 }
 
-/// `path` as seen from the absolute `folder`, with `.`, `..` and doubled slashes folded away.
-pub fn absolute(folder: &[u8], path: &[u8]) -> Vec<u8> {
-    let start = if path.starts_with(b"/") { &[] } else { folder };
+/// `path` as seen from the absolute `directory`, with `.`, `..` and doubled slashes folded away.
+pub fn absolute(directory: &[u8], path: &[u8]) -> Vec<u8> {
+    let start = if path.starts_with(b"/") { &[] } else { directory };
     let mut whole = Vec::with_capacity(start.len() + path.len() + 1);
     for name in components(start).chain(components(path)) {
         if name == b".." {
@@ -23,13 +23,14 @@ pub fn absolute(folder: &[u8], path: &[u8]) -> Vec<u8> {
     whole
 }
 
-/// What follows `folder` in `path` (empty, or starting with a slash), if `path` is it or under it.
-pub fn under<'a>(path: &'a [u8], folder: &[u8]) -> Option<&'a [u8]> {
-    let rest = path.strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder))?;
+/// What follows `directory` in `path` (empty, or starting with a slash), if `path` is it or under
+/// it.
+pub fn under<'a>(path: &'a [u8], directory: &[u8]) -> Option<&'a [u8]> {
+    let rest = path.strip_prefix(directory.strip_suffix(b"/").unwrap_or(directory))?;
     matches!(rest.first(), None | Some(b'/')).then_some(rest)
 }
 
-/// The folder and the last name of an absolute path. The root's folder is the root.
+/// The directory and the last name of an absolute path. The root's directory is the root.
 pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
     match path.iter().rposition(|&byte| byte == b'/') {
         Some(slash) => (&path[..slash.max(1)], &path[slash + 1..]),

@@ -1,6 +1,6 @@
 //! Where events come from: a file or a running program, alike to those who read them.
 
-use crate::{Bytes, Device, Event, Nanos};
+use crate::{Audit, Bytes, Device, Event, Nanos};
 
 /// An error from a source. Its message names the file, the place and the cause.
 pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
@@ -34,9 +34,11 @@ pub struct Header {
     pub kernel: Option<Bytes>,
     /// The machine, as `uname -m` names it.
     pub architecture: Option<Bytes>,
-    /// The recorded command and its arguments.
+    /// The recorded program, and any of its arguments that the trace has.
     pub command: Vec<Bytes>,
-    /// The folder that the first thread started in.
+    /// Whether the user asked for the arguments to be recorded.
+    pub with_arguments: bool,
+    /// The directory that the first thread started in.
     pub cwd: Option<Bytes>,
     /// The first thread's file mode creation mask.
     pub umask: Option<u32>,
@@ -56,6 +58,20 @@ pub struct Header {
     pub warm_up: Option<WarmUp>,
     /// The block devices that were traced.
     pub devices: Vec<DeviceInfo>,
+}
+
+impl Header {
+    /// As much of the command as an output may hold. Arguments often carry passwords, so they
+    /// are passed on only if the user asked for them.
+    pub fn shareable_command(&self) -> Vec<Bytes> {
+        if self.with_arguments {
+            return self.command.clone();
+        }
+        // A running program may have put its whole command line in its first word.
+        let is_in_name = |byte: &u8| !self.attached || !byte.is_ascii_whitespace();
+        let name = |word: &Bytes| Vec::from_iter(word.iter().copied().take_while(is_in_name));
+        self.command.iter().take(1).map(|word| name(word).into()).collect()
+    }
 }
 
 /// What observed a trace's events.
@@ -78,6 +94,12 @@ pub enum Origin {
     Blktrace,
     /// fio's I/O log.
     Fio,
+    /// The kernel's block tracepoints, by way of ftrace or perf.
+    Tracepoints,
+    /// biosnoop.
+    Biosnoop,
+    /// Whatever recorded one of the published sets of block traces.
+    Published,
 }
 
 impl Origin {
@@ -91,6 +113,9 @@ impl Origin {
         Self::Ioapps,
         Self::Blktrace,
         Self::Fio,
+        Self::Tracepoints,
+        Self::Biosnoop,
+        Self::Published,
     ];
 
     /// Whether it stops a thread at each call, which adds far more than a cached call takes.
@@ -109,6 +134,9 @@ impl Origin {
             Self::Ioapps => "ioapps",
             Self::Blktrace => "blktrace",
             Self::Fio => "fio",
+            Self::Tracepoints => "tracepoints",
+            Self::Biosnoop => "biosnoop",
+            Self::Published => "published",
         }
     }
 }
@@ -132,10 +160,15 @@ pub struct Layers {
     pub faults: bool,
     /// Dentry lookups.
     pub lookups: bool,
+    /// The user stacks of syncs, of slow calls, and of a sample of the others.
+    pub stacks: bool,
     /// Block events.
     pub block: bool,
     /// Times off the CPU, and who ended them.
     pub waits: bool,
+    /// Whether those begin at the attach for a thread that was running then. If not, what it did
+    /// before its first call is unknown.
+    pub first_waits: bool,
 }
 
 /// The time that a recorder adds to each call.
@@ -172,15 +205,61 @@ pub struct DeviceInfo {
     pub bytes: Option<u64>,
 }
 
-/// What a reader could not read. Events that a recorder dropped are events of their own.
+/// What a reader could not read, and what the recording's audit found. Events that a recorder
+/// dropped are events of their own.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Damage {
     /// Lines that should have been events and were not understood.
     pub unparsed: u64,
     /// Whether the trace ends early.
     pub truncated: bool,
-    /// The first few faults and remarks, each naming its place; safe to print.
+    /// The first few faults and remarks, each naming its place, and the audit's shortfalls; safe to
+    /// print. They go into reports, so they never quote the input.
     pub warnings: Vec<String>,
+    /// The first few of the `unparsed` lines.
+    pub bad_lines: Vec<BadLine>,
+    /// The recording's comparison with the kernel's counters. It is known once the events have
+    /// ended, and is empty for a trace that has none.
+    pub audit: Audit,
+}
+
+impl Damage {
+    const MOST_BAD_LINES: usize = 5;
+
+    /// The damage with this audit, and with a warning for each of its shortfalls.
+    pub fn audited(mut self, audit: Audit, header: &Header) -> Damage {
+        self.warnings.extend(audit.warnings(&header.devices));
+        Damage { audit, ..self }
+    }
+
+    /// Counts a line that was not understood. `problem` is asked only for the first few.
+    pub fn add_bad_line(&mut self, file: &str, line: u64, problem: impl FnOnce() -> String) {
+        self.unparsed += 1;
+        if self.bad_lines.len() < Self::MOST_BAD_LINES {
+            self.bad_lines.push(BadLine { place: format!("{file}:{line}"), problem: problem() });
+        }
+    }
+
+    /// All that there is to tell the user at the terminal, with quotations of the input.
+    pub fn messages(&self) -> impl Iterator<Item = String> {
+        let lines = self.bad_lines.iter().map(|line| format!("{}: {}", line.place, line.problem));
+        lines.chain(self.warnings.iter().cloned())
+    }
+
+    /// The same for a file that may leave this machine: of a bad line, only its place.
+    pub fn shareable_messages(&self) -> impl Iterator<Item = String> {
+        let lines = self.bad_lines.iter().map(|line| format!("{}: not understood", line.place));
+        lines.chain(self.warnings.iter().cloned())
+    }
+}
+
+/// A line of a text trace that was not understood. Its texts are safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadLine {
+    /// `FILE:LINE`.
+    pub place: String,
+    /// What is wrong. It may quote the line, and so the data that the program read or wrote.
+    pub problem: String,
 }
 
 /// How complete a trace was, once it has been read through.
@@ -190,12 +269,25 @@ pub struct Health {
     pub events: u64,
     /// The events dropped in recording or in damaged chunks.
     pub lost: u64,
-    /// From the first event's start to the last one's finish.
+    /// When the first event started, or the selected window if that is later.
+    pub start: Nanos,
+    /// From then to the last event's finish, or to the end of the window.
     pub duration: Nanos,
     /// What the reader could not read.
     pub damage: Damage,
     /// What the program did that the trace does not show.
     pub blind_spots: Vec<crate::BlindSpot>,
+    /// Each device that was seen to pass requests down to a traced one, with that one.
+    pub stacked: Vec<(Device, Device)>,
+}
+
+impl Health {
+    /// Whether events are known to be missing: lost, not understood, cut off, or short of the
+    /// kernel's counts.
+    pub fn is_incomplete(&self) -> bool {
+        let Damage { unparsed, truncated, audit, .. } = &self.damage;
+        self.lost > 0 || *unparsed > 0 || *truncated || audit.has_shortfall()
+    }
 }
 
 /// Events held in memory.

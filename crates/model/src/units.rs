@@ -184,14 +184,26 @@ pub fn count(number: u64) -> impl fmt::Display {
     })
 }
 
-/// Shows a count with a noun that takes an `s` in the plural: `1 call`, `2,000 calls`.
+/// Shows a count with a regular noun: `1 call`, `2,000 calls`, `3 directories`.
 pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+    let is_consonant_last = |stem: &&str| !stem.ends_with(['a', 'e', 'o', 'u']);
+    match noun.strip_suffix('y').filter(is_consonant_last) {
+        _ if number == 1 => format!("1 {noun}"),
+        Some(stem) => format!("{} {stem}ies", count(number)),
+        None => format!("{} {noun}s", count(number)),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_noun_agrees_with_its_count() {
+        let shown = [(1, "directory"), (2, "directory"), (2, "replay"), (2000, "call")];
+        let expected = ["1 directory", "2 directories", "2 replays", "2,000 calls"];
+        assert_eq!(shown.map(|(number, noun)| counted(number, noun)), expected);
+    }
 
     #[test]
     fn times_and_sizes_read_as_people_write_them() {

@@ -4,12 +4,13 @@ use crate::prepare::layout::{self, Layout};
 use crate::prepare::root::{self, Root};
 use crate::prepare::space::Free;
 use crate::prepare::{self, PrepareError};
+use crate::{DirectUse, Options, Place, protected, sites};
 use foldhash::HashSet;
 use iotape_model::units::{Size, counted};
-use iotape_model::{Bytes, PathMap, Placed, path};
-use iotape_resolve::{Alteration, Content, Item, STAND_IN_FOLDER, StartingTree};
+use iotape_model::{Bytes, PathMap, Placed, RuleEffect, path};
+use iotape_resolve::{Alteration, Content, Item, STAND_IN_DIRECTORY, StartingTree};
 use rustix::fs::{Access, AtFlags, CWD};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
 use std::os::fd::AsFd;
 
@@ -38,7 +39,7 @@ impl fmt::Display for Problem {
 /// The kinds of [`Problem`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// A file or folder is not there.
+    /// A file or directory is not there.
     Missing,
     /// A file ends before the trace's reads do.
     TooShort,
@@ -46,12 +47,14 @@ pub enum Cause {
     TooLong,
     /// Something is there that the trace found absent.
     MustNotExist,
-    /// A file is where a folder should be, or the like.
+    /// A file is where a directory should be, or the like.
     WrongKind,
     /// This user may not do what the trace does.
     NoPermission,
     /// The file system is too small.
     NoSpace,
+    /// The storage would refuse the trace's direct I/O.
+    Misaligned,
     /// The root is not one that iotape may reset, or the trace is beyond a limit.
     Refused,
 }
@@ -67,6 +70,7 @@ impl Cause {
             Self::WrongKind => "wrong kind",
             Self::NoPermission => "no permission",
             Self::NoSpace => "no space",
+            Self::Misaligned => "direct I/O",
             Self::Refused => "refused",
         }
     }
@@ -84,10 +88,42 @@ pub fn check(tree: &StartingTree, root: Option<&Path>, map: &PathMap) -> Vec<Pro
     }
 }
 
+/// As [`check`], for a replay in `place` whose options may put directories under other roots, and
+/// which makes this `direct` I/O.
+pub fn check_replay(
+    tree: &StartingTree,
+    direct: &DirectUse,
+    place: &Place,
+    options: &Options,
+) -> Vec<Problem> {
+    let mut problems = match place {
+        Place::Root(root) => match sites::require_apart(&options.roots(root)) {
+            Err(nested) => vec![Cause::Refused.at(root.as_path(), nested)],
+            Ok(()) => {
+                let shares = sites::shares(root, options);
+                shares.iter().filter_map(|(root, map)| under_root(tree, root, map)).collect()
+            }
+        },
+        Place::InPlace { .. } => in_place(tree, &options.map),
+    };
+    problems
+        .extend(direct.misfit(place, options).map(|it| Cause::Misaligned.at(it.path, it.detail)));
+    problems
+}
+
+/// Whether this many copies of `tree` could be built in `root`.
+pub(crate) fn admit(
+    tree: &StartingTree,
+    root: &Path,
+    map: &PathMap,
+    copies: u64,
+) -> Result<(), PrepareError> {
+    prepare::admit(tree, &Layout::new(tree, map), &Root::examine(root)?, copies)
+}
+
 /// A replay builds the root's files itself, so all that can stop it is what stops that.
 fn under_root(tree: &StartingTree, root: &Path, map: &PathMap) -> Option<Problem> {
-    let admit = |found| prepare::admit(tree, &Layout::new(tree, map), &found);
-    Some(match Root::examine(root).and_then(admit).err()? {
+    Some(match admit(tree, root, map, 1).err()? {
         PrepareError::NoSpace { shortage, .. } => Cause::NoSpace.at(root, shortage),
         PrepareError::Io { error, .. } => cause_of(&error).at(root, error),
         error => {
@@ -151,38 +187,42 @@ fn in_place(tree: &StartingTree, map: &PathMap) -> Vec<Problem> {
                 .add_cause(Cause::MustNotExist.at(path, "the trace finds nothing there at first"));
         }
     }
-    // No trace shows the folder that the map sends a new file to.
-    let moved =
-        map.files.iter().chain(&map.folders).filter(|(old, _)| {
-            tree.altered.iter().any(|(path, _)| path::under(path, old).is_some())
+    // No trace shows the directory that the map sends a new file to.
+    let mut receiving = BTreeSet::new();
+    for (traced, _) in &tree.altered {
+        map.each_covering(traced, |index, _| {
+            if let RuleEffect::Move(new) = &map.rules()[index].effect {
+                receiving.insert(path::split(new).0);
+            }
         });
-    for folder in moved.map(|(_, new)| Bytes::from(path::split(new).0)) {
-        if !findings.explains(&folder) && !folder.as_path().exists() {
-            findings.add_cause(Cause::Missing.at(folder, "a folder that the map leads to"));
+    }
+    for directory in receiving.into_iter().map(Bytes::from) {
+        if !findings.explains(&directory) && !directory.as_path().exists() {
+            findings.add_cause(Cause::Missing.at(directory, "a directory that the map leads to"));
         }
     }
     findings.problems.extend(lack_of_space(tree, map));
     findings.problems
 }
 
-/// Whether this stands in for a starting folder that the trace neither shows nor uses.
+/// Whether this stands in for a starting directory that the trace neither shows nor uses.
 fn is_idle_stand_in(item: &Item, tree: &StartingTree) -> bool {
     let is_inside =
         |path: &Bytes| path::under(path, &item.path).is_some_and(|rest| !rest.is_empty());
     let (there, altered) = (tree.items.iter(), tree.altered.iter());
     let paths = there.map(|item| &item.path).chain(altered.map(|(path, _)| path));
-    *item.path == *STAND_IN_FOLDER.as_bytes()
+    *item.path == *STAND_IN_DIRECTORY.as_bytes()
         && item.needs == 0
         && !paths.chain(&tree.absent).any(is_inside)
 }
 
-/// Blames the highest folder on the way that is at fault, or else the item.
+/// Blames the highest directory on the way that is at fault, or else the item.
 fn unreachable_item(item: &Item, path: &Bytes, error: &io::Error) -> Problem {
     let cause = cause_of(error);
     let failing = path.as_path().ancestors().take_while(|above| fs::metadata(above).is_err());
     let highest = failing.last().unwrap_or(path.as_path());
     match (cause, &item.content) {
-        (Cause::Missing, _) if highest != path.as_path() => cause.at(highest, "a folder"),
+        (Cause::Missing, _) if highest != path.as_path() => cause.at(highest, "a directory"),
         (Cause::Missing, Content::File(data)) => {
             let detail = format!("a file of {}", counted(data.size, "byte"));
             Problem { bytes: Some(data.size), ..cause.at(highest, detail) }
@@ -196,7 +236,7 @@ fn unreachable_item(item: &Item, path: &Bytes, error: &io::Error) -> Problem {
 fn noun(content: &Content) -> &'static str {
     match content {
         Content::File(_) => "a file",
-        Content::Folder(_) => "a folder",
+        Content::Directory(_) => "a directory",
         Content::Link(_) => "a link",
         Content::Pipe => "a named pipe",
         Content::Special => "a socket",
@@ -207,7 +247,7 @@ fn compare(item: &Item, path: &Bytes, found: &Metadata, findings: &mut Findings)
     let fits = match &item.content {
         // Of an empty file, the trace may only have shown that something is there.
         Content::File(data) => !found.is_dir() || data.size == 0 && item.needs & 2 == 0,
-        Content::Folder(_) => found.is_dir(),
+        Content::Directory(_) => found.is_dir(),
         Content::Link(_) => found.is_symlink(),
         Content::Pipe | Content::Special => !found.is_dir(),
     };
@@ -242,22 +282,23 @@ fn compare(item: &Item, path: &Bytes, found: &Metadata, findings: &mut Findings)
 
 fn lack_of_space(tree: &StartingTree, map: &PathMap) -> Vec<Problem> {
     let mut by_device: BTreeMap<u64, (Bytes, Free, u64)> = BTreeMap::new();
-    for (folder, bytes) in layout::growth(tree, map) {
-        let Ok(open) = root::nearest(folder.as_path()) else { continue };
+    for (directory, bytes) in layout::growth(tree, map) {
+        let Ok(open) = root::nearest(directory.as_path()) else { continue };
         if let (Ok(found), Ok(free)) = (rustix::fs::fstat(&open), Free::at(open.as_fd())) {
-            let needed = &mut by_device.entry(found.st_dev).or_insert((folder, free, 0)).2;
+            let needed = &mut by_device.entry(found.st_dev).or_insert((directory, free, 0)).2;
             *needed = needed.saturating_add(bytes);
         }
     }
     let short = by_device.into_values().filter(|(_, free, needed)| *needed > free.bytes);
-    let problem = |(folder, free, needed): (Bytes, Free, u64)| {
+    let problem = |(directory, free, needed): (Bytes, Free, u64)| {
         let detail = format!("the replay's writes need {}, but {}", Size(needed), free.describe());
-        Cause::NoSpace.at(folder, detail)
+        Cause::NoSpace.at(directory, detail)
     };
     short.map(problem).collect()
 }
 
-/// The real, unmapped files that exist and that a replay in place could alter.
+/// The real, unmapped files that exist and that a replay in place could alter, and those that it
+/// would create where a new file can do harm.
 pub fn endangered(tree: &StartingTree, map: &PathMap) -> Vec<(Bytes, Alteration)> {
     let at_risk = |traced: &Bytes| {
         let exists = match fs::symlink_metadata(traced.as_path()) {
@@ -267,5 +308,7 @@ pub fn endangered(tree: &StartingTree, map: &PathMap) -> Vec<(Bytes, Alteration)
         };
         map.place(traced) == Placed::Same && exists
     };
-    tree.altered.iter().filter(|(path, _)| at_risk(path)).cloned().collect()
+    let altered = tree.altered.iter().filter(|(path, _)| at_risk(path)).cloned();
+    let created = protected::among(tree.created.iter(), map);
+    altered.chain(created.into_iter().map(|path| (path, Alteration::Create))).collect()
 }

@@ -3,6 +3,7 @@
 use crate::prepare::PrepareError;
 use iotape_model::{Bytes, SourceError};
 use iotape_resolve::Alteration;
+use iotape_workload::BuildError;
 use std::fmt::Write;
 use std::io;
 
@@ -13,22 +14,34 @@ pub enum ReplayError {
     /// The trace could not be read, or the replay's own could not be written.
     #[error("{0}")]
     Trace(SourceError),
-    /// The trace has nothing to replay.
-    #[error("the trace has no system calls; a trace of a block device is replayed with --onto")]
-    NoCalls,
+    /// Its graph could not be built, or read again.
+    #[error(transparent)]
+    Graph(#[from] BuildError),
     /// A timing was asked for that needs times.
     #[error(
         "the trace has no times, so only --timing asap applies, not {0}; record with strace -tttT, or with `iotape record`"
     )]
     NoTimes(&'static str),
+    /// `--assume` names no pattern.
+    #[error("--assume knows no pattern {0:?}; give group-commit, lock, independent or pool")]
+    UnknownPattern(String),
+    /// The simulation that gives the range failed.
+    #[error(transparent)]
+    Simulation(#[from] iotape_simulate::SimulateError),
     /// The options do not go together.
     #[error("{0}")]
     Options(&'static str),
+    /// The first of two roots is the second, or lies in it.
+    #[error("the root {0} lies within the root {1}; give each a directory of its own")]
+    Nested(Bytes, Bytes),
+    /// The target would refuse the direct I/O on this file, for this cause.
+    #[error("{0}: {1}")]
+    Misaligned(Bytes, String),
     /// The root could not be prepared.
     #[error(transparent)]
     Prepare(#[from] PrepareError),
     /// A replay in place would alter these files.
-    #[error("a replay in place would alter files that exist:{}\nreplay under --root, move them with --map, or allow this with --overwrite", list(.0))]
+    #[error("a replay in place would alter files that exist, or create files among those of the system or of another user:{}\nreplay under --root, move them with --map, or allow this with --overwrite", list(.0))]
     Endangered(Vec<(Bytes, Alteration)>),
     /// A replay in place was stopped before a step that would have altered this file.
     #[error(
@@ -44,9 +57,9 @@ pub enum ReplayError {
         "cannot keep the replay inside its root ({0}); that needs root's privilege, or openat2 (Linux 5.6)"
     )]
     Unconfined(io::Error),
-    /// The plan could not be written or read.
-    #[error("cannot keep the replay's plan in {folder} ({0}); free some space there, or set TMPDIR to another folder", folder = std::env::temp_dir().display())]
-    Spool(io::Error),
+    /// The kernel has Landlock, and refused the replay's rules.
+    #[error("cannot put up Landlock around the replay's root: {0}")]
+    Landlock(landlock::RulesetError),
     /// Threads or memory ran out.
     #[error(
         "cannot start the replay's threads ({0}); raise `ulimit -u` and `ulimit -v`, or replay fewer with --pid"
@@ -60,17 +73,15 @@ pub enum ReplayError {
         /// The hard limit.
         limit: u64,
     },
-    /// The trace has too many threads alive at once.
-    #[error("the trace has more than 29,999 threads alive at once; replay a part with --to")]
-    TooManyThreads,
-    /// The trace has too many files open or mapped at once.
-    #[error(
-        "the trace has more than 16 million files open or mapped at once; replay a part with --pid, --path or --to"
-    )]
-    TooManyFiles,
     /// [`Options::stop`](crate::Options::stop) was set.
     #[error("the replay was interrupted")]
     Stopped,
+}
+
+impl ReplayError {
+    pub(crate) fn spool(cause: io::Error) -> ReplayError {
+        BuildError::Spool(cause).into()
+    }
 }
 
 fn list(files: &[(Bytes, Alteration)]) -> String {

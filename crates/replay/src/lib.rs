@@ -2,36 +2,44 @@
 //!
 //! [`replay`] does the whole job with some [`Options`], and gives a [`Report`]. Its parts are:
 //!
-//! - a [`Planner`], which takes a trace's operations and writes each thread's steps to disk, with
-//!   what each waits for and the time before it;
+//! - a [`Planner`], which builds the workload graph of a trace's operations;
 //! - [`prepare`], which builds the tree that the trace started from, and [`check`], its dry run;
-//! - [`Planned::run`], which confines threads to that tree, and has them issue the steps at the
-//!   pace of [`pace`].
+//! - [`Planned::run`], which confines threads to that tree, and has each make its calls
+//!   when its scheduler says;
+//! - the [`audit`], which sets the replay's load beside the recording's.
 //!
 //! [`onto`] replays block requests onto a device or image, with the same pacing and report.
 
+mod alignment;
+pub mod audit;
 pub mod check;
-mod chill;
 mod error;
-mod idling;
+mod features;
+mod forecast;
+mod holes;
 mod log;
 pub mod onto;
 mod options;
 pub mod pace;
-mod plan;
+mod payload;
 mod planned;
 mod planner;
 pub mod prepare;
+mod protected;
 mod report;
 mod run;
+mod sites;
 
+pub use alignment::{DirectUse, Misfit};
 pub use error::ReplayError;
+pub use features::FeatureUse;
+pub use holes::Unwritten;
 pub use log::Logged;
-pub use options::{Confinement, Options, Place};
+pub use options::{Confinement, Options, Order, Place};
 pub use pace::Timing;
-pub use planned::{Planned, Progress};
+pub use planned::{Planned, Progress, TakeLog};
 pub use planner::Planner;
-pub use report::{CallTimes, Mismatch, Report, Spread};
+pub use report::{CallTimes, Fences, Mismatch, Range, Report, Server, Spread};
 
 use iotape_model::Source;
 use iotape_resolve::{Pulled, Resolver};
@@ -43,19 +51,12 @@ use iotape_resolve::{Pulled, Resolver};
 pub fn replay(mut source: impl Source, options: &Options) -> Result<Report, ReplayError> {
     let mut resolver = Resolver::with_tree(source.header());
     let mut planner = Planner::new(source.header(), options)?;
-    let (mut more, mut failure) = (true, None);
-    while more && failure.is_none() {
-        let mut plan = |item: Pulled| {
-            if let (Pulled::Operation(operation), None) = (item, &failure) {
-                failure = planner.push(operation, true).err();
-            }
-        };
-        more = resolver.pull(&mut source, &mut plan).map_err(ReplayError::Trace)?;
-    }
-    failure.map_or(Ok(()), Err)?;
-    let health = resolver.health(source.damage());
-    let mut report = planner.finish(resolver.starting_tree())?.run(&mut |_| {})?;
-    if health.lost > 0 || health.damage.unparsed > 0 || health.damage.truncated {
+    let health = resolver.run(&mut source, ReplayError::Trace, |item| match item {
+        Pulled::Operation(operation) => planner.push(operation, true),
+        Pulled::Event(_) => Ok(()),
+    })?;
+    let mut report = planner.finish(resolver, &health)?.run(&mut |_| {})?;
+    if health.is_incomplete() {
         report.warnings.push("the trace is incomplete, so the replay is too".into());
     }
     report.warnings.extend(health.blind_spots.iter().map(|spot| spot.message().into()));

@@ -10,5 +10,7 @@ mod bins;
 mod collect;
 pub mod page;
 pub mod picture;
+mod what_if;
 
 pub use collect::{Collected, Collector, compare};
+pub use what_if::WhatIf;

@@ -1,5 +1,6 @@
 //! Storage with typed keys, for things that point at each other.
 
+use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
@@ -17,6 +18,14 @@ impl<T> Copy for Key<T> {}
 impl<T> PartialEq for Key<T> {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
+    }
+}
+
+impl<T> Eq for Key<T> {}
+
+impl<T> Hash for Key<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
     }
 }
 
@@ -59,6 +68,13 @@ impl<T> Arena<T> {
     /// One more than the greatest index of a key.
     pub fn span(&self) -> usize {
         self.slots.len()
+    }
+
+    /// Drops the values from this index on, and gives their memory back. No value can be added after.
+    pub fn truncate(&mut self, span: usize) {
+        self.free = Vec::new();
+        self.slots.truncate(span);
+        self.slots.shrink_to_fit();
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Key<T>, &T)> {

@@ -5,69 +5,84 @@ use iotape_model::{Device, Field, Fields, FileKind};
 
 /// The sort of file system that a file is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Realm {
-    /// The root folder, whose children decide by their names.
+pub enum FileSystemClass {
+    /// The root directory, whose children decide by their names.
     Root,
     Storage,
     Devices,
-    /// The folders of `/dev` in which each name is a disk.
+    /// The directories of `/dev` in which each name is a disk.
     Disks,
     Terminals,
     Proc,
     Sys,
 }
 
-impl Realm {
-    /// The realm of `name` in a folder of this realm, and what it probably is.
-    pub fn child(self, name: &[u8]) -> (Realm, FileKind) {
+impl FileSystemClass {
+    /// The class of `name` in a directory of this class, and what it probably is.
+    pub fn child(self, name: &[u8]) -> (FileSystemClass, FileKind) {
         match (self, name) {
-            (Realm::Root, b"proc") => (Realm::Proc, FileKind::Folder),
-            (Realm::Root, b"sys") => (Realm::Sys, FileKind::Folder),
-            (Realm::Root, b"dev") => (Realm::Devices, FileKind::Folder),
-            (Realm::Root, _) => (Realm::Storage, FileKind::Regular),
-            (Realm::Devices, b"shm" | b"hugepages") => (Realm::Storage, FileKind::Folder),
-            (Realm::Devices, b"pts") => (Realm::Terminals, FileKind::Folder),
-            (Realm::Devices, b"fd") => (Realm::Proc, FileKind::Folder),
-            (Realm::Devices, b"stdin" | b"stdout" | b"stderr") => (Realm::Proc, FileKind::Symlink),
-            (Realm::Devices, b"mapper" | b"disk" | b"md" | b"block" | b"zvol") => {
-                (Realm::Disks, FileKind::Folder)
+            (FileSystemClass::Root, b"proc") => (FileSystemClass::Proc, FileKind::Directory),
+            (FileSystemClass::Root, b"sys") => (FileSystemClass::Sys, FileKind::Directory),
+            (FileSystemClass::Root, b"dev") => (FileSystemClass::Devices, FileKind::Directory),
+            (FileSystemClass::Root, _) => (FileSystemClass::Storage, FileKind::Regular),
+            (FileSystemClass::Devices, b"shm" | b"hugepages") => {
+                (FileSystemClass::Storage, FileKind::Directory)
             }
-            (Realm::Disks, b"control") => (Realm::Disks, FileKind::CharDevice),
-            (Realm::Disks, _) => (Realm::Disks, FileKind::BlockDevice),
-            (Realm::Devices, _) => (Realm::Devices, device_kind(name)),
-            (realm, _) => (realm, FileKind::Regular),
+            (FileSystemClass::Devices, b"pts") => (FileSystemClass::Terminals, FileKind::Directory),
+            (FileSystemClass::Devices, b"fd") => (FileSystemClass::Proc, FileKind::Directory),
+            (FileSystemClass::Devices, b"stdin" | b"stdout" | b"stderr") => {
+                (FileSystemClass::Proc, FileKind::Symlink)
+            }
+            (FileSystemClass::Devices, b"mapper" | b"disk" | b"md" | b"block" | b"zvol") => {
+                (FileSystemClass::Disks, FileKind::Directory)
+            }
+            (FileSystemClass::Disks, b"control") => (FileSystemClass::Disks, FileKind::CharDevice),
+            (FileSystemClass::Disks, _) => (FileSystemClass::Disks, FileKind::BlockDevice),
+            (FileSystemClass::Devices, _) => (FileSystemClass::Devices, device_kind(name)),
+            (class, _) => (class, FileKind::Regular),
         }
     }
 
-    /// The kind of all that is in the realm, if the kernel makes up its files.
+    /// The class of an absolute path, going by its names alone.
+    pub fn at(path: &[u8]) -> FileSystemClass {
+        iotape_model::path::components(path)
+            .fold(FileSystemClass::Root, |class, name| class.child(name).0)
+    }
+
+    /// The kind of all that is in the class, if the kernel makes up its files.
     #[inline]
     pub fn kind(self) -> Option<FileKind> {
         match self {
-            Realm::Proc => Some(FileKind::Proc),
-            Realm::Sys => Some(FileKind::Sys),
-            Realm::Terminals => Some(FileKind::Terminal),
-            Realm::Root | Realm::Storage | Realm::Devices | Realm::Disks => None,
+            FileSystemClass::Proc => Some(FileKind::Proc),
+            FileSystemClass::Sys => Some(FileKind::Sys),
+            FileSystemClass::Terminals => Some(FileKind::Terminal),
+            FileSystemClass::Root
+            | FileSystemClass::Storage
+            | FileSystemClass::Devices
+            | FileSystemClass::Disks => None,
         }
     }
 
     /// From the magic number that `statfs` gives, if the kernel makes up that file system's files.
-    pub fn from_magic(magic: i64) -> Option<Realm> {
+    pub fn from_magic(magic: i64) -> Option<FileSystemClass> {
         match magic & 0xffff_ffff {
-            0x9fa0 => Some(Realm::Proc),
-            0x1cd1 => Some(Realm::Terminals),
+            0x9fa0 => Some(FileSystemClass::Proc),
+            0x1cd1 => Some(FileSystemClass::Terminals),
             // sysfs, cgroup, cgroup2, debugfs, tracefs, securityfs, selinuxfs, bpf, nsfs, mqueue
             0x6265_6572 | 0x27_e0eb | 0x6367_7270 | 0x6462_6720 | 0x7472_6163 | 0x7363_6673
-            | 0xf97c_ff8c | 0xcafe_4a11 | 0x6e73_6673 | 0x1980_0202 => Some(Realm::Sys),
+            | 0xf97c_ff8c | 0xcafe_4a11 | 0x6e73_6673 | 0x1980_0202 => Some(FileSystemClass::Sys),
             _ => None,
         }
     }
 
     /// The same from a file system's type.
-    pub fn from_type(name: &[u8]) -> Option<Realm> {
+    pub fn from_type(name: &[u8]) -> Option<FileSystemClass> {
         match name {
-            b"proc" => Some(Realm::Proc),
-            b"devpts" => Some(Realm::Terminals),
-            b"sysfs" | b"cgroup" | b"cgroup2" | b"debugfs" | b"tracefs" => Some(Realm::Sys),
+            b"proc" => Some(FileSystemClass::Proc),
+            b"devpts" => Some(FileSystemClass::Terminals),
+            b"sysfs" | b"cgroup" | b"cgroup2" | b"debugfs" | b"tracefs" => {
+                Some(FileSystemClass::Sys)
+            }
             _ => None,
         }
     }
@@ -89,10 +104,11 @@ fn device_kind(name: &[u8]) -> FileKind {
     }
 }
 
-/// The kind that the facts about a call's first file give.
-pub fn from_facts(facts: &Fields) -> Option<FileKind> {
-    let kind = from_mode(facts.get(Field::FileMode)?)?;
-    let major = facts.get(Field::Special).map(|number| Device::from_kernel(number as u32).major);
+/// The kind that the attributes of a call's first file give.
+pub fn from_attributes(attributes: &Fields) -> Option<FileKind> {
+    let kind = from_mode(attributes.get(Field::FileMode)?)?;
+    let major =
+        attributes.get(Field::Special).map(|number| Device::from_kernel(number as u32).major);
     let terminal = kind == FileKind::CharDevice && matches!(major, Some(4 | 5 | 136..=143));
     Some(if terminal { FileKind::Terminal } else { kind })
 }
@@ -100,7 +116,7 @@ pub fn from_facts(facts: &Fields) -> Option<FileKind> {
 pub fn from_mode(mode: i64) -> Option<FileKind> {
     match mode & S_IFMT {
         S_IFREG => Some(FileKind::Regular),
-        S_IFDIR => Some(FileKind::Folder),
+        S_IFDIR => Some(FileKind::Directory),
         S_IFLNK => Some(FileKind::Symlink),
         S_IFBLK => Some(FileKind::BlockDevice),
         S_IFCHR => Some(FileKind::CharDevice),

@@ -7,26 +7,35 @@
 
 mod arena;
 pub mod block;
+mod dirty;
 mod files;
 mod kinds;
 pub mod limits;
 mod lookahead;
 mod names;
 mod origin;
+mod stacking;
 mod tree;
 
+pub use dirty::DirtyPages;
 pub use tree::*;
 
 use files::Files;
 use iotape_model::{
-    Damage, Event, EventKind, Header, Health, Nanos, Operation, Source, SourceError,
+    Bytes, Damage, Event, EventKind, FileId, Header, Health, Nanos, Operation, Source, SourceError,
 };
 use lookahead::Lookahead;
+use stacking::Stacking;
 
-/// Stands in for the starting folder of a trace that does not show it.
-pub const STAND_IN_FOLDER: &str = "/unknown-cwd";
+/// Stands in for the starting directory of a trace that does not show it.
+pub const STAND_IN_DIRECTORY: &str = "/unknown-cwd";
 /// Starts the name of what stands in for a link's target, where the trace does not show that.
 pub const STAND_IN_TARGET: &str = ".iotape-target-";
+
+/// The path under a root of a file that was open and had lost its name.
+pub fn unlinked_stand_in(file: FileId) -> Bytes {
+    format!("/.iotape-unlinked-{file}").as_str().into()
+}
 
 /// An event, or an operation that one led to.
 pub enum Pulled<'a> {
@@ -41,6 +50,7 @@ pub struct Resolver {
     lookahead: Lookahead,
     files: Files,
     block: block::Requests,
+    stacking: Stacking,
     events: u64,
     lost: u64,
     /// The earliest start and the latest finish.
@@ -64,11 +74,48 @@ impl Resolver {
             lookahead: Lookahead::new(header, tree),
             files: Files::new(header, tree),
             block: block::Requests::default(),
+            stacking: Stacking::default(),
             events: 0,
             lost: 0,
             first: Nanos(u64::MAX),
             last: Nanos::ZERO,
         }
+    }
+
+    /// Asks for an [`Operation::Descriptor`] for each descriptor on storage that is open before the
+    /// first call that starts at `time` or later.
+    pub fn describe_descriptors_at(&mut self, time: Nanos) {
+        self.files.describe_at = time;
+    }
+
+    /// Gives `each` the events, all at `time`, with which a trace could begin here: the threads,
+    /// what they have open and mapped, and their async requests. It is for a recorder's events,
+    /// none of which the resolver holds back.
+    pub fn checkpoint(&mut self, time: Nanos, each: &mut impl FnMut(&Event)) {
+        self.files.checkpoint(time, each);
+    }
+
+    /// Reads `source` to its end, or until `each` fails, and says how complete the trace was.
+    /// `unreadable` makes the caller's error of the source's.
+    #[inline]
+    pub fn run<E>(
+        &mut self,
+        source: &mut impl Source,
+        unreadable: impl Fn(SourceError) -> E,
+        mut each: impl FnMut(Pulled) -> Result<(), E>,
+    ) -> Result<Health, E> {
+        let (mut more, mut failure) = (true, None);
+        while more && failure.is_none() {
+            let mut give = |item: Pulled| {
+                if failure.is_none()
+                    && let Err(error) = each(item)
+                {
+                    failure = Some(error);
+                }
+            };
+            more = self.pull(source, &mut give).map_err(&unreadable)?;
+        }
+        failure.map_or_else(|| Ok(self.health(source.damage())), Err)
     }
 
     /// Takes one event from `source`, and gives `sink` that and its operations. At the source's end
@@ -104,8 +151,8 @@ impl Resolver {
             event.kind
         {
             self.block.push(event, &mut |request| sink(&Operation::Request(request)));
-            if let EventKind::Block(_) = event.kind {
-                return;
+            if let EventKind::Block(block) = &event.kind {
+                return self.stacking.note(block);
             }
         }
         if self.lookahead.lets_through(event, &mut self.files) {
@@ -125,8 +172,17 @@ impl Resolver {
     /// How complete the trace was, given what its reader found.
     pub fn health(&self, damage: Damage) -> Health {
         let (events, lost, duration) = (self.events, self.lost, self.last - self.first);
-        let mut health = Health { events, lost, duration, damage, blind_spots: Vec::new() };
+        let mut health = Health {
+            events,
+            lost,
+            start: self.first.min(self.last),
+            duration,
+            damage,
+            blind_spots: Vec::new(),
+            stacked: self.stacking.pairs(),
+        };
         self.files.report(&mut health);
+        health.damage.warnings.extend(self.block.warnings());
         health
     }
 

@@ -1,26 +1,24 @@
 //! Holds events back until later ones explain them.
 //!
 //! In a trace that only has calls, a child can run before its parent's `clone` returns, and the
-//! starting folder shows only after paths have been taken from it. For a starting tree,
+//! starting directory shows only after paths have been taken from it. For a starting tree,
 //! calls that name a path also wait for those that overlapped them, which may have to go first.
 
-use crate::files::{self, Files, Sink};
+use crate::files::{self, Files, Overtaking, Sink};
 use crate::limits;
 use crate::origin::Clues;
 use foldhash::HashMap;
 use iotape_model::{Action, Event, EventKind, Header, Nanos, Origin, Tid, Times};
 use std::collections::VecDeque;
 
-/// How many events a call waits for those that overlapped it.
-const OVERLAP: usize = 1024;
+/// How many events a call waits for those that overlapped it. A thread can be kept off its CPU in
+/// the middle of a call while the others make thousands.
+const OVERLAP: usize = 32_000;
+/// The order of this many events is settled at once; the rest of the queue only serves to check it.
+const SETTLED: usize = OVERLAP / 4;
 
-/// A queued call that names a path, and overlapped an earlier one.
-struct Rival {
-    /// Where in the trace it is, and where its thread's event before it is.
-    at: u64,
-    after: Option<u64>,
-    start: Nanos,
-}
+/// How many events after an open are searched for the size of the file that it got.
+const SIZE_EVIDENCE: usize = 1024;
 
 pub struct Lookahead {
     /// An event that has gone ahead leaves a gap.
@@ -29,14 +27,18 @@ pub struct Lookahead {
     passed: u64,
     /// Where in the trace the queued `clone` of each child is.
     clones: HashMap<Tid, u64>,
-    /// Present while the starting folder is sought.
+    /// Present while the starting directory is sought.
     clues: Option<Clues>,
     seeks_parents: bool,
     orders_races: bool,
-    rivals: VecDeque<Rival>,
-    /// Where each thread's last queued event is, and when the last queued path call finished.
-    latest: HashMap<Tid, u64>,
+    /// The calls that go ahead, in order, and where in the trace their places count from.
+    overtakings: VecDeque<Overtaking>,
+    ordered_from: u64,
+    /// Where in the trace the events end whose order is settled.
+    ordered_to: u64,
+    /// When the last queued path call finished, and where the last one is that overlapped another.
     last_path_call: Nanos,
+    last_overlap: u64,
 }
 
 fn child(event: &Event) -> Option<(Tid, i64)> {
@@ -55,8 +57,10 @@ impl Lookahead {
             clues: (only_calls && header.cwd.is_none()).then(Clues::default),
             seeks_parents: only_calls,
             orders_races: with_tree && header.times == Times::Full,
-            rivals: VecDeque::new(),
-            latest: HashMap::default(),
+            overtakings: VecDeque::new(),
+            ordered_from: 0,
+            ordered_to: 0,
+            last_overlap: 0,
             last_path_call: Nanos::ZERO,
         }
     }
@@ -93,8 +97,11 @@ impl Lookahead {
         if let Some((child, _)) = child(event) {
             self.clones.entry(child).or_insert(at);
         }
-        if self.orders_races {
-            self.note_rival(event, at);
+        if self.orders_races && files::path_call(event).is_some() {
+            if event.start() <= self.last_path_call {
+                self.last_overlap = at;
+            }
+            self.last_path_call = self.last_path_call.max(event.time);
         }
         self.queue.push_back(Some(event.clone()));
         // A live source must not be kept waiting.
@@ -115,7 +122,7 @@ impl Lookahead {
                 let orphan = self.is_orphan(event, files) && !self.introduce(event, files, sink);
                 let races = self.may_race(event, files);
                 if orphan && self.queue.len() <= keep
-                    || races && self.queue.len() <= keep.min(OVERLAP)
+                    || races && keep > 0 && self.queue.len() <= OVERLAP
                 {
                     return;
                 }
@@ -132,11 +139,7 @@ impl Lookahead {
     fn pass_front(&mut self, files: &mut Files, sink: Sink) {
         let at = self.passed;
         self.passed += 1;
-        self.rivals.pop_front_if(|rival| rival.at == at);
         if let Some(Some(event)) = self.queue.front() {
-            if self.queue.len() == 1 || self.latest.len() > 2 * limits::LOOKAHEAD {
-                self.latest.retain(|_, latest| *latest > at);
-            }
             if let Some((child, _)) = child(event)
                 && self.clones.get(&child) == Some(&at)
             {
@@ -147,37 +150,29 @@ impl Lookahead {
         self.queue.drain(..1);
     }
 
-    fn note_rival(&mut self, event: &Event, at: u64) {
-        use EventKind::*;
-        // These happen during a call, and don't keep it from going ahead.
-        if matches!(event.kind, Wait(_) | Lookup(_) | Pending(_) | Fault(_) | Tick) {
-            return;
-        }
-        let after = self.latest.insert(event.tid, at);
-        if files::path_call(event).is_some() {
-            if event.start() <= self.last_path_call {
-                self.rivals.push_back(Rival { at, after, start: event.start() });
-            }
-            self.last_path_call = self.last_path_call.max(event.time);
-        }
-    }
-
     /// A later call that must come before the one at the front of the queue.
     fn take_forerunner(&mut self, files: &mut Files) -> Option<Event> {
-        let (next, passed) = (self.queue.front()?.as_ref()?, self.passed);
-        let near = self.rivals.iter().take_while(|rival| rival.at <= passed + OVERLAP as u64);
-        let overlapping = near.filter(|rival| {
-            rival.at > passed
-                && rival.start <= next.time
-                && rival.after.is_none_or(|after| after < passed)
-        });
-        let mut places = overlapping.map(|rival| (rival.at - passed) as usize);
-        let place = places.find(|&place| {
-            let following = [place, 0].map(|at| self.queue.range(at + 1..).take(OVERLAP).flatten());
-            self.queue[place].as_ref().is_some_and(|later| files.came_first(later, next, following))
-        })?;
-        self.clones.retain(|_, at| *at != passed + place as u64);
-        self.queue[place].take()
+        if self.ordered_to <= self.passed && self.passed < self.last_overlap {
+            let queue = self.queue.iter().enumerate();
+            let queue = queue.filter_map(|(place, event)| Some((place, event.as_ref()?)));
+            self.overtakings = files.order_races(queue, SETTLED).into();
+            let settled = SETTLED.min(self.queue.len()) as u64;
+            (self.ordered_from, self.ordered_to) = (self.passed, self.passed + settled);
+        }
+        let front = (self.passed - self.ordered_from) as usize;
+        while let Some(due) = self.overtakings.pop_front_if(|next| next.before <= front) {
+            let place = due.call.saturating_sub(front);
+            let (Some(next), Some(later)) = (&self.queue[0], &self.queue[place]) else { continue };
+            let following =
+                [place, 0].map(|at| self.queue.range(at + 1..).take(SIZE_EVIDENCE).flatten());
+            if due.before == front
+                && files.knows(later.tid)
+                && (!due.by_size || files.came_first(later, next, following))
+            {
+                return self.queue[place].take();
+            }
+        }
+        None
     }
 
     /// Starts the thread of `event`, if its `clone` and those of its unknown forebears are queued.

@@ -1,14 +1,14 @@
-//! Looks for the folder that a trace started in, where its header does not say.
+//! Looks for the directory that a trace started in, where its header does not say.
 
 use foldhash::HashSet;
 use iotape_model::constants::AT_FDCWD;
 use iotape_model::{Action, Bytes, Call, Event, EventKind, Field, Text, Tid, path};
 
-/// Takes events from the start of a trace until one gives the folder away.
+/// Takes events from the start of a trace until one gives the directory away.
 #[derive(Default)]
 pub struct Clues {
     first: Option<Tid>,
-    /// Where the first thread has gone, from its starting folder.
+    /// Where the first thread has gone, from its starting directory.
     descent: Vec<u8>,
     /// Whether the first thread has gone where that cannot be told, and whether any has moved.
     first_lost: bool,
@@ -17,22 +17,22 @@ pub struct Clues {
     made: HashSet<Vec<u8>>,
     /// The last absolute path that gave an inode number.
     examined: Option<(Bytes, i64)>,
-    /// A folder that fits, failing a surer sign.
+    /// A directory that fits, failing a surer sign.
     pub likely: Option<Bytes>,
 }
 
 impl Clues {
-    /// The starting folder, if `event` shows it for sure.
+    /// The starting directory, if `event` shows it for sure.
     pub fn see(&mut self, event: &Event) -> Option<Bytes> {
         let first = *self.first.get_or_insert(event.tid) == event.tid;
         let call = match &event.kind {
-            EventKind::Folder(folder) => return Some(folder.clone()),
+            EventKind::Directory(directory) => return Some(directory.clone()),
             EventKind::Call(call) => call,
             _ => return None,
         };
         let at_start = if first { !self.first_lost } else { !self.any_moved };
-        let found = self.working_folder(call, at_start).filter(|_| at_start);
-        let found = found.and_then(|folder| without_tail(&folder, &self.descent));
+        let found = self.working_directory(call, at_start).filter(|_| at_start);
+        let found = found.and_then(|directory| without_tail(&directory, &self.descent));
         if call.action() == Action::Chdir && call.outcome.value().is_some() {
             self.any_moved = true;
             match call.text(Text::Path).filter(|path| descends(path)) {
@@ -43,7 +43,7 @@ impl Clues {
         found
     }
 
-    fn working_folder(&mut self, call: &Call, at_start: bool) -> Option<Bytes> {
+    fn working_directory(&mut self, call: &Call, at_start: bool) -> Option<Bytes> {
         let from_cwd = call.get(Field::Fd).is_none_or(|fd| fd as i32 == AT_FDCWD as i32);
         let shown = match call.action() {
             Action::Getcwd => call.text(Text::Target),

@@ -1,14 +1,17 @@
 //! The files that a trace started from.
 
 use foldhash::HashMap;
-use iotape_model::{Bytes, FileId};
+use iotape_model::{Bytes, FileId, Ranges};
 use std::ops::Range;
 
 /// What must be there, and what must not, for a trace's calls to end as they did.
 #[derive(Clone, Debug, Default)]
 pub struct StartingTree {
-    /// What was there, each folder before what is in it. Paths are as operations give them.
+    /// What was there, each directory before what is in it. Paths are as operations give them.
     pub items: Vec<Item>,
+    /// The files that were open and had lost their name, each after the path that stands in for
+    /// that name under a root. An item's own path is the lost one.
+    pub unlinked: Vec<(Bytes, Item)>,
     /// Paths that were not there.
     pub absent: Vec<Bytes>,
     /// What each file that appeared behind the program's back turned out to be.
@@ -16,9 +19,12 @@ pub struct StartingTree {
     /// Every path whose file a replay could alter or remove, whether or not the recorded call
     /// succeeded; sorted.
     pub altered: Vec<(Bytes, Alteration)>,
-    /// The most bytes that the trace's own writes took up at one time, by the folder written in.
+    /// Every path at which a replay could make a new name, whether or not the recorded call did;
+    /// sorted.
+    pub created: Vec<Bytes>,
+    /// The most bytes that the trace's own writes took up at one time, by the directory written in.
     pub growth: Vec<(Bytes, u64)>,
-    /// The folder that the trace started in: given, inferred, or the stand-in.
+    /// The directory that the trace started in: given, inferred, or the stand-in.
     pub cwd: Option<Bytes>,
     /// The limit that the trace went beyond, if any. Such a tree has no items.
     pub beyond_limit: Option<String>,
@@ -49,8 +55,8 @@ pub struct Item {
 pub enum Content {
     /// A regular file, or a block device that one stands in for.
     File(Data),
-    /// A folder.
-    Folder(Padding),
+    /// A directory.
+    Directory(Padding),
     /// A symbolic link to this target.
     Link(Bytes),
     /// A named pipe.
@@ -68,12 +74,16 @@ pub struct Data {
     pub needed: u64,
     /// Whether a read found its end there.
     pub read_to_end: bool,
-    /// Where its first hole starts; its size, unless the trace shows that it was sparse.
-    pub(crate) head: u64,
-    /// The data beyond that hole.
-    pub(crate) island: Range<u64>,
-    /// How much of it was in the page cache.
-    pub cached: u64,
+    /// The parts that hold data.
+    pub written: Ranges,
+    /// The parts that have blocks and no data, some perhaps beyond its end. The rest is holes.
+    pub unwritten: Ranges,
+    /// The parts that were in the page cache.
+    pub cached: Ranges,
+    /// The parts that were waiting to be written back, if the trace could write to the file.
+    pub dirty: Option<Box<Ranges>>,
+    /// Whether the trace had to fetch some of its pages again.
+    pub loses_pages: bool,
     /// Whether it was a block device.
     pub device: bool,
 }
@@ -81,16 +91,16 @@ pub struct Data {
 impl Data {
     /// The parts that hold data, in order.
     pub fn extents(&self) -> impl Iterator<Item = Range<u64>> {
-        [0..self.head, self.island.clone()].into_iter().filter(|extent| !extent.is_empty())
+        self.written.iter()
     }
 
-    /// The bytes that hold data.
+    /// The bytes that take up space.
     pub fn bytes(&self) -> u64 {
-        self.extents().map(|extent| extent.end - extent.start).sum()
+        self.written.bytes().saturating_add(self.unwritten.bytes())
     }
 }
 
-/// The entries that a folder's listing had and the trace never names.
+/// The entries that a directory's listing had and the trace never names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Padding {
     /// How many.
@@ -102,6 +112,8 @@ pub struct Padding {
 /// What a replay could do to a file, the mildest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Alteration {
+    /// Make it.
+    Create,
     /// Change its permissions, times, attributes or number of names.
     Change,
     /// Write to it.
@@ -118,6 +130,7 @@ impl Alteration {
     /// The verb for it.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Create => "create",
             Self::Change => "change",
             Self::Overwrite => "overwrite",
             Self::Truncate => "truncate",

@@ -2,7 +2,9 @@
 
 use crate::{corpus, guest};
 use libtest_mimic::{Arguments, Trial};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use std::path::Path;
+use std::sync::Arc;
 
 /// Something that a case cannot run without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,8 +13,8 @@ pub enum Need {
     Root,
     /// To be root on a kernel with BTF.
     Bpf,
-    /// The folder of shared traces beside the checkout.
-    Corpus,
+    /// Traces that other people published. Without them, the case is not listed.
+    PublicTraces,
     /// A program on the `PATH`.
     Program(&'static str),
     /// A file, such as `/dev/fuse`.
@@ -24,14 +26,15 @@ pub enum Need {
 }
 
 impl Need {
-    fn is_met(self) -> bool {
+    /// Whether this machine has it.
+    pub fn is_met(self) -> bool {
         match self {
             Need::Root => rustix::process::geteuid().is_root(),
             Need::Bpf => Need::Root.is_met() && Need::File("/sys/kernel/btf/vmlinux").is_met(),
-            Need::Corpus => corpus::path("traces").is_dir(),
+            Need::PublicTraces => corpus::public().is_some(),
             Need::Program(name) => {
                 let path = std::env::var_os("PATH").unwrap_or_default();
-                std::env::split_paths(&path).any(|folder| folder.join(name).is_file())
+                std::env::split_paths(&path).any(|directory| directory.join(name).is_file())
             }
             Need::File(path) => Path::new(path).exists(),
             Need::Qemu => ["qemu-system-x86_64", "busybox", "cpio"]
@@ -71,11 +74,13 @@ macro_rules! case {
     }};
 }
 
-/// Runs the cases as `cargo test` asks. In CI, a case that lacks anything but the corpus fails.
+/// Runs the cases as `cargo test` asks. In CI, a case that lacks anything fails.
 pub fn main(cases: impl IntoIterator<Item = Case>) -> std::process::ExitCode {
+    restore_default_signals();
     let in_ci = std::env::var_os("CI").is_some();
-    let listed =
-        cases.into_iter().filter(|case| !case.needs.contains(&Need::InGuest) || guest::is_inside());
+    let applies =
+        |need: &Need| !matches!(need, Need::InGuest | Need::PublicTraces) || need.is_met();
+    let listed = cases.into_iter().filter(|case| case.needs.iter().all(applies));
     let trials = listed.map(|Case { name, needs, body }| {
         let lacking: Vec<Need> = needs.into_iter().filter(|need| !need.is_met()).collect();
         if lacking.is_empty() {
@@ -84,9 +89,17 @@ pub fn main(cases: impl IntoIterator<Item = Case>) -> std::process::ExitCode {
                 Ok(())
             });
         }
-        let skip = !in_ci || lacking.contains(&Need::Corpus);
         let reason = format!("needs {lacking:?}");
-        Trial::test(format!("{name} ({reason})"), || Err(reason.into())).with_ignored_flag(skip)
+        Trial::test(format!("{name} ({reason})"), || Err(reason.into())).with_ignored_flag(!in_ci)
     });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+}
+
+/// A shell has its background jobs ignore SIGINT and SIGQUIT, and `nohup` does so with SIGHUP. The
+/// programs that a case starts would inherit that, but `execve` resets a signal that has a handler.
+fn restore_default_signals() {
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))
+            .expect("a signal handler");
+    }
 }

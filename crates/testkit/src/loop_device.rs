@@ -3,7 +3,7 @@
 use crate::{Run, Scratch};
 use std::path::PathBuf;
 
-/// A loop device on an image in a scratch folder. Dropping it unmounts and detaches it.
+/// A loop device on an image in a scratch directory. Dropping it unmounts and detaches it.
 pub struct LoopDevice {
     /// Its node, such as `/dev/loop3`.
     pub path: String,
@@ -27,22 +27,25 @@ impl LoopDevice {
         self.path.trim_start_matches("/dev/")
     }
 
-    /// Makes an ext4 file system on it, mounts that beside the image, and gives the folder.
+    /// Makes an ext4 file system on it, mounts that beside the image, and gives the directory.
     pub fn mount_ext4(&mut self) -> PathBuf {
-        let folder = self.image.with_extension("mounted");
-        std::fs::create_dir(&folder).expect("a mount point");
-        Run::new("mkfs.ext4")
-            .args(["-q", "-b4096", "-E", "lazy_itable_init=0,lazy_journal_init=0", &self.path])
-            .ok();
-        Run::new("mount").arg(&self.path).arg(&folder).ok();
-        self.mounted.insert(folder).clone()
+        self.mount(&["mkfs.ext4", "-q", "-b4096", "-E", "lazy_itable_init=0,lazy_journal_init=0"])
+    }
+
+    /// The same for the file system that the command `mkfs` makes, given the device.
+    pub fn mount(&mut self, mkfs: &[&str]) -> PathBuf {
+        let directory = self.image.with_extension("mounted");
+        std::fs::create_dir(&directory).expect("a mount point");
+        Run::new(mkfs[0]).args(&mkfs[1..]).arg(&self.path).ok();
+        Run::new("mount").arg(&self.path).arg(&directory).ok();
+        self.mounted.insert(directory).clone()
     }
 }
 
 impl Drop for LoopDevice {
     fn drop(&mut self) {
-        if let Some(folder) = &self.mounted {
-            Run::new("umount").arg("--lazy").arg(folder).finish();
+        if let Some(directory) = &self.mounted {
+            Run::new("umount").arg("--lazy").arg(directory).finish();
         }
         Run::new("losetup").args(["--detach", &self.path]).finish();
     }

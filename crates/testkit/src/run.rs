@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 /// The `iotape` that was built with the running test or benchmark.
 pub fn iotape_path() -> PathBuf {
     let program = std::env::current_exe().expect("the test program's path");
-    program.ancestors().nth(2).expect("the build folder").join("iotape")
+    program.ancestors().nth(2).expect("the build directory").join("iotape")
 }
 
 /// A program to run, with empty standard input and a time limit.
@@ -69,9 +69,9 @@ impl Run {
         self
     }
 
-    /// Sets the working folder.
-    pub fn current_dir(mut self, folder: impl AsRef<Path>) -> Run {
-        self.command.current_dir(folder);
+    /// Sets the working directory.
+    pub fn current_dir(mut self, directory: impl AsRef<Path>) -> Run {
+        self.command.current_dir(directory);
         self
     }
 

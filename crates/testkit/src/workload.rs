@@ -1,9 +1,9 @@
-//! Real programs that do a fixed amount of work in a data folder.
+//! Real programs that do a fixed amount of work in a data directory.
 
 use crate::{Need, Run, Scratch};
 use std::path::Path;
 
-/// A workload's scripts. They run in the data folder, and take their size from `$SIZE`: 1 is
+/// A workload's scripts. They run in the data directory, and take their size from `$SIZE`: 1 is
 /// enough for a test, and 10 takes some tenths of a second.
 pub struct Workload {
     /// Its name.
@@ -11,9 +11,9 @@ pub struct Workload {
     /// What it cannot run without.
     pub needs: &'static [Need],
     /// Makes the data that it starts from.
-    setup: &'static str,
+    pub setup: &'static str,
     /// The work.
-    work: &'static str,
+    pub work: &'static str,
 }
 
 macro_rules! with_files {
@@ -102,21 +102,21 @@ pub const ALL: &[Workload] = &[
 const NOBODY: &str = "65534";
 
 impl Workload {
-    /// Makes `folder`, with the data that the work starts from.
-    pub fn set_up(&self, scratch: &Scratch, folder: &Path, size: u32) {
-        std::fs::create_dir_all(folder).expect("the data folder");
-        std::fs::create_dir_all(scratch.join("sockets")).expect("a folder for sockets");
+    /// Makes `directory`, with the data that the work starts from.
+    pub fn set_up(&self, scratch: &Scratch, directory: &Path, size: u32) {
+        std::fs::create_dir_all(directory).expect("the data directory");
+        std::fs::create_dir_all(scratch.join("sockets")).expect("a directory for sockets");
         if rustix::process::geteuid().is_root() {
             scratch
                 .run("chown")
-                .args([NOBODY.as_ref(), folder.as_os_str(), "sockets".as_ref()])
+                .args([NOBODY.as_ref(), directory.as_os_str(), "sockets".as_ref()])
                 .ok();
         }
         let words = command(self.setup, scratch, size);
-        Run::new(&words[0]).args(&words[1..]).current_dir(folder).ok();
+        Run::new(&words[0]).args(&words[1..]).current_dir(directory).ok();
     }
 
-    /// The command that does the work, to be run in the data folder.
+    /// The command that does the work, to be run in the data directory.
     pub fn command(&self, scratch: &Scratch, size: u32) -> Vec<String> {
         command(self.work, scratch, size)
     }

@@ -1,6 +1,8 @@
 //! Choosing operations by path, process and time.
 
-use iotape_model::{Bytes, Event, EventKind, Glob, Nanos, Operation, Pid, Thread, Tid};
+use iotape_model::{
+    Bytes, Event, EventKind, Glob, Nanos, Operation, Pid, Scope, Thread, Tid, Window,
+};
 
 /// Which operations to keep. An empty list or an absent time does not restrict.
 #[derive(Clone, Debug, Default)]
@@ -22,10 +24,22 @@ impl Selection {
         self.paths.is_empty() && self.ids.is_empty() && self.from.is_none() && self.to.is_none()
     }
 
+    /// The time that it keeps.
+    pub fn window(&self) -> Window {
+        let all = Window::default();
+        Window { from: self.from.unwrap_or(all.from), to: self.to.unwrap_or(all.to) }
+    }
+
     /// Whether to keep `operation`. Those that only keep a view's books are always kept.
     #[inline]
     pub fn keeps(&self, operation: &Operation) -> bool {
-        self.is_everything() || self.matches(operation)
+        self.scope(operation) == Scope::Selected
+    }
+
+    /// How `operation` stands to the selection.
+    #[inline]
+    pub fn scope(&self, operation: &Operation) -> Scope {
+        if self.is_everything() { Scope::Selected } else { self.narrow_scope(operation) }
     }
 
     /// Whether to keep an event that is no call. Notes of what is missing are always kept.
@@ -41,28 +55,39 @@ impl Selection {
         has_path && self.has_time(event.time) && self.has_ids(event.tid, event.pid)
     }
 
-    fn matches(&self, operation: &Operation) -> bool {
-        match *operation {
+    fn narrow_scope(&self, operation: &Operation) -> Scope {
+        let (matches, start, finish) = match *operation {
             Operation::Call(op) | Operation::Pending(op) | Operation::Submit(op) => {
                 let paths = [op.file(), op.first.file(), op.second.file()];
-                self.has_time(op.start)
-                    && self.has_thread(op.thread)
-                    && self.has_path(paths.into_iter().flatten().map(|(path, _)| path))
+                let paths = paths.into_iter().flatten().map(|(path, _)| path);
+                (self.has_thread(op.thread) && self.has_path(paths), op.start, op.finish)
             }
-            Operation::Fault { thread, time, file, .. } => {
-                self.has_time(time)
-                    && self.has_thread(thread)
-                    && self.has_path(file.map(|file| &file.path))
+            Operation::Fault { thread, time, file, fault } => {
+                let matches = self.has_thread(thread) && self.has_path(file.map(|file| &file.path));
+                (matches, time - fault.duration.unwrap_or_default(), time)
+            }
+            Operation::Fetch(fetch) => {
+                let matches = self.has_thread(fetch.thread) && self.has_path([&fetch.file.path]);
+                (matches, fetch.start, fetch.start)
             }
             // These explain a call, and a path cannot tell which.
-            Operation::Lookup { thread, time, .. } | Operation::Wait { thread, time, .. } => {
-                self.has_time(time) && self.has_thread(thread)
-            }
+            Operation::Lookup { thread, time, .. }
+            | Operation::Wait { thread, time, .. }
+            | Operation::KernelWait { thread, time, .. } => (self.has_thread(thread), time, time),
             Operation::Request(request) => {
                 let queued = request.parts.iter().any(|part| self.has_ids(part.tid, part.pid));
-                self.has_time(request.start()) && (self.ids.is_empty() || queued)
+                let start = request.start();
+                (self.ids.is_empty() || queued, start, request.completed.unwrap_or(start))
             }
-            _ => true,
+            _ => return Scope::Selected,
+        };
+        let Window { from, to } = self.window();
+        if matches && self.has_time(start) {
+            Scope::Selected
+        } else if matches && start < from && from < finish.min(to) {
+            Scope::Earlier
+        } else {
+            Scope::Other
         }
     }
 

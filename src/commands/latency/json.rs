@@ -1,6 +1,6 @@
 //! An interval as one line of JSON.
 
-use crate::json::{Each, measure, with_hex};
+use crate::json::{Each, measure, with_hex, with_unit};
 use anyhow::Result;
 use iotape_analyze::Op;
 use iotape_analyze::latency::{Alert, Interval, Row, SlowCall};
@@ -69,10 +69,10 @@ fn row(row: &Row) -> Value {
         keys.extend(more);
     }
     value["buckets"] = json!(row.buckets().filter(|bucket| bucket.1 > 0).collect::<Vec<_>>());
-    with_hex(value, Some(&label))
+    with_hex(with_unit(value, row.cgroup.as_ref()), Some(&label))
 }
 
-fn alert(alert: &Alert) -> Value {
+pub fn alert(alert: &Alert) -> Value {
     let value = json!({
         "rule": alert.rule,
         "op": alert.op.map(Op::name),
@@ -83,7 +83,7 @@ fn alert(alert: &Alert) -> Value {
     with_hex(value, alert.path.as_ref())
 }
 
-fn slow_call(call: &SlowCall) -> Value {
+pub fn slow_call(call: &SlowCall) -> Value {
     let value = json!({
         "start_s": call.start.seconds(),
         "duration_us": call.duration.micros(),
@@ -95,5 +95,5 @@ fn slow_call(call: &SlowCall) -> Value {
         "bytes": call.bytes,
         "failed": call.failed,
     });
-    with_hex(value, Some(&call.path))
+    with_hex(with_unit(value, call.cgroup.as_ref()), Some(&call.path))
 }

@@ -1,22 +1,22 @@
 //! `latency`: histograms by interval, with alerts.
 
-mod json;
+pub mod json;
+pub mod metrics;
 mod text;
 
 use super::gate::Gated;
 use crate::Status;
 use crate::input::{self, Pass, ReadArgs};
-use crate::output::{self, OutputFile};
+use crate::output;
 use crate::target::TargetArgs;
 use anyhow::{Context, Result, bail, ensure};
 use iotape_analyze::Rule;
-use iotape_analyze::latency::{Exposition, Interval, MOST_RULES, Monitor, Report, Settings};
+use iotape_analyze::latency::{self, Interval, MOST_RULES, Monitor, Report, Settings};
 use iotape_model::units::counted;
 use iotape_model::{Nanos, Times};
-use std::fs::Permissions;
+use metrics::Metrics;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const LIVE_INTERVAL: Nanos = Nanos(10 * Nanos::SECOND.0);
 const TEXT_TOP: usize = 10;
@@ -39,9 +39,9 @@ pub struct Args {
     /// The unit of the buckets
     #[arg(long, default_value = "us")]
     unit: Unit,
-    /// What each histogram stands for, beside its operation
-    #[arg(long, default_value = "file")]
-    by: By,
+    /// What each histogram stands for, beside its operation [default: file; for --prometheus, mount]
+    #[arg(long)]
+    by: Option<By>,
     /// Show the N histograms with the most time, and sum the rest [default: 10; in JSON, all]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -85,27 +85,39 @@ impl Unit {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum By {
+pub enum By {
     File,
     Mount,
     Process,
+    /// The container or systemd service
+    #[value(aliases = ["service", "cgroup"])]
+    Container,
     Op,
+}
+
+impl From<By> for latency::By {
+    fn from(by: By) -> latency::By {
+        match by {
+            By::File => latency::By::File,
+            By::Mount => latency::By::Mount,
+            By::Process => latency::By::Process,
+            By::Container => latency::By::Container,
+            By::Op => latency::By::Op,
+        }
+    }
 }
 
 pub fn run(args: Args) -> Result<Status> {
     let settings = args.settings()?;
     if let Some(path) = &args.prometheus {
-        ensure!(path != Path::new("-"), "--prometheus needs a file, since it is rewritten");
-        OutputFile::create(path, args.trace.as_deref().as_slice())?;
+        metrics::check(path, args.trace.as_deref().as_slice())?;
     }
     match (&args.trace, args.target.is_given()) {
         (Some(trace), false) => watch(&args, settings, Pass::open(trace, &args.read)?),
         (None, true) => {
             let mut live = args.target.start(false)?;
             let status = watch(&args, settings, Pass::over(Box::new(&mut live), &args.read)?);
-            if let Some(code @ 1..) = live.finish()? {
-                output::warn(format_args!("the command exited with {code}"));
-            }
+            live.finish_with_warning()?;
             status
         }
         (Some(_), true) => bail!("give a trace or a target, not both"),
@@ -115,28 +127,41 @@ pub fn run(args: Args) -> Result<Status> {
 
 impl Args {
     fn settings(&self) -> Result<Settings> {
-        use iotape_analyze::latency::By as Rows;
-        let (auto, rules): (Vec<_>, Vec<_>) =
-            self.alert.iter().partition(|rule| rule.trim() == "auto");
-        ensure!(rules.len() <= MOST_RULES, "--alert: at most {MOST_RULES} rules can be checked");
-        let rules = rules.into_iter().map(|rule| Rule::alert(rule).context("--alert"));
         let interval = self.interval.or(self.trace.is_none().then_some(LIVE_INTERVAL));
-        ensure!(interval != Some(Nanos::ZERO), "--interval must be more than 0");
-        ensure!(self.hang > Nanos::ZERO, "--hang must be more than 0");
         Ok(Settings {
-            interval,
             unit: self.unit.name_and_length().1,
-            by: match self.by {
-                By::File => Rows::File,
-                By::Mount => Rows::Mount,
-                By::Process => Rows::Process,
-                By::Op => Rows::Op,
-            },
+            by: self.by.unwrap_or(By::File).into(),
             slower_than: self.slower_than,
-            hang: self.hang,
-            rules: rules.collect::<Result<_>>()?,
-            auto: !auto.is_empty(),
+            ..alert_settings(&self.alert, interval, self.hang)?
         })
+    }
+}
+
+/// The settings of a monitor that only judges, from the flags `--alert`, `--interval` and `--hang`.
+pub fn alert_settings(alerts: &[String], interval: Option<Nanos>, hang: Nanos) -> Result<Settings> {
+    let (auto, rules): (Vec<_>, Vec<_>) = alerts.iter().partition(|rule| rule.trim() == "auto");
+    ensure!(rules.len() <= MOST_RULES, "--alert: at most {MOST_RULES} rules can be checked");
+    let rules = rules.into_iter().map(|rule| Rule::alert(rule).context("--alert"));
+    ensure!(interval != Some(Nanos::ZERO), "--interval must be more than 0");
+    ensure!(hang > Nanos::ZERO, "--hang must be more than 0");
+    Ok(Settings {
+        interval,
+        unit: Nanos::MICROSECOND,
+        by: latency::By::File,
+        slower_than: None,
+        hang,
+        rules: rules.collect::<Result<_>>()?,
+        auto: !auto.is_empty(),
+    })
+}
+
+/// Warns of the rules that could not have fired.
+pub fn warn_of_idle_rules(monitor: &Monitor) {
+    for rule in monitor.idle_rules() {
+        output::warn(format_args!("no call came under the rule '{rule}'"));
+    }
+    if monitor.auto_is_idle() {
+        output::warn("--alert auto needs a file that is used in 4 intervals; shorten --interval");
     }
 }
 
@@ -146,35 +171,38 @@ fn watch(args: &Args, settings: Settings, pass: Pass) -> Result<Status> {
         header.times != Times::None || args.interval.is_none(),
         "the trace has no times to cut into intervals; leave out --interval, or add -ttt to strace"
     );
+    let (by, is_live) = (args.by.unwrap_or(By::Mount).into(), args.trace.is_none());
+    let metrics = args.prometheus.as_ref();
+    let metrics = metrics.map(|path| Metrics::new(path, header, &settings, by, is_live));
     let mut monitor = Monitor::new(header, settings);
     let mut view = View {
         args,
         clock: header.wall_clock,
         slow: json::SlowCalls::default(),
-        exposition: Exposition::default(),
+        metrics,
         alerted: false,
     };
     // A live view has no end to go on to.
     let mut out = Gated::new(output::stdout(), args.trace.is_some() && !args.alert.is_empty());
-    let health = pass.operations(|operation| {
-        monitor.push(operation);
-        view.show(&mut out, &mut monitor)
+    let health = pass.scoped(|operation, scope| {
+        monitor.push(operation, scope);
+        view.show(&mut out, &mut monitor)?;
+        if let Some(metrics) = &mut view.metrics {
+            metrics.push(operation, scope);
+        }
+        Ok(())
     })?;
     let (timed, untimed) = monitor.timed_and_untimed();
     ensure!(timed > 0 || untimed == 0, NO_DURATIONS);
-    monitor.finish();
+    monitor.finish(&health);
     view.show(&mut out, &mut monitor)?;
+    view.metrics.map_or(Ok(()), |metrics| metrics.finish(&health))?;
     out.flush()?;
     input::warn_about(&health);
     if untimed > 0 {
         output::warn(format_args!("left out {} of unknown duration", counted(untimed, "call")));
     }
-    for rule in monitor.idle_rules() {
-        output::warn(format_args!("no call came under the rule '{rule}'"));
-    }
-    if monitor.auto_is_idle() {
-        output::warn("--alert auto needs a file that is used in 4 intervals; shorten --interval");
-    }
+    warn_of_idle_rules(&monitor);
     Ok(if view.alerted { Status::Found } else { Status::Done })
 }
 
@@ -182,7 +210,7 @@ struct View<'a> {
     args: &'a Args,
     clock: Option<Nanos>,
     slow: json::SlowCalls,
-    exposition: Exposition,
+    metrics: Option<Metrics>,
     alerted: bool,
 }
 
@@ -209,13 +237,8 @@ impl View<'_> {
     fn interval(&mut self, out: &mut impl Write, mut interval: Interval) -> Result<()> {
         let args = self.args;
         self.alerted |= !interval.alerts.is_empty();
-        if let Some(path) = &args.prometheus {
-            self.exposition.add(&interval);
-            match self.expose(path) {
-                // A full disk is when a monitor is needed most.
-                Err(error) if args.trace.is_none() => output::warn(format_args!("{error:#}")),
-                exposed => exposed?,
-            }
+        if let Some(metrics) = &mut self.metrics {
+            metrics.add_alerts(&interval.alerts);
         }
         if let Some(top) = args.top.or((!args.json).then_some(TEXT_TOP)) {
             interval.keep_top(top);
@@ -226,17 +249,5 @@ impl View<'_> {
         } else {
             Ok(text::interval(out, &interval, unit, self.clock)?)
         }
-    }
-
-    fn expose(&self, path: &Path) -> Result<()> {
-        let file = OutputFile::create(path, &[])?;
-        let mut writer = file.writer()?;
-        let failed = || file.failure();
-        writer.write_all(self.exposition.to_string().as_bytes()).with_context(failed)?;
-        if writer.metadata()?.is_file() {
-            // The collector runs as a user of its own.
-            writer.set_permissions(Permissions::from_mode(0o644)).with_context(failed)?;
-        }
-        file.keep()
     }
 }

@@ -1,8 +1,8 @@
 //! Intervals, alerts and slow calls as text, with histograms in DTrace's layout.
 
 use iotape_analyze::latency::{Alert, Interval, Row, SlowCall};
-use iotape_model::Nanos;
-use iotape_model::units::{Size, counted};
+use iotape_model::units::{Size, count, counted};
+use iotape_model::{Nanos, Unit};
 use std::io::{Result, Write};
 
 const BAR: usize = 40;
@@ -40,7 +40,11 @@ pub fn interval(
 
 fn title(out: &mut impl Write, row: &Row, length: Nanos) -> Result<()> {
     let measure = &row.measure;
-    let name = format!("{}  {}", row.op.name(), row.label());
+    let mut name = format!("{}  {}", row.op.name(), row.label());
+    let unit = row.cgroup.as_deref().and_then(Unit::of);
+    if let Some(unit) = unit.filter(|unit| unit.name() != row.label()) {
+        name += &format!(" in {unit}");
+    }
     write!(out, "{name:<36}  {}", counted(measure.count, "call"))?;
     if measure.errors > 0 {
         write!(out, "  {}", counted(measure.errors, "error"))?;
@@ -50,20 +54,25 @@ fn title(out: &mut impl Write, row: &Row, length: Nanos) -> Result<()> {
         bytes if length == Nanos::ZERO => write!(out, "  {}", Size(bytes))?,
         bytes => write!(out, "  {}/s", Size((bytes as f64 / length.seconds()) as u64))?,
     }
-    let [p50, p99, max] = [50.0, 99.0, 100.0].map(|at| measure.percentile(at).unwrap_or_default());
-    write!(out, "  p50 {p50}  p99 {p99}  max {max}")?;
+    if let [Some(p50), Some(p99), Some(max)] = [50.0, 99.0, 100.0].map(|at| measure.percentile(at))
+    {
+        write!(out, "  p50 {p50}  p99 {p99}  max {max}")?;
+    }
+    if let untimed @ 1.. = measure.count.saturating_sub(measure.latency.count()) {
+        write!(out, "  {} not timed", count(untimed))?;
+    }
     writeln!(out, "{}", if row.storage || row.name.is_none() { "" } else { "  (not storage)" })
 }
 
 /// As in DTrace, an empty bucket stands on each side.
 fn histogram(out: &mut impl Write, row: &Row, unit: &str) -> Result<()> {
     let mut buckets: Vec<(u64, u64)> = row.buckets().collect();
-    let first = buckets.iter().position(|bucket| bucket.1 > 0).unwrap_or(0);
+    let Some(first) = buckets.iter().position(|bucket| bucket.1 > 0) else { return writeln!(out) };
     let next = buckets.last().and_then(|last| last.0.checked_mul(2));
     buckets.extend(next.map(|bound| (bound.max(1), 0)));
     writeln!(out, "    ({unit}) value  ------------- Distribution ------------- count")?;
     for &(bound, count) in &buckets[first.saturating_sub(1)..] {
-        let share = count as f64 / row.measure.count as f64;
+        let share = count as f64 / row.measure.latency.count() as f64;
         let bar = "@".repeat((share * BAR as f64).round() as usize);
         writeln!(out, "{bound:>14} |{bar:<BAR$} {count}")?;
     }

@@ -1,6 +1,6 @@
 //! The summary as JSON.
 
-use crate::json::{Each, with_hex};
+use crate::json::{Each, faults, with_hex};
 use iotape_analyze::devices::DeviceSummary;
 use iotape_analyze::{CallSummary, FileSummary, Finding, Summary, Tally};
 use iotape_model::{Bytes, Nanos, Times};
@@ -13,24 +13,31 @@ pub struct Document<'a> {
     lost: u64,
     unparsed: u64,
     truncated: bool,
+    audit: Value,
+    start_s: f64,
     duration_s: f64,
     origin: &'static str,
     has_durations: bool,
     blind_spots: Vec<&'static str>,
     storage_busy_s: f64,
+    request_busy_s: f64,
+    totals: Value,
+    earlier: Option<Value>,
     activities: Vec<Value>,
     failed_lookups: Value,
     calls: Each<'a, CallSummary, Value>,
     files: Each<'a, FileSummary, File>,
+    directories: Vec<File>,
     unnamed: Each<'a, FileSummary, File>,
     programs: Vec<Value>,
     devices: &'a [DeviceSummary],
+    why_slow: Option<String>,
     findings: Each<'a, Finding, Value>,
 }
 
 impl Document<'_> {
     pub fn of(summary: &Summary) -> Document<'_> {
-        let health = &summary.health;
+        let Summary { health, totals, .. } = summary;
         let activities = summary.activities.iter().map(|(activity, Tally { count, time })| {
             json!({"name": activity.id(), "count": count, "time_s": time.seconds()})
         });
@@ -38,10 +45,12 @@ impl Document<'_> {
             json!({
                 "name": program.name.as_ref().map(Bytes::lossy),
                 "pid": program.pid.0,
-                "count": program.storage.count,
-                "time_s": program.storage.time.seconds(),
-                "bytes_read": program.bytes_read,
-                "bytes_written": program.bytes_written,
+                "units": program.units().iter().map(|unit| unit.name().lossy()).collect::<Value>(),
+                "count": program.totals.calls,
+                "time_s": program.totals.time_with_faults().seconds(),
+                "bytes_read": program.totals.bytes_read,
+                "bytes_written": program.totals.bytes_written,
+                "faults": faults(&program.totals.faults),
             })
         });
         let Tally { count, time } = summary.failed_lookups;
@@ -50,18 +59,47 @@ impl Document<'_> {
             lost: health.lost,
             unparsed: health.damage.unparsed,
             truncated: health.damage.truncated,
+            audit: crate::json::audit(&health.damage.audit, &summary.header.devices),
+            start_s: health.start.seconds(),
             duration_s: health.duration.seconds(),
             origin: summary.header.origin.name(),
             has_durations: summary.header.times == Times::Full,
             blind_spots: health.blind_spots.iter().map(|spot| spot.id()).collect(),
             storage_busy_s: summary.storage_busy.seconds(),
+            request_busy_s: summary.request_busy.total().seconds(),
+            totals: json!({
+                "calls": totals.calls,
+                "errors": totals.errors,
+                "syncs": totals.syncs,
+                "bytes_read": totals.bytes_read,
+                "bytes_written": totals.bytes_written,
+                "bytes_fetched": totals.fetched,
+                "time_s": totals.time.seconds(),
+                "files": summary.storage_file_count(),
+                "faults": faults(&totals.faults),
+            }),
+            earlier: summary.earlier.as_ref().map(|earlier| {
+                let value = json!({
+                    "count": earlier.calls,
+                    "name": earlier.name.lossy(),
+                    "path": earlier.path.as_ref().map(Bytes::lossy),
+                    "time_s": earlier.duration.seconds(),
+                });
+                with_hex(value, earlier.path.as_ref())
+            }),
             activities: activities.collect(),
             failed_lookups: json!({"count": count, "time_s": time.seconds()}),
             calls: Each(&summary.calls, call),
             files: Each(&summary.files, file),
+            directories: summary
+                .directories()
+                .iter()
+                .map(|one| File { paths: Some(one.paths), ..file(&one.sum) })
+                .collect(),
             unnamed: Each(&summary.unnamed, file),
             programs: programs.collect(),
             devices: &summary.devices,
+            why_slow: summary.why_slow(),
             findings: Each(&summary.findings, finding),
         }
     }
@@ -91,10 +129,15 @@ struct File {
     #[serde(skip_serializing_if = "Option::is_none")]
     path_hex: Option<String>,
     kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paths: Option<u64>,
     reads: u64,
     writes: u64,
     bytes_read: u64,
     bytes_written: u64,
+    bytes_fetched: u64,
+    cache_hits: u64,
+    cache_misses: u64,
     syncs: u64,
     other_calls: u64,
     errors: u32,
@@ -112,10 +155,14 @@ fn file(file: &FileSummary) -> File {
         path: file.path.lossy(),
         path_hex: file.path.hex_unless_utf8(),
         kind: file.kind.name(),
+        paths: file.is_folded().then_some(file.paths.into()),
         reads: file.reads.count,
         writes: file.writes.count,
         bytes_read: file.bytes_read,
         bytes_written: file.bytes_written,
+        bytes_fetched: file.fetched,
+        cache_hits: file.cache_hits,
+        cache_misses: file.cache_misses,
         syncs: file.syncs.count,
         other_calls: file.other.count,
         errors: file.errors,
@@ -124,15 +171,7 @@ fn file(file: &FileSummary) -> File {
         write_time_s: file.writes.time.seconds(),
         sync_time_s: file.syncs.time.seconds(),
         max_us: file.slowest.micros(),
-        faults: file.faults.as_ref().map(|faults| {
-            json!({
-                "count": faults.all.count,
-                "major": faults.major,
-                "bytes_read": faults.bytes_read,
-                "bytes_written": faults.bytes_written,
-                "time_s": faults.all.time.seconds(),
-            })
-        }),
+        faults: file.faults.as_deref().map(faults),
     }
 }
 
@@ -140,6 +179,9 @@ fn finding(finding: &Finding) -> Value {
     let value = json!({
         "id": finding.id,
         "path": finding.path.lossy(),
+        "pattern": finding.pattern.as_ref().map(Bytes::lossy),
+        "files": finding.files,
+        "pids": finding.pids.iter().map(|pid| pid.0).collect::<Vec<_>>(),
         "pid": finding.pid.map(|pid| pid.0),
         "process": finding.process.as_ref().map(Bytes::lossy),
         "time_s": finding.time.seconds(),

@@ -1,12 +1,14 @@
 //! `stats`: which files and calls took the time.
 
+mod cells;
+mod files;
 mod json;
 mod text;
 
 use crate::input::{self, Pass, ReadArgs};
 use crate::{Status, output};
 use anyhow::Result;
-use iotape_analyze::{Summarizer, Summary};
+use iotape_analyze::{Options, Summarizer, Summary};
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -41,9 +43,10 @@ pub fn run(args: Args) -> Result<Status> {
 
 /// Reads the trace through.
 pub fn summarize(pass: Pass) -> Result<Summary> {
-    let mut summarizer = Summarizer::new(pass.header());
-    let health = pass.operations(|operation| {
-        summarizer.push(operation);
+    let mut summarizer =
+        Summarizer::with(pass.header(), Options { window: pass.window(), ..Options::default() });
+    let health = pass.scoped(|operation, scope| {
+        summarizer.push_scoped(operation, scope);
         Ok(())
     })?;
     Ok(summarizer.finish(health))

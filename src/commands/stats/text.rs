@@ -1,25 +1,25 @@
 //! The summary as text: the verdict first, then the tables behind it.
 
+use super::cells::{number, share, size, time};
+use super::files;
 use crate::commands::stats_devices;
 use crate::table::Table;
-use iotape_analyze::{Activity, CallSummary, FileSummary, Finding, Summary, Tally};
+use iotape_analyze::{Activity, CallSummary, Earlier, Finding, Summary, Tally, Totals};
 use iotape_model::units::{Size, count, counted};
-use iotape_model::{Bytes, FileKind, Nanos, Times, escape, path};
+use iotape_model::{Bytes, Nanos, Times, Window};
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::io::{self, Write};
 
 const LONGEST_COMMAND: usize = 100;
 
 pub fn write(out: &mut impl Write, summary: &Summary, top: usize) -> io::Result<()> {
-    let files = summary.files.iter().filter(|file| file.kind.is_storage());
-    let total = files.clone().map(FileRow::of).fold(FileRow::default(), FileRow::plus);
-    let text = Text { summary, top, total };
+    let text = Text { summary, top };
     text.headline(out)?;
-    text.findings(out)?;
-    if text.total.files > 0 {
-        text.files(out, files)?;
+    if let Some(sentence) = summary.why_slow() {
+        writeln!(out, "{sentence}")?;
     }
+    text.findings(out)?;
+    files::write(out, summary, top)?;
     text.calls(out)?;
     text.programs(out)?;
     text.faults(out)?;
@@ -30,81 +30,15 @@ pub fn write(out: &mut impl Write, summary: &Summary, top: usize) -> io::Result<
 struct Text<'a> {
     summary: &'a Summary,
     top: usize,
-    total: FileRow,
-}
-
-/// The sum of some files.
-#[derive(Clone, Copy, Default)]
-struct FileRow {
-    files: u64,
-    time: Nanos,
-    slowest: Nanos,
-    reads: u64,
-    writes: u64,
-    syncs: u64,
-    other: u64,
-    read: u64,
-    written: u64,
-}
-
-impl FileRow {
-    fn of(file: &FileSummary) -> FileRow {
-        FileRow {
-            files: 1,
-            time: file.time(),
-            slowest: file.slowest,
-            reads: file.reads.count,
-            writes: file.writes.count,
-            syncs: file.syncs.count,
-            other: file.other.count,
-            read: file.bytes_read,
-            written: file.bytes_written,
-        }
-    }
-
-    fn plus(self, more: FileRow) -> FileRow {
-        FileRow {
-            files: self.files + more.files,
-            time: self.time + more.time,
-            slowest: self.slowest.max(more.slowest),
-            reads: self.reads + more.reads,
-            writes: self.writes + more.writes,
-            syncs: self.syncs + more.syncs,
-            other: self.other + more.other,
-            read: self.read.saturating_add(more.read),
-            written: self.written.saturating_add(more.written),
-        }
-    }
-}
-
-// A dash for nothing lets the eye find the cells that matter.
-fn number(number: u64) -> String {
-    if number == 0 { "-".into() } else { count(number).to_string() }
-}
-
-fn size(bytes: u64) -> String {
-    if bytes == 0 { "-".into() } else { Size(bytes).to_string() }
-}
-
-fn share(part: Nanos, whole: Nanos) -> String {
-    match 100.0 * part.seconds() / whole.seconds() {
-        _ if part == Nanos::ZERO || whole == Nanos::ZERO => "-".into(),
-        ..0.5 => "<1%".into(),
-        percent => format!("{percent:.0}%"),
-    }
 }
 
 impl Text<'_> {
-    fn timed(&self) -> bool {
-        self.summary.header.times == Times::Full
-    }
-
-    fn time(&self, time: Nanos) -> String {
-        if self.timed() { time.to_string() } else { "-".into() }
+    fn time(&self, value: Nanos) -> String {
+        time(self.summary, value)
     }
 
     fn headline(&self, out: &mut impl Write) -> io::Result<()> {
-        let Summary { header, health, storage_busy, activities, .. } = self.summary;
+        let Summary { header, health, .. } = self.summary;
         let words: Vec<String> = header.command.iter().map(Bytes::to_string).collect();
         let command = words.join(" ");
         match command.char_indices().nth(LONGEST_COMMAND) {
@@ -113,33 +47,78 @@ impl Text<'_> {
             None => writeln!(out, "{command}")?,
         }
         write!(out, "{}", counted(health.events, "event"))?;
-        if header.times != Times::None {
+        let is_whole = self.summary.window == Window::default();
+        if header.times != Times::None && is_whole {
             write!(out, " in {}", health.duration)?;
         }
         write!(out, ", from {}", header.origin.name())?;
         if health.lost > 0 {
             write!(out, "; {} more were LOST", count(health.lost))?;
         }
-        writeln!(out, "{}", if health.damage.truncated { "; TRUNCATED" } else { "" })?;
-        if activities.is_empty() {
-            return Ok(());
+        if health.damage.audit.has_shortfall() {
+            write!(out, "; a SHORTFALL against the kernel's counters")?;
         }
-        let FileRow { files, read, written, syncs, .. } = self.total;
-        let (read, written) = (Size(read), Size(written));
-        let (syncs, files) = (counted(syncs, "sync"), counted(files, "path"));
-        writeln!(out, "Storage: {read} read, {written} written and {syncs}, on {files}")?;
-        if !self.timed() {
+        writeln!(out, "{}", if health.damage.truncated { "; TRUNCATED" } else { "" })?;
+        if !is_whole && health.duration == Nanos::ZERO {
+            writeln!(out, "The window is outside the trace.")?;
+        } else if !is_whole {
+            let (from, to) = (health.start.seconds(), (health.start + health.duration).seconds());
+            writeln!(out, "Window: {}, from {from:.3} s to {to:.3} s", health.duration)?;
+        }
+        if self.summary.activities.is_empty() && self.summary.totals == Totals::default() {
+            return self.busy(out, if is_whole { "run" } else { "window" });
+        }
+        self.volume(out)?;
+        if header.times != Times::Full {
             return writeln!(out, "The trace has no durations, so rows are in order of volume.");
         }
-        if *storage_busy > Nanos::ZERO {
-            let share = share(*storage_busy, health.duration);
-            writeln!(
-                out,
-                "A call on storage was under way for {storage_busy}, {share} of the run"
-            )?;
-        }
+        self.busy(out, if is_whole { "run" } else { "window" })?;
         if header.origin.stops_threads() {
             writeln!(out, "Times include the tracer's own cost, which swamps that of fast calls.")?;
+        }
+        Ok(())
+    }
+
+    fn volume(&self, out: &mut impl Write) -> io::Result<()> {
+        let Totals { bytes_read, bytes_written, syncs, fetched, faults, .. } = self.summary.totals;
+        let (read, written) = (Size(bytes_read), Size(bytes_written));
+        let paths = counted(self.summary.storage_file_count(), "path");
+        let syncs = counted(syncs, "sync");
+        writeln!(out, "Storage: {read} read, {written} written and {syncs}, on {paths}")?;
+        if faults.all.count > 0 {
+            let (read, written) = (Size(faults.bytes_read), Size(faults.bytes_written));
+            let (all, major) = (counted(faults.all.count, "page fault"), count(faults.major));
+            writeln!(
+                out,
+                "Mapped files: {read} read and {written} written, in {all} ({major} major)"
+            )?;
+        }
+        if fetched > 0 {
+            writeln!(out, "Fetched from storage, with readahead: {}", Size(fetched))?;
+        }
+        Ok(())
+    }
+
+    fn busy(&self, out: &mut impl Write, whole: &str) -> io::Result<()> {
+        let Summary { health, storage_busy, request_busy, earlier, totals, .. } = self.summary;
+        let calls = if totals.faults.all.count > 0 { "call or page fault" } else { "call" };
+        let on_storage = format!("A {calls} on storage");
+        for (what, busy) in
+            [(&*on_storage, *storage_busy), ("A block request", request_busy.total())]
+        {
+            if busy > Nanos::ZERO {
+                let share = share(busy, health.duration);
+                writeln!(out, "{what} was under way for {busy}, {share} of the {whole}")?;
+            }
+        }
+        if let Some(Earlier { calls, name, path, duration, .. }) = earlier {
+            let path = path.as_ref().map(|path| format!(" of {path}")).unwrap_or_default();
+            let others =
+                if *calls > 1 { format!(", and {} more", count(calls - 1)) } else { String::new() };
+            writeln!(
+                out,
+                "Begun before the window, and in no table: {name}{path}, which took {duration}{others}"
+            )?;
         }
         Ok(())
     }
@@ -150,12 +129,8 @@ impl Text<'_> {
             writeln!(out, "\nFindings, by time at stake")?;
         }
         for finding in findings.iter().take(self.top) {
-            let Finding { title, path, evidence, advice, .. } = finding;
-            let who = match (&finding.process, finding.pid) {
-                (Some(name), Some(pid)) => format!(", by {name} ({pid})"),
-                (None, Some(pid)) => format!(", by process {pid}"),
-                (_, None) => String::new(),
-            };
+            let (Finding { title, evidence, advice, .. }, path) = (finding, finding.subject());
+            let who = finding.who().map(|who| format!(", by {who}")).unwrap_or_default();
             writeln!(out, "  {:>7}  {title}: {path}{who}", self.time(finding.time))?;
             writeln!(out, "{:11}{evidence}\n{:11}{advice}", "", "")?;
         }
@@ -163,65 +138,6 @@ impl Text<'_> {
             writeln!(out, "{:11}({} more)", "", findings.len() - self.top)?;
         }
         Ok(())
-    }
-
-    /// Adds a table of folders when no few files stand out, as in a build or a checkout.
-    fn files<'a>(
-        &self,
-        out: &mut impl Write,
-        files: impl Iterator<Item = &'a FileSummary> + Clone,
-    ) -> io::Result<()> {
-        let rows = files.clone().map(|file| (&file.path[..], FileRow::of(file)));
-        let rest = self.paths(out, "Files", rows)?;
-        if rest.time.0 <= self.total.time.0 / 3 {
-            return Ok(());
-        }
-        let mut folders: HashMap<&[u8], FileRow> = HashMap::new();
-        for file in files {
-            let is_folder = file.kind == FileKind::Folder;
-            let folder = if is_folder { &file.path } else { path::split(&file.path).0 };
-            let row = folders.entry(folder).or_default();
-            *row = row.plus(FileRow::of(file));
-        }
-        let mut folders: Vec<_> = folders.into_iter().collect();
-        folders.sort_unstable_by_key(|&(path, row)| (Reverse(row.time), path));
-        self.paths(out, "Folders, each with the files directly in it", folders.into_iter())?;
-        Ok(())
-    }
-
-    /// Writes the top rows and the sum of the rest, and gives that sum.
-    fn paths<'a>(
-        &self,
-        out: &mut impl Write,
-        title: &str,
-        mut rows: impl Iterator<Item = (&'a [u8], FileRow)>,
-    ) -> io::Result<FileRow> {
-        let mut table = Table::new(&[
-            ">time", ">share", ">reads", ">read", ">writes", ">written", ">syncs", ">other",
-            ">slowest", "path",
-        ]);
-        let mut add = |row: FileRow, name: String| {
-            table.row(&[
-                &self.time(row.time),
-                &share(row.time, self.total.time),
-                &number(row.reads),
-                &size(row.read),
-                &number(row.writes),
-                &size(row.written),
-                &number(row.syncs),
-                &number(row.other),
-                &self.time(row.slowest),
-                &name,
-            ]);
-        };
-        rows.by_ref().take(self.top).for_each(|(path, row)| add(row, escape(path).to_string()));
-        let (more, rest) =
-            rows.fold((0, FileRow::default()), |(more, sum), (_, row)| (more + 1, sum.plus(row)));
-        if more > 0 {
-            add(rest, format!("({} more)", count(more)));
-        }
-        write!(out, "\n{title}\n{table}")?;
-        Ok(rest)
     }
 
     fn calls(&self, out: &mut impl Write) -> io::Result<()> {
@@ -261,25 +177,34 @@ impl Text<'_> {
 
     fn programs(&self, out: &mut impl Write) -> io::Result<()> {
         let programs = &self.summary.programs;
-        if programs.len() < 2 {
+        if programs.len() < 2 && programs.iter().all(|program| program.units().is_empty()) {
             return Ok(());
         }
-        let total = programs.iter().map(|program| program.storage.time).sum();
+        let total = self.summary.totals.time_with_faults();
         let (shown, others) = programs.split_at(self.top.min(programs.len()));
-        let named = shown
-            .chunks(1)
-            .map(|one| (one, one[0].name.as_ref().map_or("(no name)".into(), Bytes::to_string)));
+        let label = |program: &iotape_analyze::ProgramSummary| {
+            let name = program.name.as_ref().map_or("(no name)".into(), Bytes::to_string);
+            let units: Vec<String> = program.units().iter().map(ToString::to_string).collect();
+            if units.is_empty() { name } else { format!("{name} in {}", units.join(", ")) }
+        };
+        let named = shown.chunks(1).map(|one| (one, label(&one[0])));
         let rest = (!others.is_empty()).then(|| (others, format!("({} more)", others.len())));
-        let mut table = Table::new(&[">time", ">share", ">calls", ">read", ">written", "program"]);
+        let mut table =
+            Table::new(&[">time", ">share", ">calls", ">read", ">written", ">mapped", "program"]);
         for (programs, name) in named.chain(rest) {
-            let (mut calls, mut read, mut written) = (Tally::default(), 0u64, 0u64);
-            for program in programs {
-                calls.merge(program.storage);
-                read = read.saturating_add(program.bytes_read);
-                written = written.saturating_add(program.bytes_written);
-            }
-            let (time, share) = (self.time(calls.time), share(calls.time, total));
-            table.row(&[&time, &share, &count(calls.count), &size(read), &size(written), &name]);
+            let mut sum = Totals::default();
+            programs.iter().for_each(|program| sum.merge(&program.totals));
+            let time = sum.time_with_faults();
+            let (read, written) = (size(sum.bytes_read), size(sum.bytes_written));
+            table.row(&[
+                &self.time(time),
+                &share(time, total),
+                &count(sum.calls),
+                &read,
+                &written,
+                &size(sum.faults.bytes()),
+                &name,
+            ]);
         }
         write!(out, "\nPrograms on storage\n{table}")
     }

@@ -4,7 +4,9 @@ use super::records::each_event;
 use anyhow::{Context, Result};
 use iotape_formats::tape;
 use iotape_model::constants::O_RDWR;
-use iotape_model::{Descriptor, Event, EventKind, Fd, Field, Fields, PathMap, Tid};
+use iotape_model::{
+    Descriptor, Event, EventKind, Fd, Field, Fields, PathMap, Pattern, RuleEffect, Tid,
+};
 use std::collections::BTreeSet;
 use std::path::Path;
 use tempfile::NamedTempFile;
@@ -15,12 +17,16 @@ fn parse(name: &[u8]) -> Option<(Tid, Fd)> {
     Some((Tid(tid.parse().ok()?), Fd(fd.parse().ok()?)))
 }
 
-/// A copy of the trace that has these descriptors open, if `map` or `folder` has any such name.
-pub fn apply(trace: &Path, folder: &Path, map: &PathMap) -> Result<Option<NamedTempFile>> {
-    let listed = folder.read_dir().into_iter().flatten().flatten();
+/// A copy of the trace that has these descriptors open, if `map` or `directory` has any such name.
+pub fn apply(trace: &Path, directory: &Path, map: &PathMap) -> Result<Option<NamedTempFile>> {
+    let listed = directory.read_dir().into_iter().flatten().flatten();
     let listed = listed.filter_map(|entry| parse(entry.file_name().as_encoded_bytes()));
-    let mut guesses: BTreeSet<_> =
-        map.files.iter().filter_map(|(old, _)| parse(old)).chain(listed).collect();
+    let moves = map.rules().iter().filter(|rule| matches!(rule.effect, RuleEffect::Move(_)));
+    let mapped = moves.flat_map(|rule| &rule.patterns).filter_map(|pattern| match pattern {
+        Pattern::Path(old) => parse(old),
+        Pattern::Glob(_) => None,
+    });
+    let mut guesses: BTreeSet<_> = mapped.chain(listed).collect();
     if guesses.is_empty() {
         return Ok(None);
     }
@@ -31,7 +37,7 @@ pub fn apply(trace: &Path, folder: &Path, map: &PathMap) -> Result<Option<NamedT
         for (tid, fd) in
             guesses.extract_if((event.tid, Fd(0))..=(event.tid, Fd(i32::MAX)), |_| true)
         {
-            let path = folder.join(format!("UNKNOWN_FILE_{tid:06}_{fd:06}")).as_path().into();
+            let path = directory.join(format!("UNKNOWN_FILE_{tid:06}_{fd:06}")).as_path().into();
             let mut facts = Fields::default();
             facts.set(Field::OpenFlags, O_RDWR);
             facts.set(Field::Position, 0);

@@ -1,8 +1,9 @@
 //! `-M`, `-C`, `-p` and `-r`, which take the recorded paths to be the real ones.
 
 use super::{Args, guesses};
-use crate::commands::{prepare::read_tree, replay::replay};
-use crate::input::{self, ReadArgs};
+use crate::commands::prepare::{Survey, survey};
+use crate::commands::replay::replay;
+use crate::input::{self, Pass, ReadArgs};
 use crate::mapping::MapArgs;
 use crate::{Status, output};
 use anyhow::{Context, Result, bail};
@@ -11,6 +12,7 @@ use iotape_model::{Bytes, PathMap};
 use iotape_replay::check::{Cause, check};
 use iotape_replay::{Options, Place, Timing, prepare};
 use iotape_resolve::{Content, StartingTree};
+use iotape_transform::path_rules::Syntax;
 use rustix::thread::{CpuSet, sched_setaffinity};
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -30,21 +32,23 @@ pub fn run(args: &Args, trace: &Path) -> Result<Status> {
         bind(cpu)
             .with_context(|| format!("cannot run on CPU {cpu}; `nproc` says how many there are"))?;
     }
-    let here = std::env::current_dir().context("cannot find the working folder")?;
+    let here = std::env::current_dir().context("cannot find the working directory")?;
     let mut header = iotape_formats::open(trace)?.source.header().clone();
     let read = ReadArgs { cwd: header.cwd.is_none().then(|| here.clone()), ..ReadArgs::default() };
-    let folder = header.cwd.get_or_insert(here.as_path().into()).clone();
-    let rules =
-        MapArgs { map: args.map.clone(), ignore: args.ignore.clone(), ..MapArgs::default() };
-    let map = rules.load(&header)?;
-    let guessed = if args.dont_fix { None } else { guesses::apply(trace, folder.as_path(), &map)? };
+    let directory = header.cwd.get_or_insert(here.as_path().into()).clone();
+    let (map, ignore) = (args.map.clone(), args.ignore.clone());
+    let rules = MapArgs { map, ignore, only: Vec::new(), syntax: Syntax::Ioreplay };
+    let map = rules.load(&header, true)?;
+    let guessed =
+        if args.dont_fix { None } else { guesses::apply(trace, directory.as_path(), &map)? };
     let job = Job { trace: guessed.as_ref().map_or(trace, |copy| copy.path()), read, map };
     let start = Instant::now();
     let (seconds, differs) = if args.walk || args.check || args.prepare {
-        let (tree, _, health) = read_tree(job.trace, &job.read, &MapArgs::default())?;
+        let pass = Pass::open(job.trace, &job.read)?;
+        let Survey { tree, health, .. } = survey(pass, job.trace, &job.map)?;
         input::warn_about(&health);
         if args.prepare && !args.walk && !args.check {
-            for path in prepare::create_missing(&tree, &job.map)? {
+            for path in prepare::create_missing(&tree, &job.map, args.overwrite)? {
                 output::note(format_args!("made {path}"));
             }
         }
@@ -107,7 +111,7 @@ fn show_problems(tree: &StartingTree, map: &PathMap) -> bool {
     let short = problems.iter().filter(|problem| problem.cause == Cause::TooShort);
     let short: HashSet<&Bytes> = short.map(|problem| &problem.path).collect();
     let mut heading = Some("Files to make (-p makes those that are absent):\n");
-    // A missing folder is one cause, but each file under it is listed.
+    // A missing directory is one cause, but each file under it is listed.
     for item in tree.items.iter().filter(|_| !problems.is_empty()) {
         let (Content::File(data), Some(path)) = (&item.content, map.apply(&item.path)) else {
             continue;

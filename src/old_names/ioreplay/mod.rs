@@ -5,7 +5,8 @@ mod guesses;
 mod in_place;
 mod records;
 
-use crate::{Status, output};
+use crate::Status;
+use crate::output::{self, OutputFile};
 use anyhow::Result;
 use iotape_formats::Error;
 use iotape_replay::Timing;
@@ -38,9 +39,9 @@ pub struct Args {
     /// Write the binary form
     #[arg(short, long)]
     convert: bool,
-    /// Where -c writes
-    #[arg(short, long, value_name = "FILE", default_value = "strace.bin")]
-    output: PathBuf,
+    /// Where -c writes [default: strace.bin]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// Go through the trace without any I/O
     #[arg(short = 'M')]
     walk: bool,
@@ -53,7 +54,7 @@ pub struct Args {
     /// Replay on the recorded paths
     #[arg(short, long)]
     replicate: bool,
-    /// Let -r overwrite, truncate, rename or remove files that exist and are not mapped
+    /// Let -r alter files that exist and are not mapped, and let -r and -p make files among the system's or another user's
     #[arg(long)]
     overwrite: bool,
     /// Show each call's count and total time first
@@ -71,7 +72,7 @@ pub struct Args {
     /// Run on this CPU only
     #[arg(short, long, value_name = "CPU")]
     bind: Option<usize>,
-    /// Move paths as this file of "OLD NEW" lines says, or the folder OLD to NEW
+    /// Move paths as this file of "OLD NEW" lines says, or the directory OLD to NEW
     #[arg(short, long, value_name = "FILE|OLD=NEW")]
     map: Vec<OsString>,
     /// Leave out the paths that match a line of this file
@@ -140,13 +141,18 @@ fn act(args: &Args) -> Result<Status> {
         () if !lists && !runs => Ok(Status::Done),
         () if trace.is_empty => nothing_understood(),
         () if args.print => trace.print(),
-        () if args.convert => trace.convert(&plain_file(&args.output)),
+        () if args.convert => {
+            let named = args.output.as_deref().map(plain_file);
+            let rules = args.map.iter().map(Path::new).chain(args.ignore.iter().map(AsRef::as_ref));
+            let inputs = Vec::from_iter(rules.chain([file.as_path()]));
+            trace.convert(OutputFile::named_or(named.as_deref(), "strace.bin".as_ref(), &inputs)?)
+        }
         () => in_place::run(args, &file),
     }
 }
 
 /// Does what `ioreplay -c -f TEXT -o BINARY` does.
-pub fn convert_text(text: &Path, binary: &Path) -> Result<Status> {
+pub fn convert_text(text: &Path, binary: OutputFile) -> Result<Status> {
     Trace::open(text, Format::Strace)?.convert(binary)
 }
 

@@ -68,8 +68,7 @@ impl<'a> Trace<'a> {
         if count == 0 { nothing_understood() } else { Ok(Status::Done) }
     }
 
-    pub fn convert(&self, target: &Path) -> Result<Status> {
-        let file = OutputFile::create(target, &[self.path])?;
+    pub fn convert(&self, file: OutputFile) -> Result<Status> {
         let failed = || file.failure();
         let mut out = BufWriter::new(file.writer()?);
         if self.each_record(|record| record.write(&mut out).with_context(failed))? == 0 {

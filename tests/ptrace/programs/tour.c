@@ -1,4 +1,4 @@
-// Makes one of each kind of call, always in the same order, in the working folder.
+// Makes one of each kind of call, always in the same order, in the working directory.
 #define _GNU_SOURCE
 #define _FILE_OFFSET_BITS 64
 #include <assert.h>
@@ -50,16 +50,16 @@ static void transfers(void)
 static void names(void)
 {
 	char target[64];
-	assert(mkdir("folder", 0750) == 0 && rename("copy", "folder/moved") == 0);
-	assert(symlink("folder/moved", "link") == 0 && readlink("link", target, sizeof target) == 12);
+	assert(mkdir("directory", 0750) == 0 && rename("copy", "directory/moved") == 0);
+	assert(symlink("directory/moved", "link") == 0 && readlink("link", target, sizeof target) == 15);
 	assert(access("absent\xff", R_OK) == -1);
-	DIR *folder = opendir("folder");
-	while (readdir(folder)) {}
-	closedir(folder);
+	DIR *directory = opendir("directory");
+	while (readdir(directory)) {}
+	closedir(directory);
 	int fd = open("link", O_RDONLY);
 	assert(read(fd, data, sizeof data) == 55);
 	close(fd);
-	assert(unlink("link") == 0 && unlink("folder/moved") == 0 && rmdir("folder") == 0);
+	assert(unlink("link") == 0 && unlink("directory/moved") == 0 && rmdir("directory") == 0);
 }
 
 static void async(void)

@@ -1,13 +1,15 @@
-//! Calls, their arguments and the facts of their files.
+//! Calls, their arguments and the attributes of their files.
 
-use crate::recording::{RECORD, Trace, add_workload};
+use crate::recording::{RECORD, Trace, add_program, add_workload, file_totals};
 use iotape_model::constants::*;
 use iotape_model::{Action, BlindSpot, Call, EventKind, Field, Sys, Text};
+use iotape_testkit::loop_device::LoopDevice;
 use iotape_testkit::{Case, Scratch, case};
 use std::os::unix::fs::MetadataExt;
 
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
+        case!(a_handle_names_a_file_that_the_kernel_has_forgotten, InGuest),
         case!(every_call_is_as_strace_sees_it, Bpf, Program("cc"), Program("strace")),
         case!(calls_carry_the_kernel_s_facts_and_real_paths, Bpf, Program("cc")),
         case!(paths_in_pages_that_are_not_resident_are_recorded, Bpf, Program("cc")),
@@ -121,13 +123,16 @@ fn with_a_tiny_ring_recorded_and_lost_add_up() {
             .sum()
     };
     // The machine's mounts, and how often a thread is off its CPU, differ from run to run.
+    // Extents do not pass through the ring.
     let others = |trace: &Trace| {
         trace
             .pick(|kind| {
                 (!matches!(
                     kind,
                     EventKind::Mount(_)
+                        | EventKind::Extent(_)
                         | EventKind::Wait(_)
+                        | EventKind::KernelWait(_)
                         | EventKind::Lost(_)
                         | EventKind::Pending(_)
                 ))
@@ -135,14 +140,12 @@ fn with_a_tiny_ring_recorded_and_lost_add_up() {
             })
             .len() as u64
     };
-    let whole = Trace::record(&scratch, &["--", "./workload", "flood", "20000"]);
+    // The number of faults differs from run to run.
+    let target = ["--without", "mmap", "--", "./workload", "flood", "20000"];
+    let whole = Trace::record(&scratch, &target);
     assert_eq!((whole.calls_of(Sys::Pwrite64).len(), lost(&whole)), (40_000, 0));
 
-    let said = scratch
-        .iotape(RECORD)
-        .args(["--buffer", "4KiB", "--", "./workload", "flood", "20000"])
-        .ok()
-        .stderr;
+    let said = scratch.iotape(RECORD).args(["--buffer", "4KiB"]).args(target).ok().stderr;
     let partial = Trace::read(&scratch.join("t.iot"));
     assert!(lost(&partial) > 0 && said.contains("--buffer"), "{said}");
     assert_eq!(others(&partial) + lost(&partial), others(&whole));
@@ -157,4 +160,17 @@ fn a_call_in_a_foreign_convention_is_a_blind_spot() {
     assert!(
         trace.events.iter().any(|event| event.kind == EventKind::Blind(BlindSpot::ForeignCalls))
     );
+}
+
+fn a_handle_names_a_file_that_the_kernel_has_forgotten() {
+    let outer = Scratch::new();
+    outer.run("modprobe").arg("loop").ok();
+    let mut device = LoopDevice::new(&outer, "image", 16);
+    let scratch = Scratch::under(device.mount_ext4());
+    add_program(&scratch, "rare_calls");
+    scratch.write("by_handle", [1; 5000]);
+    let trace =
+        Trace::record(&scratch, &["--", "./rare_calls", "handle", "/proc/sys/vm/drop_caches"]);
+    assert_eq!(trace.calls_of(Sys::OpenByHandleAt)[0].text(Text::OpenedPath), None);
+    assert_eq!(file_totals(&scratch, "by_handle"), [1, 0, 1000, 0]);
 }

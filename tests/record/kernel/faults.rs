@@ -1,18 +1,22 @@
 //! Faults on file mappings.
 
-use crate::recording::{Trace, add_workload};
-use iotape_model::{EventKind, Fault};
+use crate::recording::{Background, Trace, add_workload, eventually};
+use iotape_model::{EventKind, Fault, Sys};
 use iotape_testkit::{Case, Scratch, case};
+use rustix::process::Signal;
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
 const PAGE: u64 = 4096;
 
 pub fn cases() -> Vec<Case> {
-    if cfg!(not(target_arch = "x86_64")) {
-        return Vec::new();
-    }
     vec![
+        case!(a_call_that_brings_in_pages_shows_their_range, Bpf, Program("cc")),
+        case!(
+            minor_faults_are_timed_once_data_is_mapped_and_none_is_a_failed_one,
+            Bpf,
+            Program("cc")
+        ),
         case!(faults_have_their_file_s_offsets_and_only_shared_ones_write, Bpf, Program("cc")),
         case!(faults_cover_the_pages_that_fio_touched_and_start_nowhere_else, Bpf, Program("fio")),
     ]
@@ -29,7 +33,7 @@ fn faults_on(trace: &Trace, scratch: &Scratch, name: &str) -> Vec<Fault> {
 fn faults_have_their_file_s_offsets_and_only_shared_ones_write() {
     let scratch = Scratch::new();
     let program = add_workload(&scratch, 64);
-    let trace = Trace::record(&scratch, &["--with", "mmap", "--", "./workload", "touch_pages"]);
+    let trace = Trace::record(&scratch, &["--", "./workload", "touch_pages"]);
     let seen: Vec<_> = faults_on(&trace, &scratch, "mapped")
         .iter()
         .map(|fault| (fault.offset, fault.write))
@@ -45,6 +49,40 @@ fn faults_have_their_file_s_offsets_and_only_shared_ones_write() {
         );
     assert!(mapped.contains(&&program.as_path().into()), "{mapped:?}");
     assert!(!faults_on(&trace, &scratch, "workload").is_empty());
+}
+
+fn a_call_that_brings_in_pages_shows_their_range() {
+    let scratch = Scratch::new();
+    add_workload(&scratch, 64);
+    let trace = Trace::record(&scratch, &["--", "./workload", "populate"]);
+    let pages = |fault: &Fault| (fault.offset / PAGE, fault.bytes / PAGE, fault.write);
+    let seen: Vec<_> = faults_on(&trace, &scratch, "mapped").iter().map(pages).collect();
+    let mut expected = vec![(30, 11, false), (20, 2, false), (1, 4, false)];
+    expected.extend((!trace.calls_of(Sys::Madvise)[0].outcome.failed()).then_some((10, 5, true)));
+    assert_eq!(seen, expected);
+}
+
+fn minor_faults_are_timed_once_data_is_mapped_and_none_is_a_failed_one() {
+    let scratch = Scratch::new();
+    add_workload(&scratch, 64);
+    let mut recorder = Background::recorder(&scratch, &["--", "./workload", "touch_in_turns"]);
+    let tape = scratch.join("t.iot");
+    // A call is reported as pending many ticks after the one that adds the hook.
+    eventually(|| {
+        scratch.join("mapped").exists()
+            && tape.metadata().is_ok_and(|tape| tape.len() > 100)
+            && Trace::read(&tape)
+                .events
+                .iter()
+                .any(|event| matches!(event.kind, EventKind::Pending(_)))
+            && !faults_on(&Trace::read(&tape), &scratch, "mapped").is_empty()
+    });
+    drop(recorder.0.stdin.take());
+    assert_eq!(recorder.status(), Some(128 + Signal::BUS.as_raw()));
+    let faults = faults_on(&Trace::read(&tape), &scratch, "mapped");
+    let seen: Vec<_> =
+        faults.iter().map(|fault| (fault.offset, fault.duration.is_some())).collect();
+    assert_eq!(seen, [(0, false), (4 << 20, true)]);
 }
 
 fn faults_cover_the_pages_that_fio_touched_and_start_nowhere_else() {

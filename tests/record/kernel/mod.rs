@@ -1,14 +1,24 @@
 //! The cases whose outcome depends on the kernel.
 
+mod audit;
 mod calls;
 mod faults;
 mod requests;
+mod stacks;
 mod targets;
 mod threads;
 
 pub fn cases() -> Vec<iotape_testkit::Case> {
-    [calls::cases, faults::cases, requests::cases, targets::cases, threads::cases]
-        .into_iter()
-        .flat_map(|cases| cases())
-        .collect()
+    [
+        audit::cases,
+        calls::cases,
+        faults::cases,
+        requests::cases,
+        stacks::cases,
+        targets::cases,
+        threads::cases,
+    ]
+    .into_iter()
+    .flat_map(|cases| cases())
+    .collect()
 }

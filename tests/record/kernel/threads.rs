@@ -1,11 +1,12 @@
 //! Threads: their births and ends, their waits, and calls that hang.
 
-use crate::recording::{Trace, file_totals};
+use crate::recording::{Trace, add_program, file_totals};
 use iotape_model::{Event, EventKind, Field, Nanos, Outcome, Sys, Tid, Wait};
 use iotape_testkit::{Case, Scratch, case};
 
 pub fn cases() -> Vec<Case> {
     vec![
+        case!(threads_that_preempt_each_other_lose_no_call_and_no_child, Bpf, Program("cc")),
         case!(a_thread_that_runs_execve_takes_over_its_leader_s_id, Bpf, Program("cc")),
         case!(a_wait_names_its_waker_and_a_long_call_is_reported_meanwhile, Bpf, Program("cc")),
         case!(children_in_a_pid_namespace_have_the_recorder_s_ids, Bpf, Program("unshare")),
@@ -17,6 +18,23 @@ fn children(trace: &Trace) -> Vec<Tid> {
     trace.pick(|kind| if let EventKind::Spawn { child, .. } = kind { Some(*child) } else { None })
 }
 
+fn threads_that_preempt_each_other_lose_no_call_and_no_child() {
+    let scratch = Scratch::new();
+    add_program(&scratch, "crowded_cpu");
+    scratch.write("file", "123456");
+    for (mode, rounds) in [("reads", 1500), ("children", 20)] {
+        let trace = Trace::record(&scratch, &["--", "./crowded_cpu", mode, &rounds.to_string()]);
+        let mut counts = [0; 6];
+        for read in trace.calls_of(Sys::Pread64) {
+            if let Some(asked @ 1..=6) = read.get(Field::Count) {
+                assert_eq!(read.outcome, Outcome::Returned(asked));
+                counts[asked as usize - 1] += 1;
+            }
+        }
+        assert_eq!(counts, [rounds; 6], "{mode}");
+    }
+}
+
 fn a_thread_that_runs_execve_takes_over_its_leader_s_id() {
     let trace = Trace::of_workload(&Scratch::new(), "exec_in_thread");
     let (leader, former) = (trace.events[0].tid, children(&trace)[0]);
@@ -25,9 +43,13 @@ fn a_thread_that_runs_execve_takes_over_its_leader_s_id() {
         .iter()
         .position(|event| event.kind == EventKind::Superseded { former })
         .unwrap();
-    assert!(trace.events[taken..].iter().all(|event| event.tid == leader));
+    // A file's extents belong to no thread.
+    let later =
+        trace.events[taken..].iter().filter(|event| !matches!(event.kind, EventKind::Extent(_)));
+    let later = Vec::from_iter(later);
+    assert!(later.iter().all(|event| event.tid == leader), "{later:#?}");
     assert_eq!(trace.naming(Sys::Execve, "/bin/true").outcome, Outcome::Returned(0));
-    assert_eq!(trace.events.last().unwrap().kind, EventKind::Exit { status: Some(0) });
+    assert_eq!(later.last().unwrap().kind, EventKind::Exit { status: Some(0) });
 }
 
 fn a_wait_names_its_waker_and_a_long_call_is_reported_meanwhile() {

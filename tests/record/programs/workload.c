@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -66,21 +67,21 @@ static void name_calls(void)
 	struct statx more;
 	char text[64] = "d/link";
 	MUST(mkdir("d", 0750));
-	int folder = MUST(open("d", O_RDONLY | O_DIRECTORY));
-	MUST(symlinkat("../a", folder, "link"));
+	int directory = MUST(open("d", O_RDONLY | O_DIRECTORY));
+	MUST(symlinkat("../a", directory, "link"));
 	MUST(link("a", "d/hard"));
-	MUST(renameat2(folder, "hard", AT_FDCWD, "c", RENAME_NOREPLACE));
-	MUST(stat("d/link", &facts) | lstat("d/link", &facts) | fstat(folder, &facts));
+	MUST(renameat2(directory, "hard", AT_FDCWD, "c", RENAME_NOREPLACE));
+	MUST(stat("d/link", &facts) | lstat("d/link", &facts) | fstat(directory, &facts));
 	MUST(statx(AT_FDCWD, "c", 0, STATX_BASIC_STATS, &more));
 	MUST(readlink((char *volatile){ text }, text, sizeof text));
 	TRY(access("absent", R_OK) | setxattr("a", "user.k", "v", 1, 0));
-	MUST(chmod("a", 0600) | utimensat(folder, "link", 0, 0));
-	MUST(getdents64(folder, data, sizeof data));
+	MUST(chmod("a", 0600) | utimensat(directory, "link", 0, 0));
+	MUST(getdents64(directory, data, sizeof data));
 	struct open_how how = { .flags = O_RDONLY, .resolve = RESOLVE_NO_XDEV };
-	MUST(syscall(SYS_openat2, folder, "link", &how, sizeof how));
+	MUST(syscall(SYS_openat2, directory, "link", &how, sizeof how));
 	struct sockaddr_un address = { AF_UNIX, "d/socket" };
 	MUST(bind(MUST(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)), (void *)&address, sizeof address));
-	MUST(chdir("d") | unlink("link") | unlinkat(folder, "socket", 0) | chdir("..") | rmdir("d"));
+	MUST(chdir("d") | unlink("link") | unlinkat(directory, "socket", 0) | chdir("..") | rmdir("d"));
 }
 
 static void every_call(void)
@@ -162,6 +163,47 @@ static void touch_pages(void)
 	*private = 1;
 }
 
+// Writes a cached page, another once its input has ended, and then one beyond the file's end.
+static void touch_in_turns(void)
+{
+	int fd = MUST(open("mapped", O_RDWR | O_CREAT, 0600));
+	MUST(pwrite(fd, data, 1, 0));
+	MUST(pwrite(fd, data, 1, 4 << 20));
+	volatile char *shared = (char *)MUST(mmap(0, 16 << 20, PROT_WRITE, MAP_SHARED, fd, 0));
+	MUST(setrlimit(RLIMIT_CORE, &(struct rlimit){}));
+	shared[0] = 1;
+	MUST(read(0, data, 1));
+	shared[4 << 20] = 1;
+	shared[8 << 20] = 1;
+}
+
+// Sets the second byte of `mapped`, and makes no call until the first is set. Then it reads the
+// page at 4 MiB.
+static void touch_on_demand(void)
+{
+	volatile char *shared = (char *)MUST(mmap(0, 8 << 20, PROT_READ | PROT_WRITE, MAP_SHARED, MUST(open("mapped", O_RDWR)), 0));
+	shared[1] = 1;
+	while (!shared[0])
+		;
+	data[0] = shared[4 << 20];
+}
+
+// Each call brings in another part of a file of 40 pages and a byte, or nothing.
+static void populate(void)
+{
+	const int page = 4096;
+	int fd = MUST(open("mapped", O_RDWR | O_CREAT, 0600));
+	MUST(ftruncate(fd, 40 * page + 1));
+	MUST(mmap(0, 100 * page, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 30 * page));
+	MUST(mmap(0, 2 * page, PROT_READ, MAP_SHARED | MAP_LOCKED, fd, 20 * page));
+	MUST(mmap(0, page, PROT_NONE, MAP_SHARED | MAP_POPULATE, fd, 0));
+	char *shared = (char *)MUST(mmap(0, 20 * page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+	MUST(mlock(shared + page + 1, 3 * page));
+	MUST(mlock2(shared + 8 * page, page, MLOCK_ONFAULT));
+	// Linux 5.14 brought this advice.
+	TRY(madvise(shared + 10 * page, 5 * page, MADV_POPULATE_WRITE));
+}
+
 // Three requests, of which the kernel takes two; the second uses the first one's iocb again.
 static void partial_batch(void)
 {
@@ -224,6 +266,7 @@ int main(int count, char **words)
 #define MODE(function) if (count > 1 && !strcmp(words[1], #function)) return function(), 0;
 	arguments = words;
 	MODE(every_call) MODE(absent_pages) MODE(exec_in_thread) MODE(pass_descriptor) MODE(flood) MODE(wake)
-	MODE(touch_pages) MODE(partial_batch) MODE(linked_requests) MODE(serve) MODE(foreign_call)
+	MODE(touch_pages) MODE(partial_batch) MODE(linked_requests) MODE(serve) MODE(foreign_call) MODE(populate)
+	MODE(touch_in_turns) MODE(touch_on_demand)
 	return 2;
 }

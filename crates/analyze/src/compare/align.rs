@@ -1,6 +1,6 @@
 //! Gives the same name to files that play the same part in two runs under different names.
 //!
-//! A name that both traces have in a folder is never touched. Those that only one has are joined
+//! A name that both traces have in a directory is never touched. Those that only one has are joined
 //! when they differ only in parts that look generated: `ccT4xqZb.s` and `ccW9aLm2.s` are `*.s`.
 
 use super::Profile;
@@ -15,17 +15,24 @@ const MOST_SHAPES: usize = 64;
 struct Entry<'a> {
     side: usize,
     path: &'a Bytes,
-    /// What is left of the path below the folder at hand: empty, or starting with a slash.
+    /// What is left of the path below the directory at hand: empty, or starting with a slash.
     rest: &'a [u8],
 }
 
-type Folder<'a> = BTreeMap<Vec<u8>, Vec<Entry<'a>>>;
+impl<'a> Entry<'a> {
+    /// The next name on its way, unless it is the directory at hand.
+    fn child(&self) -> Option<&'a [u8]> {
+        self.rest.strip_prefix(b"/")?.split(|&byte| byte == b'/').next()
+    }
+}
+
+type Directory<'a> = BTreeMap<Vec<u8>, Vec<Entry<'a>>>;
 
 /// For each trace, the paths that go by another name in the comparison.
 pub(super) fn common_names(profiles: &[Profile; 2]) -> [HashMap<Bytes, Bytes>; 2] {
     let paths = profiles.each_ref().map(|profile| profile.files.iter().map(|file| &file.path));
     let paths = paths.map(Iterator::collect::<HashSet<_>>);
-    align(&paths, profiles.each_ref().map(|profile| profile.cwd.as_ref()))
+    align(&paths, profiles.each_ref().map(|profile| profile.header.cwd.as_ref()))
 }
 
 fn align(paths: &[HashSet<&Bytes>; 2], cwds: [Option<&Bytes>; 2]) -> [HashMap<Bytes, Bytes>; 2] {
@@ -40,26 +47,33 @@ fn align(paths: &[HashSet<&Bytes>; 2], cwds: [Option<&Bytes>; 2]) -> [HashMap<By
             }
         }
     }
+    absolute.sort_unstable_by_key(|entry| entry.rest);
+    relative.sort_unstable_by_key(|entry| entry.rest);
     let mut renamed: [HashMap<Bytes, Bytes>; 2] = Default::default();
-    let mut folders = vec![(Vec::new(), absolute), (b".".to_vec(), relative)];
-    while let Some((name, entries)) = folders.pop() {
-        let mut children = Folder::new();
-        for entry in entries {
-            if let Some(below) = entry.rest.strip_prefix(b"/") {
-                let end = below.iter().position(|&byte| byte == b'/').unwrap_or(below.len());
-                let (child, rest) = below.split_at(end);
-                children.entry(child.into()).or_default().push(Entry { rest, ..entry });
-            } else if entry.path[..] != name[..] {
+    let mut directories = vec![(Vec::new(), absolute), (b".".to_vec(), relative)];
+    while let Some((name, entries)) = directories.pop() {
+        let mut children = Directory::new();
+        // The files of one directory share their child, so most are filed without a search.
+        for alike in entries.chunk_by(|a, b| a.child() == b.child()) {
+            if let Some(child) = alike[0].child() {
+                let below = alike
+                    .iter()
+                    .map(|entry| Entry { rest: &entry.rest[1 + child.len()..], ..*entry });
+                children.entry(child.into()).or_default().extend(below);
+                continue;
+            }
+            for entry in alike.iter().filter(|entry| entry.path[..] != name[..]) {
                 renamed[entry.side].insert(entry.path.clone(), name[..].into());
             }
         }
         let children = join_temporary(children).into_iter();
-        folders.extend(children.map(|(child, below)| ([&name[..], b"/", &child].concat(), below)));
+        directories
+            .extend(children.map(|(child, below)| ([&name[..], b"/", &child].concat(), below)));
     }
     renamed
 }
 
-fn join_temporary(mut children: Folder) -> Folder {
+fn join_temporary(mut children: Directory) -> Directory {
     let one_sided = |entries: &[Entry]| entries.iter().all(|entry| entry.side == entries[0].side);
     let mut by_shape: BTreeMap<Vec<u8>, Vec<Vec<u8>>> = BTreeMap::new();
     let mut strays = Vec::new();
@@ -98,7 +112,7 @@ fn join_temporary(mut children: Folder) -> Folder {
 }
 
 /// The name with a `*` for each word that looks generated, or for the number that ends a word.
-fn shape(name: &[u8]) -> Vec<u8> {
+pub(super) fn shape(name: &[u8]) -> Vec<u8> {
     let mut shape = Vec::new();
     for word in name.chunk_by(|a, b| a.is_ascii_alphanumeric() == b.is_ascii_alphanumeric()) {
         let stem = word.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1);
@@ -133,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn temporary_files_and_folders_meet_and_real_names_stay() {
+    fn temporary_files_and_directories_meet_and_real_names_stay() {
         let a = "/ /tmp/ccT4xqZb.s /tmp/tmp.aB3dE9/db /d/7.sst /d/8.sst /d/old /d/x.1234.lock";
         let b = "/ /tmp/ccWaLmQz.s /tmp/tmp.qwerty/db /d/7.sst /d/9.sst /d/new /d/x.77.lock";
         let both = "/ /tmp/*.s /tmp/tmp.*/db /d/7.sst /d/*.sst";
@@ -154,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn runs_in_different_folders_meet() {
+    fn runs_in_different_directories_meet() {
         let names = names("/a /a/db /a/both", "/x/b /x/b/db /a/both", ["/a", "/x/b"]);
         assert_eq!(names, [". ./db /a/both", ". ./db /a/both"]);
     }

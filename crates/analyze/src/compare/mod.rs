@@ -2,23 +2,29 @@
 
 mod align;
 mod profile;
+mod totals;
+mod verdict;
 
 pub use profile::{Profile, Profiler};
+pub use totals::{Total, Unit};
+pub use verdict::Verdict;
 
-use crate::rule::Metric;
 use crate::{Measure, Op, Rule};
+use foldhash::HashMap;
 use iotape_model::{Bytes, Nanos};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+
+/// What the two traces are called.
+pub const SIDES: [&str; 2] = ["A", "B"];
 
 /// What changed from trace A to trace B. Each pair has A first; lists have the largest change first.
 #[derive(Debug)]
 pub struct Comparison {
-    /// The length of each trace.
-    pub duration: [Nanos; 2],
-    /// All calls on storage. Block requests are left out, being the effect of calls.
+    /// The main figures.
+    pub totals: Vec<Total>,
+    /// All calls on storage; in a trace that has only block requests, those.
     pub total: [Measure; 2],
-    /// A row for each op; block requests have one for each device too.
+    /// A row for each op; block requests beside calls have one for each device too.
     pub ops: Vec<Change>,
     /// A row for each op and file.
     pub files: Vec<Change>,
@@ -32,92 +38,118 @@ pub struct Change {
     /// The op.
     pub op: Op,
     /// The file or device. A `*` stands for the part of temporary names that differs, and a
-    /// leading `.` for each trace's own working folder.
+    /// leading `.` for each trace's own working directory.
     pub path: Option<Bytes>,
     /// The totals in A and in B.
     pub sides: [Measure; 2],
-}
-
-/// What became of a rule.
-#[derive(Debug)]
-pub struct Verdict {
-    /// The rule as it was written.
-    pub rule: String,
-    /// Whether it is true, and so broken; absent if a trace lacks its figure.
-    pub broken: Option<bool>,
-    /// How many calls of the two traces came under it.
-    pub calls: u64,
-    /// Its figure in A and in B; a time is in seconds.
-    pub values: [Option<f64>; 2],
-    /// The figures as a sentence.
-    pub message: String,
+    /// The trace that could not have shown it, if one could not. Such a row is no change, and comes last.
+    pub untraced: Option<usize>,
 }
 
 impl Comparison {
     /// Compares two traces, and checks `rules` against them.
     pub fn new(a: Profile, b: Profile, rules: &[Rule]) -> Comparison {
         let profiles = [a, b];
-        let verdicts = rules.iter().map(|rule| Verdict::of(rule, &profiles)).collect();
-        let duration = profiles.each_ref().map(|profile| profile.duration);
         let renamed = align::common_names(&profiles);
-        let mut total: [Measure; 2] = Default::default();
+        let has_calls = profiles.iter().any(|profile| profile.has_calls);
         let (mut ops, mut files) = (Changes::default(), Changes::default());
-        for (side, profile) in profiles.into_iter().enumerate() {
-            for file in profile.files {
+        for (side, profile) in profiles.iter().enumerate() {
+            for file in &profile.files {
                 let path = renamed[side].get(&file.path).unwrap_or(&file.path);
-                let device = (file.is_device && profile.has_calls).then(|| path.clone());
+                let device = (file.is_device() && has_calls).then(|| path.clone());
+                // Two block traces are compared op by op, whichever devices they are of.
+                let is_pooled = file.is_device() && !has_calls;
                 for (op, measure) in &file.ops {
-                    if device.is_none() {
-                        total[side].merge(measure);
+                    let untraced = (!profiles[1 - side].traces(*op, file)).then_some(1 - side);
+                    files.add((*op, Some(path.clone())), side, measure, untraced);
+                    if !(is_pooled && profile.is_stacked(file)) {
+                        ops.add(
+                            (*op, device.clone()),
+                            side,
+                            measure,
+                            untraced.filter(|_| !is_pooled),
+                        );
                     }
-                    ops.0.entry((*op, device.clone())).or_default()[side].merge(measure);
-                    files.0.entry((*op, Some(path.clone()))).or_default()[side].merge(measure);
                 }
             }
         }
-        Comparison { duration, total, ops: ops.sorted(), files: files.sorted(), verdicts }
+        let total = |profile: &Profile| match profile.is_block_only() {
+            true => totals::requests(profile, Op::ALL),
+            false => profile.calls.clone(),
+        };
+        Comparison {
+            totals: totals::list(&profiles),
+            total: profiles.each_ref().map(total),
+            ops: ops.sorted(),
+            files: files.sorted(),
+            verdicts: rules.iter().map(|rule| Verdict::of(rule, &profiles)).collect(),
+        }
+    }
+}
+
+impl Change {
+    /// Each trace's totals, unless it could not have shown them.
+    pub fn traced_sides(&self) -> [Option<&Measure>; 2] {
+        [0, 1].map(|side| (self.untraced != Some(side)).then_some(&self.sides[side]))
+    }
+
+    /// `not traced in B`, if that is so.
+    pub fn untraced_remark(&self) -> Option<String> {
+        self.untraced.map(|side| format!("not traced in {}", SIDES[side]))
+    }
+
+    /// The sum of the rows that both traces could show.
+    pub fn sum(changes: &[Change]) -> [Measure; 2] {
+        let mut sum: [Measure; 2] = Default::default();
+        for change in changes.iter().filter(|change| change.untraced.is_none()) {
+            sum.iter_mut().zip(&change.sides).for_each(|(sum, side)| sum.merge(side));
+        }
+        sum
     }
 }
 
 #[derive(Default)]
-struct Changes(BTreeMap<(Op, Option<Bytes>), [Measure; 2]>);
+struct Changes {
+    rows: Vec<Change>,
+    places: HashMap<(Op, Option<Bytes>), usize>,
+}
 
 impl Changes {
+    fn add(
+        &mut self,
+        key: (Op, Option<Bytes>),
+        side: usize,
+        measure: &Measure,
+        untraced: Option<usize>,
+    ) {
+        let at = *self.places.entry(key).or_insert_with_key(|(op, path)| {
+            self.rows.push(Change {
+                op: *op,
+                path: path.clone(),
+                sides: Default::default(),
+                untraced,
+            });
+            self.rows.len() - 1
+        });
+        self.rows[at].sides[side].merge(measure);
+    }
+
     fn sorted(self) -> Vec<Change> {
-        let changes = self.0.into_iter().map(|((op, path), sides)| Change { op, path, sides });
-        let mut changes: Vec<Change> = changes.collect();
-        changes.sort_by_key(|Change { sides: [a, b], .. }| {
+        let mut changes = self.rows;
+        drop(self.places);
+        changes.sort_by_cached_key(|Change { op, path, sides: [a, b], untraced }| {
             let time = a.time().0.abs_diff(b.time().0);
-            Reverse((time, a.count.abs_diff(b.count), a.bytes.abs_diff(b.bytes)))
+            let size = (time, a.count.abs_diff(b.count), a.bytes.abs_diff(b.bytes));
+            (untraced.is_some(), Reverse(size), *op, path.clone())
         });
         changes
     }
 }
 
-impl Verdict {
-    fn of(rule: &Rule, profiles: &[Profile; 2]) -> Verdict {
-        let metric = rule.metric;
-        let sums = profiles.each_ref().map(|profile| profile.sum(rule));
-        let values = [0, 1].map(|side| metric.of(&sums[side], profiles[side].duration));
-        let before = values[0].or((!rule.is_change()).then_some(0.0));
-        let broken = match before.zip(values[1]) {
-            Some((before, after)) => Some(rule.is_broken(before, after)),
-            // Calls that B does not make are not slow.
-            None if metric != Metric::Duration && sums[1].count == 0 => Some(false),
-            None => None,
-        };
-        let [a, b] = values.map(|value| value.map_or("nothing".into(), |value| metric.show(value)));
-        let mut message = format!("{metric} went from {a} to {b}");
-        if let [Some(a), Some(b)] = values {
-            message += &format!(" ({})", change(a, b));
-        }
-        Verdict {
-            rule: rule.to_string(),
-            broken,
-            calls: sums[0].count + sums[1].count,
-            values: values.map(|value| value.map(|value| metric.export(value))),
-            message,
-        }
+impl Measure {
+    /// Their summed time, unless there are calls and none has a duration.
+    pub fn known_time(&self) -> Option<Nanos> {
+        (self.count == 0 || self.latency.count() > 0).then(|| self.time())
     }
 }
 

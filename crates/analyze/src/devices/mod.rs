@@ -5,9 +5,9 @@ mod summary;
 
 pub use summary::{DeviceOp, DeviceProcess, DeviceSummary, Spread, Stage};
 
-use crate::Histogram;
+use crate::{Class, Histogram};
 use foldhash::HashMap;
-use iotape_model::{BlockOp, BlockRequest, Bytes, Device, DeviceInfo, Header, Nanos, Queued};
+use iotape_model::{BlockRequest, Bytes, Device, DeviceInfo, Header, Nanos, Queued};
 use sizes::Sizes;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,6 +18,11 @@ const WRITE: usize = 1;
 const FLUSH: usize = 2;
 const DISCARD: usize = 3;
 
+/// With more processes than this on a device, the half that moved least are summed by name.
+const PROCESSES: usize = 4096;
+/// The most names that such sums have. Those of further names are summed without one.
+const NAMES: usize = 256;
+
 const STAGES: [(&str, &str); 6] = [
     ("q2g", "queued, until given a request"),
     ("g2i", "then until in the scheduler"),
@@ -26,6 +31,38 @@ const STAGES: [(&str, &str); 6] = [
     ("d2c", "at the device, until complete"),
     ("q2c", "in all, from queued to complete"),
 ];
+
+/// A process's part in a block request.
+#[derive(Clone, Copy, Debug)]
+pub struct Share<'a> {
+    /// The process, or the thread if the trace does not give its process. It is absent if the
+    /// request's queueing is not in the trace.
+    pub pid: Option<u32>,
+    /// The name of the thread that queued the piece.
+    pub name: Option<&'a Bytes>,
+    /// 1 for the process that queued the first piece, and 0 for the others.
+    pub count: u64,
+    /// The bytes that it queued.
+    pub bytes: u64,
+    by_leader: bool,
+}
+
+/// Shares a request out. Its count and latency go to the process that queued its first piece, and
+/// each piece's bytes to the process that queued that piece.
+#[inline]
+pub fn shares<'a>(request: &'a BlockRequest) -> impl Iterator<Item = Share<'a>> {
+    let share = |part: Option<&'a Queued>, count, bytes| Share {
+        pid: part.map(|part| part.pid.map_or(part.tid.0, |pid| pid.0)),
+        name: part.and_then(|part| part.name.as_ref()),
+        count,
+        bytes,
+        by_leader: part.is_some_and(|part| part.pid.is_none_or(|pid| pid.0 == part.tid.0)),
+    };
+    let merged = request.parts.iter().skip(1);
+    let claimed: u64 = merged.clone().map(|part| u64::from(part.bytes)).sum();
+    let first = share(request.parts.first(), 1, request.bytes.saturating_sub(claimed));
+    std::iter::once(first).chain(merged.map(move |part| share(Some(part), 0, part.bytes.into())))
+}
 
 /// Adds up requests by device.
 pub struct Devices {
@@ -44,8 +81,9 @@ impl Devices {
         self.totals.entry(request.device).or_default().add(request);
     }
 
-    /// The figures of each device that had a request, by device number.
-    pub fn finish(self) -> Vec<DeviceSummary> {
+    /// The figures of each device that had a request, by device number. Rates are over the
+    /// `window`, if one was selected, and otherwise over the time that the device was in use.
+    pub fn finish(self, window: Option<Nanos>) -> Vec<DeviceSummary> {
         let summarise = |(device, totals): (Device, Totals)| DeviceSummary {
             device: device.to_string(),
             name: self
@@ -53,7 +91,7 @@ impl Devices {
                 .iter()
                 .find(|info| info.device == device)
                 .map(|info| info.name.lossy()),
-            ..totals.summary()
+            ..totals.summary(window)
         };
         self.totals.into_iter().map(summarise).collect()
     }
@@ -81,7 +119,7 @@ struct Latencies {
 impl Latencies {
     fn add(&mut self, request: &BlockRequest) {
         record(&mut self.q2c, request.queued(), request.completed);
-        record(&mut self.d2c, request.issued, request.completed);
+        record(&mut self.d2c, request.issued, request.left_device());
     }
 }
 
@@ -107,6 +145,18 @@ struct ProcessTotals {
     latencies: Latencies,
 }
 
+impl ProcessTotals {
+    fn bytes(&self) -> u64 {
+        self.ops[READ].bytes.saturating_add(self.ops[WRITE].bytes)
+    }
+
+    fn merge(&mut self, other: &ProcessTotals) {
+        self.ops.iter_mut().zip(&other.ops).for_each(|(sum, op)| sum.add(op.count, op.bytes));
+        self.latencies.q2c.merge(&other.latencies.q2c);
+        self.latencies.d2c.merge(&other.latencies.d2c);
+    }
+}
+
 #[derive(Default)]
 struct Totals {
     /// The counts that need no more work.
@@ -117,21 +167,30 @@ struct Totals {
     depths: Histogram,
     seeks: Histogram,
     processes: HashMap<Option<u32>, ProcessTotals>,
+    by_name: BTreeMap<Option<Bytes>, ProcessTotals>,
 }
 
 impl Totals {
     fn add(&mut self, request: &BlockRequest) {
-        let op = match request.op {
-            BlockOp::Read => READ,
-            BlockOp::Write | BlockOp::WriteZeroes => WRITE,
-            BlockOp::Flush => FLUSH,
-            BlockOp::Discard => DISCARD,
-            BlockOp::Other => OPS.len() - 1,
+        let op = match Class::of_request(request) {
+            Class::Read => READ,
+            Class::Write => WRITE,
+            Class::Flush => FLUSH,
+            Class::Discard => DISCARD,
+            _ => OPS.len() - 1,
         };
         self.add_shape(request, op);
         let totals = &mut self.ops[op];
         if request.completed.is_none() {
-            return totals.unfinished.add(1, request.bytes);
+            totals.unfinished.add(1, request.bytes);
+            if !self.plain.has_completions && op <= DISCARD {
+                self.charge(request, op);
+            }
+            return;
+        }
+        if !std::mem::replace(&mut self.plain.has_completions, true) {
+            self.processes.clear();
+            self.by_name.clear();
         }
         totals.done.add(1, request.bytes);
         totals.latencies.add(request);
@@ -144,7 +203,7 @@ impl Totals {
                 (allocated, inserted),
                 (inserted, issued),
                 (queued, issued),
-                (issued, completed),
+                (issued, request.left_device()),
                 (queued, completed),
             ];
             for (histogram, (from, to)) in self.stages.iter_mut().zip(steps) {
@@ -179,35 +238,43 @@ impl Totals {
         }
     }
 
-    /// The request goes to whoever queued its first piece, and each piece's bytes to its own.
     fn charge(&mut self, request: &BlockRequest, op: usize) {
-        let mut unclaimed = request.bytes;
-        for part in request.parts.iter().skip(1) {
-            self.process(Some(part)).ops[op].add(0, part.bytes.into());
-            unclaimed = unclaimed.saturating_sub(part.bytes.into());
+        for share in shares(request) {
+            let process = self.processes.entry(share.pid).or_default();
+            // A process goes by the latest name of its leader, failing which by any thread's.
+            let renamed = share.by_leader && process.name.as_ref() != share.name;
+            if share.name.is_some() && (process.name.is_none() || renamed) {
+                process.name = share.name.cloned();
+            }
+            process.ops[op].add(share.count, share.bytes);
+            if share.count > 0 && op <= WRITE {
+                process.latencies.add(request);
+            }
         }
-        let owner = self.process(request.parts.first());
-        owner.ops[op].add(1, unclaimed);
-        if op <= WRITE {
-            owner.latencies.add(request);
+        if self.processes.len() > PROCESSES {
+            self.sum_by_name();
         }
     }
 
-    fn process(&mut self, part: Option<&Queued>) -> &mut ProcessTotals {
-        let id = part.map(|part| part.pid.map_or(part.tid.0, |pid| pid.0));
-        let process = self.processes.entry(id).or_default();
-        // A process goes by the latest name of its leader, failing which by any thread's.
-        if let Some(part @ Queued { name: Some(_), .. }) = part
-            && (process.name.is_none() || id == Some(part.tid.0) && process.name != part.name)
-        {
-            process.name.clone_from(&part.name);
+    #[cold]
+    fn sum_by_name(&mut self) {
+        let weights = self.processes.iter().filter_map(|(&pid, one)| Some((one.bytes(), pid?)));
+        let mut lightest: Vec<_> = weights.collect();
+        lightest.sort_unstable();
+        for &(_, pid) in &lightest[..PROCESSES / 2] {
+            let Some(process) = self.processes.remove(&Some(pid)) else { continue };
+            let has_room = self.by_name.len() < NAMES || self.by_name.contains_key(&process.name);
+            let name = process.name.clone().filter(|_| has_room);
+            let sum = self.by_name.entry(name.clone()).or_default();
+            sum.name = name;
+            sum.merge(&process);
         }
-        process
     }
 
-    fn summary(self) -> DeviceSummary {
+    fn summary(self, window: Option<Nanos>) -> DeviceSummary {
         let [read, write, flush, discard, _] = self.ops.each_ref().map(|op| &op.done);
-        let duration_s = self.span.map_or(0.0, |(first, last)| (last - first).seconds());
+        let duration_s =
+            window.or(self.span.map(|(first, last)| last - first)).map_or(0.0, Nanos::seconds);
         let completes = duration_s > 0.0 && self.ops.iter().any(|op| op.done.count > 0);
         let rate = |a: u64, b: u64| completes.then(|| (a as f64 + b as f64) / duration_s);
         let stages = STAGES.iter().zip(&self.stages).filter_map(|(&(id, meaning), times)| {
@@ -215,7 +282,9 @@ impl Totals {
         });
         let stages: Vec<Stage> = stages.collect();
         let mean = |id| stages.iter().find(|stage| stage.id == id).map(|stage| stage.time_s.mean);
-        let mut processes: Vec<_> = self.processes.iter().map(process_summary).collect();
+        let sums = self.by_name.values().map(|sum| (&None, sum));
+        let mut processes: Vec<_> =
+            self.processes.iter().chain(sums).map(process_summary).collect();
         processes.sort_by_key(|p| (Reverse(p.bytes_read.saturating_add(p.bytes_written)), p.pid));
         DeviceSummary {
             reads: read.count,

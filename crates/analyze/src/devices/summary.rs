@@ -10,6 +10,8 @@ pub struct DeviceSummary {
     pub device: String,
     /// Its name, if the trace gives it.
     pub name: Option<String>,
+    /// Whether the trace shows any request complete. If not, `processes` has the issued requests.
+    pub has_completions: bool,
     /// Reads.
     pub reads: u64,
     /// Writes; as in the kernel's own counts, those of zeros too.
@@ -38,7 +40,7 @@ pub struct DeviceSummary {
     pub splits: u64,
     /// The times that the driver handed a request back.
     pub requeues: u64,
-    /// From the first request's start to the last event of any.
+    /// From the first request's start to the last event of any, or the selected window.
     pub duration_s: f64,
     /// Reads and writes a second.
     pub iops: Option<f64>,
@@ -96,7 +98,7 @@ pub struct Stage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct DeviceProcess {
     /// The process; the thread if the trace does not give its process. Absent for requests whose
-    /// queueing is not in the trace.
+    /// queueing is not in the trace, and for the sum of many small processes of one name.
     pub pid: Option<u32>,
     /// Its name.
     pub name: Option<String>,

@@ -1,40 +1,56 @@
 //! Matching calls with the block requests that were done while they ran.
 
 use super::extents::Extents;
+use super::files::{Files, Owner};
+use super::processes::owner_of;
 use super::{Evidence, Link, Role, Traffic};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use iotape_model::constants::{O_DIRECT, O_DSYNC};
 use iotape_model::{
-    Action, BlockOp, BlockRequest, Bytes, CallOp, Device, FileKind, Interface, Nanos, OpenFile,
-    Pid, Queued, Tid, Transfer, block_flags,
+    Action, BlockOp, BlockRequest, CallOp, Device, FileKind, Interface, Nanos, OpenFile, Pid,
+    Queued, Sys, Tid, Transfer, Window, block_flags,
 };
 use std::collections::VecDeque;
 use std::ops::Range;
 
 /// How many finished pieces are held for the calls that are still running.
-pub const WINDOW: usize = 1 << 18;
+const WINDOW: usize = 1 << 18;
+/// The same before the first call, since a trace of requests alone never has one.
+const FIRST_WINDOW: usize = 1 << 11;
 /// How many of a thread's calls are held for the readahead that outlives them.
 const RECENT_CALLS: usize = 1024;
 /// How many pieces an async request chooses among.
 const CANDIDATES: usize = 256;
 
 /// One thread's part of a finished request.
-struct Piece {
-    link: Link,
-    tid: Tid,
+pub struct Piece {
+    pub link: Link,
+    pub tid: Tid,
     pid: Option<Pid>,
-    inode: Option<u64>,
+    /// The process that it is for, which need not be the one that queued it.
+    pub process: Option<Pid>,
+    pub inode: Option<u64>,
+    pub throttled: bool,
     /// The latest completion up to this piece, which never falls along the window.
     reached: Nanos,
-    owner: Option<(Bytes, Evidence)>,
+    owner: Option<(Owner, Evidence)>,
+    /// Whether its bytes belong to what the user selected.
+    kept: bool,
     /// Whether an async request has taken it as its own.
     taken: bool,
 }
 
 impl Piece {
-    fn link_to(&mut self, path: Option<&Bytes>, evidence: Evidence) -> Link {
-        if self.owner.is_none() {
-            self.owner = path.map(|path| (path.clone(), evidence));
+    /// A call that is kept keeps every piece that it waited for. One that is not takes away only
+    /// what it alone accounts for.
+    fn link_to(&mut self, call: Option<&Owner>, evidence: Evidence) -> Link {
+        let is_kept = call.is_some_and(|call| call.kept);
+        let is_shared = self.link.role != Role::Data;
+        if self.owner.is_none() || is_kept && is_shared && !self.kept {
+            self.owner = call.map(|call| (call.clone(), evidence));
+            self.kept = call.map_or(self.kept, |call| call.kept);
+        } else if is_kept || self.link.op == BlockOp::Read {
+            self.kept = is_kept;
         }
         Link { evidence, ..self.link }
     }
@@ -47,19 +63,25 @@ impl Piece {
 /// The recent requests and calls.
 #[derive(Default)]
 pub struct Linker {
+    /// The time that the user selected.
+    pub selected: Window,
+    has_calls: bool,
     window: VecDeque<Piece>,
-    recent: HashMap<Tid, VecDeque<(Range<Nanos>, Bytes)>>,
-    /// The file that was last used under each inode number.
-    inodes: HashMap<u64, (Device, Bytes)>,
-    /// Pairs of a file system's device and a traced one that was seen to serve it.
-    serves: HashSet<(Device, Device)>,
+    recent: HashMap<Tid, VecDeque<(Range<Nanos>, Owner)>>,
+    pub files: Files,
     extents: Extents,
     candidates: Vec<usize>,
 }
 
 impl Linker {
-    pub fn request(&mut self, request: &BlockRequest) {
-        let Some(completed) = request.completed else { return };
+    /// How many pieces are to be held.
+    pub fn capacity(&self) -> usize {
+        if self.has_calls { WINDOW } else { FIRST_WINDOW }
+    }
+
+    pub fn request(&mut self, request: &BlockRequest, selected: bool) {
+        // A flush that follows a write is a request of its own.
+        let Some(completed) = request.left_device() else { return };
         let nobody = Queued {
             time: request.start(),
             tid: Tid(0),
@@ -68,6 +90,8 @@ impl Linker {
             sector: request.sector,
             bytes: request.bytes.try_into().unwrap_or(u32::MAX),
             inode: None,
+            owner: None,
+            throttled: false,
         };
         let parts = if request.parts.is_empty() { &[nobody][..] } else { &request.parts };
         let reached = self.window.back().map_or(completed, |last| last.reached.max(completed));
@@ -83,40 +107,55 @@ impl Linker {
                 issued: request.issued.unwrap_or(part.time),
                 completed,
             };
-            let owner = self.owner(request.device, part).map(|(path, how)| (path.clone(), how));
+            let (owner, kept) = self
+                .owner(request, part)
+                .map_or((None, selected), |(owner, how, kept)| (Some((owner, how)), kept));
             let (tid, pid, inode) = (part.tid, part.pid, part.inode);
-            self.window.push_back(Piece { link, tid, pid, inode, reached, owner, taken: false });
+            self.window.push_back(Piece {
+                link,
+                tid,
+                pid,
+                process: owner_of(part),
+                inode,
+                throttled: part.throttled,
+                reached,
+                owner,
+                kept,
+                taken: false,
+            });
         }
     }
 
-    /// The file whose pages a part carries, or else that of the finished call that queued it.
-    fn owner(&self, device: Device, part: &Queued) -> Option<(&Bytes, Evidence)> {
-        let carried = part.inode.and_then(|inode| self.inodes.get(&inode));
-        let on_this_device =
-            carried.filter(|(file_system, _)| self.is_served(*file_system, device));
-        let of_call = || {
-            let calls = self.recent.get(&part.tid)?;
-            let (during, path) = calls.get(calls.partition_point(|call| call.0.end < part.time))?;
-            (during.start <= part.time).then_some(path)
-        };
-        let observed = on_this_device.map(|(_, path)| path).or_else(of_call);
-        // A file reports its partition and a request its disk, which mostly share a major number.
-        let alike = carried.filter(|(file_system, _)| file_system.major == device.major);
-        let inferred = alike.map(|(_, path)| (path, Evidence::Inferred));
-        observed.map(|path| (path, Evidence::Observed)).or(inferred)
-    }
-
-    fn is_served(&self, file_system: Device, device: Device) -> bool {
-        file_system == device || self.serves.contains(&(file_system, device))
+    /// The file whose pages a part carries, or else that of the finished call that queued it, and
+    /// whether the part is kept.
+    fn owner(&self, request: &BlockRequest, part: &Queued) -> Option<(Owner, Evidence, bool)> {
+        let is_write = request.op != BlockOp::Read;
+        let carried =
+            part.inode.and_then(|inode| self.files.carried(inode, request.device, is_write));
+        let call = self.recent.get(&part.tid).and_then(|calls| {
+            let (during, call) = calls.get(calls.partition_point(|call| call.0.end < part.time))?;
+            (during.start <= part.time).then_some(call)
+        });
+        match (carried, call) {
+            (Some((file, Evidence::Observed)), Some(call)) => {
+                let kept = call.kept || is_write && file.kept && self.selected.contains(part.time);
+                Some((file.clone(), Evidence::Observed, kept))
+            }
+            (_, Some(call)) => Some((call.clone(), Evidence::Observed, call.kept)),
+            (Some((file, how)), None) => {
+                Some((file.clone(), how, file.kept && self.selected.contains(part.time)))
+            }
+            (None, None) => None,
+        }
     }
 
     /// Gives `sink` the oldest pieces' bytes, until only `held` pieces are left.
     pub fn settle(&mut self, held: usize, sink: &mut impl FnMut(Traffic)) {
         let settled = self.window.len().saturating_sub(held);
-        for Piece { link, owner, .. } in self.window.drain(..settled) {
-            if matches!(link.op, BlockOp::Read | BlockOp::Write) && link.bytes > 0 {
+        for Piece { link, owner, kept, .. } in self.window.drain(..settled) {
+            if kept && matches!(link.op, BlockOp::Read | BlockOp::Write) && link.bytes > 0 {
                 sink(Traffic {
-                    owner: owner.as_ref().map(|(path, evidence)| (path, *evidence)),
+                    owner: owner.as_ref().map(|(owner, evidence)| (&owner.path, *evidence)),
                     device: link.device,
                     write: link.op == BlockOp::Write,
                     role: link.role,
@@ -131,41 +170,98 @@ impl Linker {
         self.recent.remove(&tid);
     }
 
-    pub fn fault(&mut self, tid: Tid, file: &OpenFile, during: Range<Nanos>) {
-        self.note(file);
-        self.queued_by(tid, &during, Some(&file.path), &mut Vec::new());
+    pub fn fault(
+        &mut self,
+        tid: Tid,
+        file: &OpenFile,
+        during: Range<Nanos>,
+        write: bool,
+        kept: bool,
+    ) {
+        self.has_calls = true;
+        let owner = self.files.note(file, write, kept);
+        self.queued_by(tid, &during, Some(&owner), None, &mut Vec::new());
     }
 
     /// Adds to `links` the requests that a call waited for.
-    pub fn call(&mut self, op: &CallOp, links: &mut Vec<Link>) {
-        let path = op.file().map(|(path, _)| path);
-        let moved = op.write.filter(|write| write.file.kind.is_storage()).or(op.read);
+    pub fn call(&mut self, op: &CallOp, kept: bool, links: &mut Vec<Link>) {
+        self.has_calls = true;
+        let written = op.write.filter(|write| write.file.kind.is_storage());
+        let moved = written.or(op.read);
         let file = moved.map(|moved| moved.file).or(op.opened);
         let file = file.or(op.first.open.filter(|_| op.first.named.is_none()));
-        if let Some(file) = file {
-            self.note(file);
-        }
+        let is_sync = op.call.action() == Action::Sync;
+        let owner = match file {
+            Some(file) if is_sync => Some(self.files.note_sync(file, kept)),
+            Some(file) => Some(self.files.note(file, written.is_some(), kept)),
+            None => op.file().map(|(path, _)| Owner { path: path.clone(), kept }),
+        };
+        let source = op.read.filter(|read| written.is_some() && read.file.kind.is_storage());
+        let source = source.map(|read| self.files.note(read.file, false, kept));
         match (op.interface, moved) {
             (Interface::Call, _) => {
-                self.queued_by(op.thread.tid, &(op.start..op.finish), path, links);
+                let during = op.start..op.finish;
+                self.queued_by(op.thread.tid, &during, owner.as_ref(), source.as_ref(), links);
             }
-            (_, Some(moved)) if has_flag(moved.file, O_DIRECT) => self.in_flight(op, moved, links),
+            (_, Some(moved)) if has_flag(moved.file, O_DIRECT) => {
+                self.in_flight(op, moved, owner.as_ref(), links)
+            }
             _ => {}
         }
-        if let Some((file_system, _)) = file.and_then(|file| file.inode) {
-            self.serves.extend(links.iter().map(|link| (file_system, link.device)));
+        // A copy's requests can be for either side's device.
+        if let Some((file_system, _)) =
+            file.and_then(|file| file.inode).filter(|_| source.is_none())
+        {
+            links.iter().for_each(|link| self.files.learn(file_system, link.device));
         }
-        let durable = op.call.action() == Action::Sync
-            || op.write.is_some_and(|write| has_flag(write.file, O_DSYNC));
-        if durable {
-            self.on_behalf(op, file, links);
+        if is_sync || op.write.is_some_and(|write| has_flag(write.file, O_DSYNC)) {
+            self.on_behalf(op, file, owner.as_ref(), links);
         }
     }
 
-    fn note(&mut self, file: &OpenFile) {
-        if let Some((device, inode)) = file.inode {
-            self.inodes.insert(inode, (device, file.path.clone()));
-        }
+    /// The devices that a call may have waited for, given its links; `None` stands for all.
+    pub fn devices_of(&self, op: &CallOp, links: &[Link]) -> Option<Vec<Device>> {
+        let files = [op.read, op.write].into_iter().flatten().map(|side| side.file);
+        let mut files =
+            files.chain(op.opened).chain(op.first.open.filter(|_| op.first.named.is_none()));
+        let file_system = match op.file() {
+            Some((path, _)) => {
+                files.find_map(|file| Some(file.inode?.0)).or_else(|| self.files.mounted_at(path))
+            }
+            None if op.call.action() == Action::Sync => return None,
+            None => None,
+        };
+        let mut devices: Vec<Device> = links.iter().map(|link| link.device).collect();
+        devices.extend(file_system.into_iter().flat_map(|one| self.files.servers_of(one)));
+        devices.sort();
+        devices.dedup();
+        Some(devices)
+    }
+
+    /// The pieces on these devices that were completed during this time.
+    pub fn completed<'a>(
+        &'a self,
+        devices: &'a Option<Vec<Device>>,
+        during: &'a Range<Nanos>,
+    ) -> impl Iterator<Item = &'a Piece> {
+        self.window.range(self.since(during.start)).filter(|Piece { link, .. }| {
+            (during.start < link.completed && link.completed <= during.end)
+                && devices.as_ref().is_none_or(|devices| devices.contains(&link.device))
+        })
+    }
+
+    /// The last piece on these devices that was completed during this time.
+    pub fn last_completed<'a>(
+        &'a self,
+        devices: &'a Option<Vec<Device>>,
+        during: &Range<Nanos>,
+    ) -> Option<&'a Piece> {
+        let end = self.window.partition_point(|piece| piece.reached <= during.end);
+        let within =
+            self.window.range(..end).rev().take_while(|piece| piece.reached > during.start);
+        within.take(CANDIDATES).find(|piece| {
+            devices.as_ref().is_none_or(|devices| devices.contains(&piece.link.device))
+        })
     }
 
     /// The places in the window of the pieces that were done during this time, and a few more.
@@ -174,31 +270,39 @@ impl Linker {
         self.window.len() - later..self.window.len()
     }
 
-    /// Links what a thread itself queued while it was held up.
+    /// Links what a thread itself queued while it was held up. A copy's reads are its `source`'s.
     fn queued_by(
         &mut self,
         tid: Tid,
         during: &Range<Nanos>,
-        path: Option<&Bytes>,
+        owner: Option<&Owner>,
+        source: Option<&Owner>,
         links: &mut Vec<Link>,
     ) {
         for piece in self.window.range_mut(self.since(during.start)) {
             if piece.tid == tid && (during.start..=during.end).contains(&piece.link.queued) {
-                let link = piece.link_to(path, Evidence::Observed);
+                let source = source.filter(|_| piece.link.op == BlockOp::Read);
+                let link = piece.link_to(source.or(owner), Evidence::Observed);
                 links.extend((link.completed <= during.end).then_some(link));
             }
         }
-        if let Some(path) = path {
+        if let Some(owner) = owner {
             let calls = self.recent.entry(tid).or_default();
             if calls.len() == RECENT_CALLS {
                 calls.pop_front();
             }
-            calls.push_back((during.clone(), path.clone()));
+            calls.push_back((during.clone(), owner.clone()));
         }
     }
 
     /// Links a direct async request with the pieces that fit it best.
-    fn in_flight(&mut self, op: &CallOp, moved: Transfer, links: &mut Vec<Link>) {
+    fn in_flight(
+        &mut self,
+        op: &CallOp,
+        moved: Transfer,
+        owner: Option<&Owner>,
+        links: &mut Vec<Link>,
+    ) {
         let direction = if op.write.is_some() { BlockOp::Write } else { BlockOp::Read };
         let asked = moved.asked.unwrap_or(moved.bytes);
         let inode = moved.file.inode.filter(|_| moved.file.kind == FileKind::Regular);
@@ -226,7 +330,7 @@ impl Linker {
             }
             left = left.saturating_sub(piece.link.bytes);
             piece.taken = true;
-            links.push(piece.link_to(Some(&moved.file.path), Evidence::Inferred));
+            links.push(piece.link_to(owner, Evidence::Inferred));
         }
         self.candidates = candidates;
     }
@@ -249,26 +353,32 @@ impl Linker {
     }
 
     /// Links what other threads queued and a call that makes data durable must wait for: the
-    /// writeback of its file, the journal, and flushes.
-    fn on_behalf(&mut self, op: &CallOp, file: Option<&OpenFile>, links: &mut Vec<Link>) {
-        let path = file.map(|file| &file.path);
+    /// writeback of its file or file system, the journal, and flushes.
+    fn on_behalf(
+        &mut self,
+        op: &CallOp,
+        file: Option<&OpenFile>,
+        owner: Option<&Owner>,
+        links: &mut Vec<Link>,
+    ) {
+        let syncs_all = file.is_none() || op.call.sys == Sys::Syncfs;
         let inode = file.and_then(|file| file.inode);
         let own = links.len();
         for at in self.since(op.start) {
             let Piece { link, tid, inode: carried, .. } = self.window[at];
             let observed = tid == op.thread.tid && link.queued >= op.start;
             let same_device = match inode {
-                Some((file_system, _)) => self.is_served(file_system, link.device),
+                Some((file_system, _)) => self.files.serves(link.device, file_system).is_some(),
                 None => file.is_none() || links[..own].iter().any(|own| own.device == link.device),
             };
             let needed = match link.role {
                 Role::Journal | Role::Flush => true,
-                _ => file.is_none() || (carried.is_some() && carried == inode.map(|inode| inode.1)),
+                _ => syncs_all || (carried.is_some() && carried == inode.map(|inode| inode.1)),
             };
             let linked = observed && (op.interface == Interface::Call || self.window[at].taken);
             let during = op.start < link.completed && link.completed <= op.finish;
             if same_device && needed && during && !linked && link.op != BlockOp::Read {
-                links.push(self.window[at].link_to(path, Evidence::Inferred));
+                links.push(self.window[at].link_to(owner, Evidence::Inferred));
             }
         }
     }
@@ -278,14 +388,19 @@ fn has_flag(file: &OpenFile, flag: i64) -> bool {
     file.flags.is_some_and(|flags| flags & flag != 0)
 }
 
+/// Whether a thread of this name writes a file system's journal.
+pub fn is_journal_thread(name: &[u8]) -> bool {
+    const PREFIXES: [&[u8]; 4] = [b"jbd2/", b"kjournald", b"btrfs-transacti", b"f2fs_ckpt"];
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
 fn role(request: &BlockRequest, part: &Queued) -> Role {
-    const JOURNAL_THREADS: [&[u8]; 4] = [b"jbd2/", b"kjournald", b"btrfs-transacti", b"f2fs_ckpt"];
     let has = |bits| request.flags & bits == bits;
     let name = part.name.as_deref().unwrap_or_default();
     if request.op == BlockOp::Flush || (request.bytes == 0 && has(block_flags::PREFLUSH)) {
         Role::Flush
     } else if request.op == BlockOp::Write
-        && (JOURNAL_THREADS.iter().any(|prefix| name.starts_with(prefix))
+        && (is_journal_thread(name)
             // XFS writes its log from any thread, and always like this.
             || has(block_flags::META | block_flags::FUA))
     {

@@ -1,78 +1,86 @@
-//! Write amplification: far more bytes reach the device than the program wrote.
+//! Write amplification: far more bytes reach a device than the program wrote to the files on it.
 
-use super::habits::Habits;
-use super::kinds;
-use super::rank::Suspicion;
-use crate::{FileSummary, Tally};
-use foldhash::HashSet;
+use super::counters::Counters;
+use super::rank::{Candidate, Verdict};
+use super::{kinds, pattern};
+use crate::summary::DeviceBytes;
+use crate::{Class, FileSummary, Tally};
 use iotape_model::units::Size;
-use iotape_model::{BlockOp, BlockRequest, Device, Nanos, Operation, Tid};
+use iotape_model::{Device, FileKind, Nanos};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 const FACTOR: f64 = 3.0;
 
-#[derive(Clone, Copy, Default)]
-struct Written {
-    requests: u64,
-    own: u64,
-    journal: u64,
+fn bytes_written(file: &FileSummary) -> u64 {
+    file.bytes_written.saturating_add(file.mapped().bytes_written)
 }
 
-/// Counts what the traced threads queued themselves, and what a journal wrote. Background
-/// writeback could be anyone's, so it is left out.
-#[derive(Default)]
-pub(super) struct Amplification {
-    traced: HashSet<Tid>,
-    devices: BTreeMap<Device, Written>,
-}
-
-impl Amplification {
-    pub(super) fn note(&mut self, operation: &Operation) {
-        match operation {
-            Operation::Spawn { thread, .. } => drop(self.traced.insert(thread.tid)),
-            Operation::Exit { thread, .. } => drop(self.traced.remove(&thread.tid)),
-            Operation::Request(request) if request.op == BlockOp::Write => self.write(request),
-            _ => {}
+/// Judges one device by what it wrote for the files that the trace writes. What it wrote for other
+/// files was dirty before the trace began, or is another program's.
+pub(super) fn judge<'a>(
+    (device, traffic): (&Device, &BTreeMap<u32, DeviceBytes>),
+    watched: &[Counters],
+    files: &'a [FileSummary],
+) -> Option<Candidate<'a>> {
+    let (mut asked, mut data, mut overhead, mut requests) = (0u64, 0u64, 0u64, 0);
+    let (mut counters, mut costs) = (Counters::default(), Vec::new());
+    for (&at, bytes) in traffic.iter().filter(|(_, bytes)| bytes.writes > 0) {
+        let file = &files[at as usize];
+        // A sync of a directory is part of making the files in it durable.
+        if bytes_written(file) == 0 && file.kind != FileKind::Directory {
+            continue;
         }
-    }
-
-    fn write(&mut self, request: &BlockRequest) {
-        let Some(owner) = request.parts.first() else { return };
-        let written = self.devices.entry(request.device).or_default();
-        if self.traced.contains(&owner.tid) {
-            written.requests += 1;
-            written.own = written.own.saturating_add(request.bytes);
-        } else if owner.name.as_ref().is_some_and(|name| name.starts_with(b"jbd2/")) {
-            written.journal = written.journal.saturating_add(request.bytes);
+        asked = asked.saturating_add(bytes_written(file));
+        overhead = overhead.saturating_add(bytes.overhead);
+        if file.kind != FileKind::Directory {
+            // A write dirties at most two pages more than it fills, or one large folio.
+            let dirtied =
+                bytes_written(file).saturating_add(file.writes.count.saturating_mul(2 << 20));
+            data = data.saturating_add(bytes.data.min(dirtied));
         }
-    }
-
-    pub(super) fn judge(self, files: &[FileSummary], habits: &[Habits]) -> Option<Suspicion> {
-        // A stacked device sees the same bytes as the one under it, so devices are not added up.
-        let (device, Written { requests, own, journal }) =
-            self.devices.into_iter().max_by_key(|(_, written)| written.own)?;
-        let stored = files.iter().filter(|file| file.kind.is_storage());
-        let mapped = |file: &FileSummary| file.faults.as_ref().map_or(0, |all| all.bytes_written);
-        let bytes = stored.clone().flat_map(|file| [file.bytes_written, mapped(file)]);
-        let asked = bytes.fold(0, u64::saturating_add);
-        let factor = own.saturating_add(journal) as f64 / asked as f64;
-        if asked == 0 || factor < FACTOR {
-            return None;
+        requests += bytes.writes;
+        let mut cost = file.writes.time + file.syncs.time;
+        if let Some(own) = watched.get((file.watched as usize).wrapping_sub(1)) {
+            cost = cost - own.stalled(Class::Write) - own.stalled(Class::Sync);
+            counters.merge(own);
         }
-        let cost = |file: &FileSummary| file.writes.time + file.syncs.time;
-        let written = habits.iter().filter(|habits| habits.writes.bytes > 0);
-        let worst = written.max_by_key(|habits| cost(&files[habits.file]))?;
-        let time = stored.map(cost).sum::<Nanos>().0 as f64 * (1.0 - 1.0 / factor);
-        let (asked, own, journal) = (Size(asked), Size(own), Size(journal));
-        Some(Suspicion {
-            kind: &kinds::WRITE_AMPLIFICATION,
-            path: files[worst.file].path.clone(),
-            who: worst.who.clone(),
-            calls: Tally { count: requests, time: Nanos(time as u64) },
-            evidence: format!(
-                "The program wrote {asked} to all files, and device {device} got {factor:.1} times \
-                 that: {own} from the program's threads and {journal} from the shared journal."
-            ),
-        })
+        costs.push((file, cost));
     }
+    let factor = data.saturating_add(overhead) as f64 / asked as f64;
+    if asked == 0 || factor < FACTOR {
+        return None;
+    }
+    costs.sort_by_key(|&(file, cost)| (file.kind == FileKind::Directory, Reverse(cost)));
+    let cost: Nanos = costs.iter().map(|(_, cost)| *cost).sum();
+    let evidence = format!(
+        "The program wrote {} to its files on device {device}, which got {factor:.1} times that: {} \
+         of their contents and {} of journal and metadata.",
+        Size(asked),
+        Size(data),
+        Size(overhead)
+    );
+    let synced = counters.syncers.leaders();
+    let verdict = Verdict {
+        calls: Tally {
+            count: requests,
+            time: Nanos((cost.0 as f64 * (1.0 - 1.0 / factor)) as u64),
+        },
+        who: if synced.pids.is_empty() { counters.writes.by.leaders() } else { synced },
+        during: counters.during,
+        evidence,
+    };
+    let written = costs.iter().filter(|(file, _)| file.kind != FileKind::Directory);
+    let is_mostly_journal = overhead > data.saturating_sub(asked);
+    Some(Candidate {
+        kind: if is_mostly_journal {
+            &kinds::AMPLIFIED_BY_JOURNAL
+        } else {
+            &kinds::AMPLIFIED_BY_PAGES
+        },
+        verdict,
+        path: costs.first()?.0.path.clone(),
+        pattern: pattern::of_leading(written.map(|(file, cost)| (&file.path, *cost))),
+        paths: costs.iter().map(|(file, _)| &file.path).collect(),
+    })
 }

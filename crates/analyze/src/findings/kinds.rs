@@ -1,5 +1,7 @@
 //! The kinds of finding: their words, and how much it takes to be one.
 
+use iotape_model::Nanos;
+
 pub(super) struct Kind {
     pub id: &'static str,
     pub title: &'static str,
@@ -8,11 +10,31 @@ pub(super) struct Kind {
     pub calls: u64,
     /// The least share of the run that is worth a reader's attention.
     pub share: f64,
-    /// Whether files that are each too slight can add up to a finding.
-    pub adds_up: bool,
+    /// The least time that is, however short the run.
+    pub time: Nanos,
+    pub grouping: Grouping,
 }
 
-const HABIT: Kind = Kind { id: "", title: "", advice: "", calls: 500, share: 0.02, adds_up: true };
+/// Which files add up to one finding.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Grouping {
+    /// One program's files in one directory, and then all that are each too slight.
+    Directory,
+    /// The former alone.
+    DirectoryOnly,
+    /// All of them.
+    All,
+}
+
+const HABIT: Kind = Kind {
+    id: "",
+    title: "",
+    advice: "",
+    calls: 500,
+    share: 0.02,
+    time: Nanos::ZERO,
+    grouping: Grouping::Directory,
+};
 
 pub(super) const SMALL_READS: Kind = Kind {
     id: "small-reads",
@@ -48,7 +70,7 @@ pub(super) const REPEATED_READS: Kind = Kind {
     title: "The same bytes read again",
     advice: "Keep the data in memory, or enlarge the program's own cache.",
     calls: 1,
-    adds_up: false,
+    grouping: Grouping::DirectoryOnly,
     ..HABIT
 };
 pub(super) const MISALIGNED_DIRECT: Kind = Kind {
@@ -90,28 +112,60 @@ pub(super) const LOCK_WAITS: Kind = Kind {
     share: 0.05,
     ..HABIT
 };
-pub(super) const WRITE_AMPLIFICATION: Kind = Kind {
+pub(super) const AMPLIFIED_BY_JOURNAL: Kind = Kind {
     id: "write-amplification",
     title: "Write amplification",
-    advice: "Write whole 4 KiB blocks, sync less often, and allocate the file in advance so that \
-             fdatasync has no metadata to commit.",
+    advice: "Sync less often, or fill the file with zeros first and then overwrite it with \
+             fdatasync or O_DSYNC, which leaves no metadata to commit. Space from fallocate does not do that.",
     calls: 30,
+    ..HABIT
+};
+pub(super) const AMPLIFIED_BY_PAGES: Kind = Kind {
+    advice: "Each sync writes whole pages, so collect more bytes for each one.",
+    ..AMPLIFIED_BY_JOURNAL
+};
+pub(super) const MAPPED_READAHEAD: Kind = Kind {
+    id: "mapped-readahead",
+    title: "Wasted readahead on a mapped file",
+    advice: "Turn it off for the mapping with madvise(MADV_RANDOM), read the file with pread, or \
+             lower the device's read_ahead_kb.",
+    calls: 50,
+    share: 0.05,
+    ..HABIT
+};
+pub(super) const COLD_CODE: Kind = Kind {
+    id: "cold-code",
+    title: "Code paged in from storage",
+    advice: "Keep the program and its libraries in the page cache, or read them through once before it starts.",
+    calls: 4,
+    share: 0.1,
+    time: Nanos(100_000_000),
+    grouping: Grouping::All,
+};
+pub(super) const SMALL_COLD_FILES: Kind = Kind {
+    id: "small-cold-files",
+    title: "Many small cold files",
+    advice: "Read several at once (threads or io_uring), or pack them into one file and read that in order.",
+    calls: 24,
+    share: 0.1,
     ..HABIT
 };
 pub(super) const OUTLIERS: Kind = Kind {
     id: "outliers",
     title: "Outliers",
-    advice: "Record --with block and open the report, to see what the slowest calls waited for.",
+    advice: "Run `iotape explain` on a recording made as root, to see what the slowest calls waited for.",
     calls: 1,
     share: 0.1,
-    adds_up: false,
+    grouping: Grouping::DirectoryOnly,
+    ..HABIT
 };
 pub(super) const STALLS: Kind = Kind {
     id: "stalls",
     title: "Stalls",
-    advice: "Look for writeback throttling, a busy or failing device or a slow server at that \
-             time; `record --with block` shows which.",
+    advice: "Look for writeback throttling, a frozen file system, a busy or failing device or a slow \
+             server at that time. `iotape explain` names the cause, in a recording made as root.",
     calls: 1,
     share: 0.0,
-    adds_up: true,
+    grouping: Grouping::All,
+    ..HABIT
 };

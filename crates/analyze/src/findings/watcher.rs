@@ -1,10 +1,12 @@
 //! Counts each busy file's habits as the calls go by.
 
-use super::habits::{Habits, Slow};
-use super::lookups::Seekers;
-use super::{Finding, Surroundings, judge, rank};
-use crate::visit::{Moved, Other, Visit};
-use crate::{Activity, FileSummary};
+use super::cold_files::ColdFiles;
+use super::counters::{Counters, Slow, place_of};
+use super::lookups::FailedLookups;
+use super::rank::{self, Bar, Candidate};
+use super::{Finding, RunLength, amplification, groups, judge};
+use crate::summary::FileTraffic;
+use crate::{Access, Activity, Busy, Class, FileSummary};
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use iotape_model::{Action, FileKind, Header, Health, Interface, Nanos, Sys, Thread, ThreadId};
@@ -18,18 +20,22 @@ const STALL: Nanos = Nanos(500_000_000);
 /// The time that a byte may take on top of those: 20 MB/s.
 const NANOS_A_BYTE: u64 = 50;
 /// No finding is about the length of a shorter call.
-pub(super) const LOCK_WAIT: Nanos = Nanos(5_000_000);
+const LOCK_WAIT: Nanos = Nanos(5_000_000);
 /// Refusals of a lock that are further apart than this are not one wait.
 const RETRY: Nanos = Nanos(250_000_000);
+/// One fault maps this much of what is cached around it, so the faults of a scan are so far apart.
+const FAULT_AROUND: u64 = 64 << 10;
 
 pub(crate) struct Watcher {
-    files: Vec<Habits>,
+    files: Vec<Counters>,
     /// Hashes of recent reads and opens. A later one may take an earlier one's place, so repeats
     /// can be missed, and are as good as never made up.
     fingerprints: Vec<u32>,
     last_uncached: Nanos,
     last_refusals: HashMap<ThreadId, Nanos>,
-    seekers: Seekers,
+    failed_lookups: FailedLookups,
+    cold_files: ColdFiles,
+    stalled: Busy,
 }
 
 impl Default for Watcher {
@@ -39,7 +45,9 @@ impl Default for Watcher {
             fingerprints: vec![0; FINGERPRINTS],
             last_uncached: Nanos::ZERO,
             last_refusals: HashMap::default(),
-            seekers: Seekers::default(),
+            failed_lookups: FailedLookups::default(),
+            cold_files: ColdFiles::default(),
+            stalled: Busy::new(1024),
         }
     }
 }
@@ -49,24 +57,74 @@ impl Watcher {
         self.last_refusals.remove(&thread);
     }
 
-    /// The place of the file's habits, if it is watched or should be from now on.
+    /// Whether a finding may need the file's own row.
+    pub(crate) fn needs(&self, (index, file): (usize, &FileSummary)) -> bool {
+        file.watched > 0 || self.cold_files.has(index)
+    }
+
+    /// Follows the files to their new places in the summary.
+    pub(crate) fn renumber(&mut self, places: &[u32]) {
+        self.files.iter_mut().for_each(|counters| counters.file = places[counters.file] as usize);
+        self.cold_files.renumber(places);
+    }
+
+    /// Takes an access, which is already counted in `file`.
+    #[inline]
+    pub(crate) fn take(
+        &mut self,
+        (index, file): (usize, &mut FileSummary),
+        thread: &Thread,
+        access: &Access,
+    ) {
+        if !file.kind.is_storage() {
+            return;
+        }
+        let mut time = access.time;
+        if !file.found {
+            self.failed_lookups.add(thread, access);
+        } else if let Some(at) = self.admit(index, file, access) {
+            self.files[at].during.add(access.start, access.finish);
+            if time >= OUTLIER && self.is_stall(at, thread, access) {
+                time = Nanos::ZERO;
+            }
+            match access.class {
+                Class::Read | Class::Write => self.transfer(at, thread, access, time),
+                Class::Fault => self.fault(at, thread, access, time),
+                _ => self.other_call((at, file), thread, access, time),
+            }
+        }
+        self.cold_files.take((index, file), thread, access, time);
+    }
+
+    /// The place of the file's counters, if it is watched or should be from now on.
     #[inline(always)]
-    fn admit(&mut self, index: usize, file: &mut FileSummary, urgent: bool) -> Option<usize> {
-        match file.habits {
-            0 => self.admit_new(index, file, urgent),
+    fn admit(&mut self, index: usize, file: &mut FileSummary, access: &Access) -> Option<usize> {
+        match file.watched {
+            0 => self.admit_new(index, file, access),
             place => Some(place as usize - 1),
         }
     }
 
     #[inline(never)]
-    fn admit_new(&mut self, index: usize, file: &mut FileSummary, urgent: bool) -> Option<usize> {
-        let watched = self.files.len();
+    fn admit_new(
+        &mut self,
+        index: usize,
+        file: &mut FileSummary,
+        access: &Access,
+    ) -> Option<usize> {
+        let (watched, uses) = (self.files.len(), file.calls() + file.mapped().all.count);
         let (_, calls) = ADMISSION.into_iter().find(|(files, _)| watched < *files)?;
-        if !file.kind.is_storage() || !file.found || file.calls() <= calls && !urgent {
+        let is_slow =
+            access.spent() >= if access.activity == Activity::Locks { LOCK_WAIT } else { OUTLIER };
+        let urgent = is_slow
+            || access.hints.refused_lock
+            || access.hints.refused_direct
+            || access.hints.executes;
+        if uses <= calls && !urgent {
             return None;
         }
-        self.files.push(Habits { file: index, partial: file.calls() > 1, ..Habits::default() });
-        file.habits = self.files.len() as u32;
+        self.files.push(Counters { file: index, partial: uses > 1, ..Counters::default() });
+        file.watched = self.files.len() as u32;
         Some(watched)
     }
 
@@ -78,106 +136,111 @@ impl Watcher {
         std::mem::replace(&mut self.fingerprints[slot], print) == print
     }
 
-    /// Takes one side of a call that moved data, which is already counted in `file`.
     #[inline]
-    pub(crate) fn transfer(
-        &mut self,
-        (index, file): (usize, &mut FileSummary),
-        thread: &Thread,
-        visit: &Visit,
-        moved: &Moved,
-    ) {
-        let time = visit.time();
-        let Some(at) = self.admit(index, file, time >= OUTLIER) else { return };
-        if time >= OUTLIER {
-            self.slow_call(at, thread, visit, usize::from(moved.write), moved.bytes);
-        }
-        if moved.bytes == 0 {
+    fn transfer(&mut self, at: usize, thread: &Thread, access: &Access, time: Nanos) {
+        let Access { bytes, hints, write, .. } = *access;
+        if bytes == 0 {
             return;
         }
-        let habits = &mut self.files[at];
-        habits.who.vote(thread);
-        let direction = if moved.write { &mut habits.writes } else { &mut habits.reads };
+        let counters = &mut self.files[at];
+        let direction = if write { &mut counters.writes } else { &mut counters.reads };
+        direction.by.add(thread);
         direction.all.add(time);
-        direction.bytes = direction.bytes.saturating_add(moved.bytes);
+        direction.bytes = direction.bytes.saturating_add(bytes);
         // Async requests end out of order.
-        let slack =
-            moved.bytes.saturating_mul(if visit.interface == Interface::Call { 4 } else { 32 });
-        let jump = moved.offset.is_some_and(|offset| direction.place(offset, moved.bytes, slack));
+        let slack = bytes.saturating_mul(if access.interface == Interface::Call { 4 } else { 32 });
+        let jump = access.offset.is_some_and(|offset| direction.place(offset, bytes, slack, 0));
         if jump {
             direction.jumps.add(time);
-        } else if moved.small {
+        } else if hints.small {
             direction.small.add(time);
-            direction.small_bytes = direction.small_bytes.saturating_add(moved.bytes);
+            direction.small_bytes = direction.small_bytes.saturating_add(bytes);
         }
-        if moved.direct || jump && moved.fetched {
-            habits.uncached += 1;
-            if visit.start >= self.last_uncached {
-                habits.alone.add(time);
+        if hints.direct || jump && access.cached == Some(false) {
+            counters.uncached += 1;
+            if access.start >= self.last_uncached {
+                counters.alone.add(time);
             }
-            self.last_uncached = self.last_uncached.max(visit.finish);
-            if moved.direct && moved.misaligned {
-                habits.misaligned.add(time);
+            self.last_uncached = self.last_uncached.max(access.finish);
+            if hints.direct && hints.misaligned {
+                counters.misaligned.add(time);
             }
         }
-        if !moved.write {
-            self.read(at, thread, moved, time);
-        } else if moved.synced {
-            habits.synced_writes.add(time);
+        if !write {
+            self.read(at, thread, access, time);
+        } else if hints.synced {
+            counters.synced_writes.add(time);
+            counters.syncers.add(thread);
         } else {
-            habits.unsynced_bytes = habits.unsynced_bytes.saturating_add(moved.bytes);
+            counters.unsynced_bytes = counters.unsynced_bytes.saturating_add(bytes);
         }
     }
 
     #[inline]
-    fn read(&mut self, at: usize, thread: &Thread, moved: &Moved, time: Nanos) {
-        let Some(offset) = moved.offset else { return };
+    fn read(&mut self, at: usize, thread: &Thread, access: &Access, time: Nanos) {
+        let Some(offset) = access.offset else { return };
         let version = (self.files[at].life, self.files[at].writes.all.count);
-        if self.seen_before((at, version, thread.process, offset, moved.bytes)) {
-            let habits = &mut self.files[at];
-            habits.repeats.add(time);
-            habits.repeated_bytes = habits.repeated_bytes.saturating_add(moved.bytes);
+        if self.seen_before((at, version, thread.process, offset, access.bytes)) {
+            let counters = &mut self.files[at];
+            counters.repeats.add(time);
+            counters.repeated_bytes = counters.repeated_bytes.saturating_add(access.bytes);
         }
     }
 
-    /// Takes a call that moved no data, which is already counted in `file`.
-    pub(crate) fn other_call(
+    #[inline(never)]
+    fn fault(&mut self, at: usize, thread: &Thread, access: &Access, time: Nanos) {
+        let (counters, bytes) = (&mut self.files[at], access.bytes);
+        if access.write {
+            counters.unsynced_bytes = counters.unsynced_bytes.saturating_add(bytes);
+        }
+        // A minor fault can start readahead too.
+        if access.cached == Some(false) || access.fetched > 0 {
+            counters.cold_faults.add(time);
+        }
+        let faults = counters.faults.get_or_insert_default();
+        faults.by.add(thread);
+        faults.all.add(time);
+        faults.bytes = faults.bytes.saturating_add(bytes);
+        if access
+            .offset
+            .is_some_and(|offset| faults.place(offset, bytes, 4 * FAULT_AROUND, FAULT_AROUND))
+        {
+            faults.jumps.add(time);
+        }
+    }
+
+    #[inline(never)]
+    fn other_call(
         &mut self,
-        (index, file): (usize, &mut FileSummary),
+        (at, file): (usize, &FileSummary),
         thread: &Thread,
-        visit: &Visit,
-        other: &Other,
+        access: &Access,
+        time: Nanos,
     ) {
-        if !file.found {
-            return self.seekers.add(thread);
+        if access.hints.refused_lock || access.activity == Activity::Locks {
+            return self.lock(at, thread, access);
         }
-        let (time, Other { activity, refused_lock, refused_direct, .. }) = (visit.duration, *other);
-        let urgent = time >= LOCK_WAIT || refused_lock || refused_direct;
-        let Some(at) = self.admit(index, file, urgent) else { return };
-        if refused_lock || activity == Activity::Locks {
-            return self.lock(at, thread, visit, refused_lock);
+        let counters = &mut self.files[at];
+        counters.executable |= access.hints.executes;
+        if access.hints.refused_direct {
+            let troubles = counters.troubles.get_or_insert_default();
+            troubles.refused.add(thread);
+            troubles.refused_direct.add(time);
         }
-        if refused_direct {
-            self.files[at].who.vote(thread);
-            self.files[at].troubles.get_or_insert_default().refused_direct.add(time);
-        }
-        let is_sync = visit.sys.action() == Action::Sync;
-        let flushed = if is_sync { std::mem::take(&mut self.files[at].unsynced_bytes) } else { 0 };
-        // How much a sync of a file system or a mapping has to write is not known.
-        let judged = !matches!(visit.sys, Sys::Syncfs | Sys::Msync);
-        if time >= OUTLIER && activity.is_storage() && judged {
-            self.slow_call(at, thread, visit, if is_sync { 2 } else { 3 }, flushed);
-        }
-        match visit.sys.action() {
-            _ if other.failed => {}
-            Action::Open if file.kind == FileKind::Regular => {
-                let again = self.seen_before((at, self.files[at].life, thread.process));
-                let habits = &mut self.files[at];
-                habits.who.vote(thread);
-                habits.opens.add(time);
-                habits.reopens += u64::from(again);
+        match access.sys.action() {
+            _ if access.failed => {}
+            Action::Sync if access.sys == Sys::SyncFileRange => counters.range_syncs.add(time),
+            Action::Sync => {
+                counters.syncers.add(thread);
+                counters.unsynced_bytes = 0;
             }
-            Action::Close => self.files[at].closes.add(time),
+            Action::Open if file.kind == FileKind::Regular => {
+                counters.openers.add(thread);
+                counters.opens.add(time);
+                let life = counters.life;
+                self.files[at].reopens += u64::from(self.seen_before((at, life, thread.process)));
+            }
+            Action::Close => counters.closes.add(time),
             Action::Remove | Action::Rename => self.replaced(file),
             _ => {}
         }
@@ -185,67 +248,96 @@ impl Watcher {
 
     /// Notes that the path no longer leads to the file that it did.
     pub(crate) fn replaced(&mut self, file: &FileSummary) {
-        if let Some(habits) = self.files.get_mut((file.habits as usize).wrapping_sub(1)) {
-            habits.life += 1;
-            habits.earlier_spans = habits.earlier_spans.saturating_add(habits.reads.span());
-            habits.reads.range = None;
+        if let Some(counters) = self.files.get_mut((file.watched as usize).wrapping_sub(1)) {
+            counters.life += 1;
+            (counters.reads.other_spans, counters.reads.range) = (counters.reads.span(), None);
         }
     }
 
-    fn lock(&mut self, at: usize, thread: &Thread, visit: &Visit, refused: bool) {
-        if refused {
-            let last = self.last_refusals.insert(thread.id, visit.finish);
-            let since = last.map(|last| visit.finish - last).filter(|&since| since <= RETRY);
+    fn lock(&mut self, at: usize, thread: &Thread, access: &Access) {
+        if access.hints.refused_lock {
+            let last = self.last_refusals.insert(thread.id, access.finish);
+            let since = last.map(|last| access.finish - last).filter(|&since| since <= RETRY);
             let troubles = self.files[at].troubles.get_or_insert_default();
             troubles.lock_refusals.add(since.unwrap_or_default());
-            troubles.waiter.vote(thread);
-        } else if visit.blocked >= LOCK_WAIT {
+            troubles.waiters.add(thread);
+        } else if access.spent() - access.runnable >= LOCK_WAIT {
             let troubles = self.files[at].troubles.get_or_insert_default();
-            troubles.lock_waits.add(visit.duration);
-            troubles.waiter.vote(thread);
+            troubles.lock_waits.add(access.spent());
+            troubles.waiters.add(thread);
         }
     }
 
+    /// Notes a long access if it is an outlier or a stall, and says whether it is a stall.
     #[cold]
-    fn slow_call(&mut self, at: usize, thread: &Thread, visit: &Visit, class: usize, bytes: u64) {
-        let excess = visit.blocked - Nanos(bytes.saturating_mul(NANOS_A_BYTE));
-        // An AIO request lasts until the program cares to reap it.
-        if excess >= OUTLIER && visit.interface != Interface::Aio {
-            let troubles = self.files[at].troubles.get_or_insert_default();
-            let slow =
-                if excess >= STALL { &mut troubles.stalls } else { &mut troubles.outliers[class] };
-            slow.add(thread, visit);
+    fn is_stall(&mut self, at: usize, thread: &Thread, access: &Access) -> bool {
+        // How much a sync of a file system or a mapping has to write is not known, and an AIO
+        // request's end mostly is not either.
+        if matches!(access.sys, Sys::Syncfs | Sys::Msync) || access.interface == Interface::Aio {
+            return false;
         }
+        let (counters, class) = (&mut self.files[at], place_of(access.class));
+        let bytes = match access.sys.action() {
+            Action::Sync => counters.unsynced_bytes,
+            _ => access.bytes.max(access.fetched),
+        };
+        let excess = access.time - access.runnable - Nanos(bytes.saturating_mul(NANOS_A_BYTE));
+        if excess >= STALL {
+            let troubles = counters.troubles.get_or_insert_default();
+            troubles.stalls.add(thread, access);
+            troubles.stalled[class] += access.time;
+            self.stalled.add(access.start..access.finish);
+        } else if excess >= OUTLIER {
+            counters.troubles.get_or_insert_default().outliers[class].add(thread, access);
+        }
+        excess >= STALL
     }
 
     /// The findings, with the most time at stake first. `files` are as they were given before.
     pub(crate) fn findings(
         &self,
         files: &[FileSummary],
-        Surroundings { cpu, amplification }: Surroundings,
+        traffic: &FileTraffic,
+        run: &RunLength,
         header: &Header,
         health: &Health,
     ) -> Vec<Finding> {
-        let mut suspicions = Vec::new();
-        for habits in &self.files {
-            suspicions.extend(judge::file(habits, &files[habits.file]));
-        }
-        suspicions.extend(self.seekers.storm(files));
+        let unhindered = run.unhindered(health.start, health.duration);
+        // Other threads may have worked on while one stood still.
+        let bar =
+            Bar::new(header, (unhindered - self.stalled.total()).max(Nanos(unhindered.0 / 100)));
+        let of_kind = |&test| groups::candidates(test, &self.files, files, &bar);
+        let mut candidates: Vec<Candidate> = judge::TESTS.iter().flat_map(of_kind).collect();
+        candidates.extend(self.failed_lookups.storm(files));
+        candidates.extend(self.cold_files.judge(files));
         // Writes that the trace cannot see would pass for amplification.
-        if let Some(amplification) = amplification.filter(|_| health.blind_spots.is_empty()) {
-            suspicions.extend(amplification.judge(files, &self.files));
+        if health.blind_spots.is_empty() {
+            for device in &traffic.0 {
+                let Some(found) = amplification::judge(device, &self.files, files) else {
+                    continue;
+                };
+                // A stacked device sees the same writes as the one under it.
+                if !candidates
+                    .iter()
+                    .any(|one| (one.kind.id, &one.path) == (found.kind.id, &found.path))
+                {
+                    candidates.push(found);
+                }
+            }
         }
-        rank::rank(suspicions, header, health.duration, cpu.unhindered(health.duration))
+        rank::rank(candidates, &bar, health.duration)
     }
 }
 
 impl Slow {
-    fn add(&mut self, thread: &Thread, visit: &Visit) {
-        let time = visit.duration;
-        self.calls.add(time);
-        self.who.vote(thread);
-        if time > self.worst {
-            (self.worst, self.worst_start, self.worst_name) = (time, visit.start, visit.sys.name());
+    fn add(&mut self, thread: &Thread, access: &Access) {
+        self.calls.add(access.time);
+        self.by.add(thread);
+        self.during.add(access.start, access.finish);
+        if access.time > self.worst {
+            (self.worst, self.worst_start) = (access.time, access.start);
+            self.worst_name =
+                if access.class == Class::Fault { "page fault" } else { access.sys.name() };
         }
     }
 }

@@ -9,7 +9,7 @@ use iotape_model::{Bytes, Nanos};
 use std::collections::BTreeMap;
 
 /// A dead disk breaks a rule on every file; this many say enough.
-const MOST_OF_A_KIND: usize = 20;
+pub(super) const MOST_OF_A_KIND: usize = 20;
 
 /// The totals of each op on each file, whichever processes made the calls.
 pub(super) type ByFile<'a> = BTreeMap<(Op, Option<&'a Bytes>), Measure>;
@@ -54,7 +54,8 @@ pub(super) fn check_each_file(
             message += &format!(", {} still under way", calls.latency.count() - calls.count);
         }
         let (rule, value) = (rule.to_string(), metric.export(value));
-        Some(Alert { rule, op: Some(op), path: path.cloned(), value, message })
+        let longest = calls.percentile(100.0).unwrap_or_default();
+        Some(Alert { rule, op: Some(op), path: path.cloned(), value, longest, message })
     });
     let mut alerts: Vec<Alert> = broken.collect();
     alerts.sort_by(|a, b| b.value.total_cmp(&a.value));
@@ -79,6 +80,7 @@ pub(super) fn check_sum(rule: &Rule, bit: u128, cells: &[Cell], length: Nanos) -
         op: most.map(|cell| cell.row.op),
         path: most.and_then(|cell| cell.path.clone()),
         value: metric.export(value),
+        longest: Nanos::ZERO,
         message,
     })
 }

@@ -1,8 +1,7 @@
 //! One interval's totals. They are kept by file whatever the rows stand for, since rules are.
 
-use super::{By, Row, Settings, process_label};
-use crate::sample::Sample;
-use crate::{Measure, Op};
+use super::{By, Row, Settings, container_label, process_label};
+use crate::{Measure, Op, Rule, Sample};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -33,14 +32,12 @@ pub(super) struct Cells {
 
 /// The rules that cover a sample. Waiting on a pipe, a socket or a person is no fault, so only a
 /// rule with a glob covers those.
-pub(super) fn rules_for(settings: &Settings, sample: &Sample) -> u128 {
-    let plain =
-        sample.is_storage() || sample.path.starts_with(b"/") && sample.kind != FileKind::Terminal;
-    let covering = settings
-        .rules
+pub(super) fn rules_for(rules: &[Rule], op: Op, path: &Bytes, sample: &Sample) -> u128 {
+    let plain = sample.is_storage() || path.starts_with(b"/") && sample.kind != FileKind::Terminal;
+    let covering = rules
         .iter()
         .zip(0..u128::BITS)
-        .filter(|(rule, _)| (plain || rule.has_glob()) && rule.covers(sample.op, sample.path));
+        .filter(|(rule, _)| (plain || rule.has_glob()) && rule.covers(op, path));
     covering.fold(0, |rules, (_, bit)| rules | 1 << bit)
 }
 
@@ -65,42 +62,53 @@ impl Cells {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, settings: &Settings, sample: &Sample, units: u64) {
-        let pid = if settings.by == By::Process { sample.pid } else { Pid(0) };
-        let key = (Some(sample.path), sample.op, pid);
+    pub(super) fn add(&mut self, settings: &Settings, op: Op, path: &Bytes, sample: &Sample) {
+        let units = sample.duration.map(|duration| duration.0 / settings.unit.0.max(1));
+        let pid = if settings.by == By::Process { sample.pid() } else { Pid(0) };
+        let cgroup = sample.cgroup().filter(|_| matches!(settings.by, By::Process | By::Container));
+        // A name can be a file's at one time and a socket's at another.
+        let key = (Some(path), op, pid, cgroup, sample.is_storage());
         let hash = self.hasher.hash_one(key);
         match self.table.find_mut(hash, |cell| cell.key() == key) {
             Some(cell) => cell.row.add(sample, units),
-            None => self.insert(settings, sample, pid).row.add(sample, units),
+            None => self.insert(settings, (op, path, pid, cgroup), sample).row.add(sample, units),
         }
     }
 
-    fn insert(&mut self, settings: &Settings, sample: &Sample, pid: Pid) -> &mut Cell {
+    fn insert(
+        &mut self,
+        settings: &Settings,
+        (op, path, pid, cgroup): (Op, &Bytes, Pid, Option<&Bytes>),
+        sample: &Sample,
+    ) -> &mut Cell {
         if self.table.len() >= MOST_CELLS {
             self.sum_lesser_half(settings.by);
         }
         let row = Row {
-            op: sample.op,
-            name: Some(self.name(settings.by, sample)),
+            op,
+            name: Some(self.name(settings.by, path, sample)),
             storage: sample.is_storage(),
+            cgroup: cgroup.cloned(),
             measure: Measure::default(),
             powers: Vec::new(),
         };
-        let rules = rules_for(settings, sample);
-        let cell = Cell { path: Some(sample.path.clone()), pid, rules, row };
+        let rules = rules_for(&settings.rules, op, path, sample);
+        let cell = Cell { path: Some(path.clone()), pid, rules, row };
         let hash = |cell: &Cell| self.hasher.hash_one(cell.key());
         self.table.insert_unique(hash(&cell), cell, hash).into_mut()
     }
 
-    fn name(&self, by: By, sample: &Sample) -> Bytes {
+    fn name(&self, by: By, path: &Bytes, sample: &Sample) -> Bytes {
         match by {
-            By::File => sample.path.clone(),
-            By::Process => process_label(sample.process, sample.pid),
+            By::File => path.clone(),
+            By::Process => process_label(sample.process(), sample.pid()),
+            By::Container if sample.is_request => "(block requests)".into(),
+            By::Container => container_label(sample.cgroup()),
             _ if !sample.is_storage() => format!("({})", sample.kind.name()).into_bytes().into(),
-            _ if sample.kind == FileKind::BlockDevice && by == By::Mount => sample.path.clone(),
-            By::Mount => self.mount_of(sample.path).unwrap_or_else(|| "(unknown mount)".into()),
+            _ if sample.kind == FileKind::BlockDevice && by == By::Mount => path.clone(),
+            By::Mount => self.mount_of(path).unwrap_or_else(|| "(unknown mount)".into()),
             // Requests are the effect of calls, and adding the two would count I/O twice.
-            By::Op if sample.kind == FileKind::BlockDevice && !sample.path.starts_with(b"/") => {
+            By::Op if sample.kind == FileKind::BlockDevice && !path.starts_with(b"/") => {
                 "(block requests)".into()
             }
             By::Op => "(storage)".into(),
@@ -109,9 +117,9 @@ impl Cells {
 
     fn mount_of(&self, mut path: &[u8]) -> Option<Bytes> {
         loop {
-            let folder = path::split(path).0;
+            let directory = path::split(path).0;
             match self.mounts.get(path) {
-                None if folder.len() < path.len() => path = folder,
+                None if directory.len() < path.len() => path = directory,
                 found => return found.cloned(),
             }
         }
@@ -140,7 +148,7 @@ impl Cells {
 
 impl Cell {
     #[inline]
-    fn key(&self) -> (Option<&Bytes>, Op, Pid) {
-        (self.path.as_ref(), self.row.op, self.pid)
+    fn key(&self) -> (Option<&Bytes>, Op, Pid, Option<&Bytes>, bool) {
+        (self.path.as_ref(), self.row.op, self.pid, self.row.cgroup.as_ref(), self.row.storage)
     }
 }

@@ -41,6 +41,9 @@ impl History {
         for ((op, path), calls) in by_file(watched) {
             let Some(path) = path else { continue };
             let past = self.files.entry((op, path.clone())).or_default();
+            if calls.latency.count() == 0 {
+                continue;
+            }
             if past.percentiles.len() >= FEWEST_INTERVALS {
                 self.has_judged = true;
                 alerts.extend(past.judge(op, path, &calls));
@@ -83,6 +86,7 @@ impl Past {
                 op: Some(op),
                 path: Some(path.clone()),
                 value: now.seconds(),
+                longest: calls.percentile(100.0).unwrap_or(now),
                 message: format!("{} {path}: p{percent} is {now}, and usually {usual}", op.name()),
             })
         })

@@ -1,8 +1,7 @@
 //! The calls and async requests that have not ended, so that a hang shows while it lasts.
 
-use super::{Alert, Settings, SlowCall, cells};
-use crate::Activity;
-use crate::sample::Sampler;
+use super::{Alert, SlowCall, cells};
+use crate::{Activity, Rule, Sampler};
 use foldhash::HashMap;
 use iotape_model::{CallOp, Interface, Nanos, ProcessId, Thread, ThreadId};
 
@@ -19,7 +18,7 @@ pub(super) struct Unfinished {
     pub call: SlowCall,
     pub rules: u128,
     process: ProcessId,
-    storage: bool,
+    pub storage: bool,
     announced: bool,
 }
 
@@ -35,16 +34,17 @@ fn key(call: &CallOp) -> Key {
 
 impl InFlight {
     /// Takes a pending call or a submission.
-    pub(super) fn note(&mut self, settings: &Settings, sampler: &Sampler, call: &CallOp) {
+    pub(super) fn note(&mut self, rules: &[Rule], sampler: &Sampler, call: &CallOp) {
         let known = self.0.get_mut(&key(call)).filter(|known| known.call.start == call.start);
         if let Some(known) = known {
             known.call.duration = call.finish - call.start;
         } else if self.0.len() < MOST {
             let announced = self.0.get(&key(call)).is_some_and(|known| known.announced);
-            sampler.call(call, |sample| {
+            sampler.unfinished(call, |sample| {
+                let (Some(op), Some(path)) = (sample.op, sample.path) else { return };
                 let unfinished = Unfinished {
-                    call: SlowCall::of(sample),
-                    rules: cells::rules_for(settings, sample),
+                    call: SlowCall::of(op, path, sample),
+                    rules: cells::rules_for(rules, op, path, sample),
                     process: call.thread.process,
                     storage: Activity::of(call).is_storage(),
                     announced,
@@ -54,11 +54,10 @@ impl InFlight {
         }
     }
 
+    /// Takes a call that has ended, and says whether it had an alert as a hang.
     #[inline]
-    pub(super) fn end(&mut self, call: &CallOp) {
-        if !self.0.is_empty() {
-            self.0.remove(&key(call));
-        }
+    pub(super) fn end(&mut self, call: &CallOp) -> bool {
+        !self.0.is_empty() && self.0.remove(&key(call)).is_some_and(|ended| ended.announced)
     }
 
     pub(super) fn exit(&mut self, thread: &Thread, last: bool) {
@@ -97,14 +96,6 @@ impl InFlight {
 impl Unfinished {
     fn announce(&mut self) -> Alert {
         self.announced = true;
-        let SlowCall { op, path, duration, .. } = &self.call;
-        let (name, who) = (op.name(), self.call.who());
-        Alert {
-            rule: "hang".into(),
-            op: Some(*op),
-            path: Some(path.clone()),
-            value: duration.seconds(),
-            message: format!("{name} {path} by {who} still hangs after {duration}"),
-        }
+        self.call.as_hang(true)
     }
 }

@@ -1,22 +1,45 @@
 //! Latency by interval, with alerts. Nothing outlives its interval but a bounded history, so a
 //! [`Monitor`] can run for weeks while files come and go.
+//!
+//! [`Incidents`] groups its alerts for `watch`. A [`Meter`] cuts the same intervals for `top`, and gives
+//! a [`Frame`] of who did what in each.
 
 mod alerts;
 mod cells;
+mod frame;
 mod history;
 mod in_flight;
+mod incidents;
+mod intervals;
+mod meter;
 mod monitor;
 mod prometheus;
 
+pub use frame::{Frame, Grouping, Process, Subject, Usage};
+pub use incidents::{Incident, Incidents};
+pub use meter::Meter;
 pub use monitor::Monitor;
 pub use prometheus::Exposition;
 
-use crate::sample::Sample;
-use crate::{Measure, Op, Rule};
-use iotape_model::{Bytes, Nanos, Pid};
+use crate::{Measure, Op, Rule, Sample};
+use iotape_model::{Bytes, Nanos, Operation, Pid, Unit};
+
+const HANG: &str = "hang";
 
 /// The most rules that one monitor can check.
 pub const MOST_RULES: usize = u128::BITS as usize;
+
+/// The time that has come, if the operation shows one.
+#[inline]
+fn time_of(operation: &Operation) -> Option<Nanos> {
+    match *operation {
+        Operation::Call(call) | Operation::Pending(call) => Some(call.finish),
+        Operation::Submit(call) => Some(call.start),
+        Operation::Request(request) => Some(request.completed.unwrap_or(request.start())),
+        Operation::Tick(time) | Operation::Fault { time, .. } => Some(time),
+        _ => None,
+    }
+}
 
 /// What a [`Monitor`] is to do.
 #[derive(Clone, Debug)]
@@ -46,6 +69,8 @@ pub enum By {
     Mount,
     /// A process.
     Process,
+    /// A container or a service, or else a cgroup.
+    Container,
     /// Nothing more.
     Op,
 }
@@ -80,7 +105,7 @@ impl Interval {
     /// Keeps the first `top` rows, and sums the rest for each op.
     pub fn keep_top(&mut self, top: usize) {
         let rest = self.rows.split_off(top.min(self.rows.len()));
-        let rest = rest.into_iter().map(|row| Row { name: None, ..row });
+        let rest = rest.into_iter().map(|row| Row { name: None, cgroup: None, ..row });
         self.rows.extend(cells::merged(rest));
     }
 }
@@ -94,6 +119,8 @@ pub struct Row {
     pub name: Option<Bytes>,
     /// Whether the calls were on storage. Others are never added to those that were.
     pub storage: bool,
+    /// The cgroup, if the row stands for a process or a container.
+    pub cgroup: Option<Bytes>,
     /// The totals.
     pub measure: Measure,
     /// The counts for 0, 1, 2 to 3, 4 to 7 units and so on. The histogram's own bins would
@@ -102,8 +129,9 @@ pub struct Row {
 }
 
 impl Row {
-    fn add(&mut self, sample: &Sample, units: u64) {
+    fn add(&mut self, sample: &Sample, units: Option<u64>) {
         self.measure.add(sample);
+        let Some(units) = units else { return };
         let power = (u64::BITS - units.leading_zeros()) as usize;
         if self.powers.len() <= power {
             self.powers.resize(power + 1, 0);
@@ -141,6 +169,8 @@ pub struct SlowCall {
     pub pid: Pid,
     /// Its name.
     pub process: Option<Bytes>,
+    /// Its cgroup.
+    pub cgroup: Option<Bytes>,
     /// When the call started.
     pub start: Nanos,
     /// How long it took, or has taken so far.
@@ -154,13 +184,14 @@ pub struct SlowCall {
 }
 
 impl SlowCall {
-    fn of(sample: &Sample) -> SlowCall {
+    fn of(op: Op, path: &Bytes, sample: &Sample) -> SlowCall {
         SlowCall {
-            op: sample.op,
-            path: sample.path.clone(),
-            pid: sample.pid,
-            process: sample.process.cloned(),
-            start: sample.start(),
+            op,
+            path: path.clone(),
+            pid: sample.pid(),
+            process: sample.process().cloned(),
+            cgroup: sample.cgroup().cloned(),
+            start: sample.start,
             duration: sample.duration.unwrap_or_default(),
             offset: sample.offset,
             bytes: sample.bytes,
@@ -168,9 +199,35 @@ impl SlowCall {
         }
     }
 
-    /// The process as `name (pid)`.
+    /// The process as `name (pid)`, and then `in UNIT` if it runs in a container or a service.
     pub fn who(&self) -> Bytes {
-        process_label(self.process.as_ref(), self.pid)
+        let process = process_label(self.process.as_ref(), self.pid);
+        match self.cgroup.as_deref().and_then(Unit::of) {
+            Some(unit) => [&process[..], b" in ", &unit.name()].concat().into(),
+            None => process,
+        }
+    }
+
+    /// The alert for a call that `hangs` or has hung.
+    fn as_hang(&self, hangs: bool) -> Alert {
+        let SlowCall { op, path, duration, .. } = self;
+        let verb = if hangs { "still hangs after" } else { "hung for" };
+        Alert {
+            rule: HANG.into(),
+            op: Some(*op),
+            path: Some(path.clone()),
+            value: duration.seconds(),
+            longest: *duration,
+            message: format!("{} {path} by {} {verb} {duration}", op.name(), self.who()),
+        }
+    }
+}
+
+/// The container or service of a cgroup; without one, the cgroup's own path.
+pub fn container_label(cgroup: Option<&Bytes>) -> Bytes {
+    match cgroup.filter(|path| &***path != b"/") {
+        Some(path) => Unit::of(path).map_or_else(|| path.clone(), |unit| unit.name()),
+        None => "(no container)".into(),
     }
 }
 
@@ -189,6 +246,15 @@ pub struct Alert {
     pub path: Option<Bytes>,
     /// The figure that was wrong; a time is in seconds.
     pub value: f64,
+    /// The longest of the calls whose latency was wrong; 0 for an alert about a sum.
+    pub longest: Nanos,
     /// All this as a sentence, escaped for a terminal.
     pub message: String,
+}
+
+impl Alert {
+    /// Whether it is about a call that hangs, and not about a rule.
+    pub fn is_hang(&self) -> bool {
+        self.rule == HANG
+    }
 }

@@ -3,13 +3,10 @@
 use super::cells::{self, Cell, Cells};
 use super::history::History;
 use super::in_flight::InFlight;
+use super::intervals::Intervals;
 use super::{Alert, Interval, Report, Settings, SlowCall, alerts};
-use crate::Rule;
-use crate::sample::Sampler;
-use iotape_model::{Header, Nanos, Operation};
-
-/// A longer silence is one interval, since a damaged trace can jump by centuries.
-const MOST_EMPTY_INTERVALS: u64 = 1000;
+use crate::{Op, Rule, Sample, Sampler};
+use iotape_model::{Header, Health, Nanos, Operation, Scope};
 
 /// Takes a trace's operations, and gives [`Report`]s as they become due.
 pub struct Monitor {
@@ -18,13 +15,14 @@ pub struct Monitor {
     cells: Cells,
     in_flight: InFlight,
     history: History,
-    /// The start of the open interval; absent until there is a time.
-    start: Option<Nanos>,
-    now: Nanos,
+    clock: Intervals,
     intervals: u64,
     lost: u64,
     /// The hangs of the open interval that were reported when they were first seen.
     hangs: Vec<Alert>,
+    /// Whether there has been a tick, which only a live source has.
+    is_live: bool,
+    requests_can_hang: bool,
     used_rules: u128,
     timed: u64,
     untimed: u64,
@@ -36,16 +34,17 @@ impl Monitor {
     pub fn new(header: &Header, mut settings: Settings) -> Monitor {
         settings.interval.take_if(|length| *length == Nanos::ZERO);
         Monitor {
+            clock: Intervals::new(settings.interval),
             settings,
-            sampler: Sampler::new(header),
+            sampler: Sampler::of_latencies(header),
             cells: Cells::default(),
             in_flight: InFlight::default(),
             history: History::default(),
-            start: None,
-            now: Nanos::ZERO,
             intervals: 0,
             lost: 0,
             hangs: Vec::new(),
+            is_live: false,
+            requests_can_hang: false,
             used_rules: 0,
             timed: 0,
             untimed: 0,
@@ -53,32 +52,68 @@ impl Monitor {
         }
     }
 
-    /// Takes the next operation.
+    /// Makes a block request that took as long as a hang an alert too, once it has completed.
+    pub fn with_hanging_requests(self, requests_can_hang: bool) -> Monitor {
+        Monitor { requests_can_hang, ..self }
+    }
+
+    /// Takes the next operation, selected or not.
     #[inline]
-    pub fn push(&mut self, operation: &Operation) {
+    pub fn push(&mut self, operation: &Operation, scope: Scope) {
+        let was_announced = scope == Scope::Selected && self.follow(operation);
+        self.sampler.push(operation, scope, &mut |sample: &Sample| {
+            let (Some(op), Some(path)) = (sample.op, sample.path) else { return };
+            let Some(duration) = sample.duration else {
+                // A recorder times minor faults only where they matter, and they all count.
+                if op == Op::Fault {
+                    return self.cells.add(&self.settings, op, path, sample);
+                }
+                return self.untimed += 1;
+            };
+            self.timed += 1;
+            self.cells.add(&self.settings, op, path, sample);
+            if self.settings.slower_than.is_some_and(|limit| duration > limit) {
+                self.due.push(Report::Slow(SlowCall::of(op, path, sample)));
+            }
+            // A recorder looks for pending calls only twice a second, and never for page faults.
+            if duration >= self.settings.hang
+                && self.is_live
+                && !was_announced
+                && sample.busy().is_some()
+                && (self.requests_can_hang || !sample.is_request)
+                && self.hangs.len() < alerts::MOST_OF_A_KIND
+            {
+                let hang = SlowCall::of(op, path, sample).as_hang(false);
+                self.due.push(Report::Hang(hang.clone()));
+                self.hangs.push(hang);
+            }
+        });
+    }
+
+    /// Keeps up with the time, and with what is under way. Says whether this is the end of a call
+    /// that had an alert as a hang.
+    #[inline]
+    fn follow(&mut self, operation: &Operation) -> bool {
+        if let Some(now) = super::time_of(operation) {
+            // A call that is pending now was so at the end of the interval that this closes.
+            if let Operation::Pending(call) = *operation {
+                self.in_flight.note(&self.settings.rules, &self.sampler, call);
+            }
+            while let Some(over) = self.clock.take_over(now, self.cells.is_empty()) {
+                self.close(over.start, over.end, false);
+            }
+        }
         match *operation {
-            Operation::Call(call) => {
-                self.advance(call.start, call.finish);
-                self.in_flight.end(call);
-            }
+            Operation::Call(call) => return self.in_flight.end(call),
             Operation::Submit(call) => {
-                self.advance(call.start, call.start);
-                self.in_flight.note(&self.settings, &self.sampler, call);
+                self.in_flight.note(&self.settings.rules, &self.sampler, call)
             }
-            Operation::Pending(call) => {
-                self.in_flight.note(&self.settings, &self.sampler, call);
-                self.advance(call.start, call.finish);
-                self.report_new_hangs();
-            }
+            Operation::Pending(_) => self.report_new_hangs(),
             Operation::Tick(now) => {
-                self.advance(now, now);
+                self.is_live = true;
                 self.in_flight.age_requests(now);
                 self.report_new_hangs();
             }
-            Operation::Request(request) => {
-                self.advance(request.start(), request.completed.unwrap_or(request.start()));
-            }
-            Operation::Fault { time, .. } => self.advance(time, time),
             Operation::Exit { thread, last, .. } => self.in_flight.exit(thread, last),
             Operation::Mount(mount) => self.cells.mount(mount),
             Operation::Lost { count, .. } => {
@@ -87,20 +122,16 @@ impl Monitor {
             }
             _ => {}
         }
-        self.sampler.finished(operation, |sample| {
-            let Some(duration) = sample.duration else { return self.untimed += 1 };
-            self.timed += 1;
-            self.cells.add(&self.settings, sample, duration.0 / self.settings.unit.0.max(1));
-            if self.settings.slower_than.is_some_and(|limit| duration > limit) {
-                self.due.push(Report::Slow(SlowCall::of(sample)));
-            }
-        });
+        false
     }
 
-    /// Ends the last interval.
-    pub fn finish(&mut self) {
-        let start = self.start.unwrap_or_default();
-        self.close(start, self.now.max(start), self.intervals > 0);
+    /// Ends the last interval. If that is the only one, it is as long as `health` says the run was.
+    pub fn finish(&mut self, health: &Health) {
+        if self.settings.interval.is_none() {
+            return self.close(health.start, health.start + health.duration, false);
+        }
+        let open = self.clock.open();
+        self.close(open.start, open.end, self.intervals > 0);
     }
 
     /// Takes out the reports that are due.
@@ -123,22 +154,6 @@ impl Monitor {
     /// Whether `auto` was asked for, but no file has had enough history to be judged.
     pub fn auto_is_idle(&self) -> bool {
         self.settings.auto && !self.history.has_judged
-    }
-
-    #[inline]
-    fn advance(&mut self, began: Nanos, now: Nanos) {
-        self.now = self.now.max(now);
-        let Some(length) = self.settings.interval else {
-            return self.start = Some(self.start.map_or(began, |start| start.min(began)));
-        };
-        let mut start = *self.start.get_or_insert_with(|| Nanos(now.0 - now.0 % length.0));
-        while now - start >= length {
-            let passed = (now - start).0 / length.0;
-            let jump = passed > MOST_EMPTY_INTERVALS && self.cells.is_empty();
-            let end = start + Nanos(if jump { passed * length.0 } else { length.0 });
-            self.close(start, end, false);
-            (start, self.start) = (end, Some(end));
-        }
     }
 
     fn report_new_hangs(&mut self) {

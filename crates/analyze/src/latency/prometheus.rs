@@ -1,7 +1,8 @@
 //! Running totals in Prometheus' text format, with a bounded number of series.
 
-use super::Interval;
+use super::{Alert, Interval};
 use crate::Op;
+use iotape_model::Bytes;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -25,22 +26,49 @@ struct Series {
 /// The totals of all intervals so far. `Display` gives the exposition file.
 #[derive(Default)]
 pub struct Exposition {
+    /// The label that tells these series from those of another iotape on the same host.
+    monitor: String,
     /// By op and label, which is absent for the rest.
     series: BTreeMap<(Op, Option<String>), Series>,
     named: usize,
     intervals: u64,
     lost: u64,
-    alerts: usize,
-    hangs: usize,
+    alerts: Tally,
+    hangs: Tally,
+    /// For a flight recorder, the tapes that it has written, and those that wait for the disk.
+    pub tapes: Option<[u64; 2]>,
+}
+
+/// A scrape can miss an interval, so a count is kept for all of them too.
+#[derive(Default)]
+struct Tally {
+    last: u64,
+    total: u64,
+}
+
+impl Tally {
+    fn add(&mut self, count: usize) {
+        *self = Tally { last: count as u64, total: self.total + count as u64 };
+    }
 }
 
 impl Exposition {
-    /// Adds an interval, whose rows must not have been cut to the top few.
+    /// Totals of nothing yet, whose series all have the label `monitor` with this value.
+    pub fn new(monitor: &Bytes) -> Exposition {
+        let monitor = format!("monitor=\"{}\"", label(&monitor.to_string()));
+        Exposition { monitor, ..Exposition::default() }
+    }
+
+    /// Adds the alerts of an interval.
+    pub fn add_alerts(&mut self, alerts: &[Alert]) {
+        self.alerts.add(alerts.len());
+        self.hangs.add(alerts.iter().filter(|alert| alert.is_hang()).count());
+    }
+
+    /// Adds the rows of an interval, which must not have been cut to the top few.
     pub fn add(&mut self, interval: &Interval) {
         self.intervals += 1;
         self.lost = self.lost.saturating_add(interval.lost);
-        self.alerts = interval.alerts.len();
-        self.hangs = interval.alerts.iter().filter(|alert| alert.rule == "hang").count();
         for (rank, row) in interval.rows.iter().filter(|row| row.storage).enumerate() {
             let wanted = rank < MOST_NAMED;
             let mut key = (row.op, row.name.as_ref().map(|name| label(&name.to_string())));
@@ -51,7 +79,7 @@ impl Exposition {
             if wanted {
                 series.last_wanted = self.intervals;
             }
-            series.count += row.measure.count;
+            series.count += row.measure.latency.count();
             series.seconds += row.measure.time().seconds();
             series.bytes = series.bytes.saturating_add(row.measure.bytes);
             series.errors += row.measure.errors;
@@ -76,7 +104,7 @@ impl Exposition {
     fn labelled(&self) -> impl Iterator<Item = (String, &Series)> {
         self.series.iter().map(|((op, name), series)| {
             let name = name.as_deref().unwrap_or("(other)");
-            (format!("op=\"{}\",path=\"{name}\"", op.name()), series)
+            (format!("{},op=\"{}\",path=\"{name}\"", self.monitor, op.name()), series)
         })
     }
 }
@@ -109,13 +137,22 @@ impl fmt::Display for Exposition {
         for (labels, series) in self.labelled() {
             writeln!(f, "iotape_errors_total{{{labels}}} {}", series.errors)?;
         }
-        for (name, kind, help, value) in [
+        let tapes = self.tapes.into_iter().flat_map(|[written, waiting]| {
+            [
+                ("tapes_written_total", "counter", "The tapes that were written.", written),
+                ("tapes_waiting", "gauge", "The tapes that wait for the disk.", waiting),
+            ]
+        });
+        let totals = [
             ("lost_events_total", "counter", "The events that were dropped.", self.lost),
-            ("alerts", "gauge", "The alerts of the last interval.", self.alerts as u64),
-            ("hanging_calls", "gauge", "The hangs of the last interval.", self.hangs as u64),
-        ] {
+            ("alerts", "gauge", "The alerts of the last interval.", self.alerts.last),
+            ("alerts_raised_total", "counter", "The alerts of all intervals.", self.alerts.total),
+            ("hanging_calls", "gauge", "The hangs of the last interval.", self.hangs.last),
+            ("hangs_total", "counter", "The hangs of all intervals.", self.hangs.total),
+        ];
+        for (name, kind, help, value) in totals.into_iter().chain(tapes) {
             head(f, name, kind, help)?;
-            writeln!(f, "iotape_{name} {value}")?;
+            writeln!(f, "iotape_{name}{{{}}} {value}", self.monitor)?;
         }
         Ok(())
     }

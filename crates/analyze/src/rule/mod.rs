@@ -1,5 +1,6 @@
 //! The rule language of `latency --alert` and `compare --fail-if`: `fsync '*/wal' p99 > 20ms`.
 
+mod goal;
 mod parse;
 
 pub use parse::RuleError;
@@ -51,14 +52,14 @@ enum Limit {
 }
 
 impl Rule {
-    /// Whether it is about this op on this path. A glob that does not start at the root may match
-    /// from any folder down, so `wal` and `db/*.sst` mean what they seem to.
+    /// Whether it is about this op on this path.
     pub(crate) fn covers(&self, op: Op, path: &[u8]) -> bool {
-        self.ops.contains(&op)
-            && self.glob.as_ref().is_none_or(|glob| {
-                let tails = (0..path.len()).filter(|&at| path[at] == b'/');
-                glob.matches(path) || tails.into_iter().any(|at| glob.matches(&path[at + 1..]))
-            })
+        self.ops.contains(&op) && self.matches_path(path)
+    }
+
+    /// Whether it is about this path.
+    pub fn matches_path(&self, path: &[u8]) -> bool {
+        self.glob.as_ref().is_none_or(|glob| glob.matches_tail(path))
     }
 
     pub(crate) fn has_glob(&self) -> bool {
@@ -68,6 +69,16 @@ impl Rule {
     /// Whether only block requests can come under it.
     pub(crate) fn is_for_devices(&self) -> bool {
         self.ops.iter().all(|op| matches!(op, Op::Flush | Op::Discard))
+    }
+
+    /// Whether any block request can come under it.
+    pub(crate) fn can_cover_requests(&self) -> bool {
+        self.ops.iter().any(|op| matches!(op, Op::Read | Op::Write | Op::Flush | Op::Discard))
+    }
+
+    /// Whether only page faults can come under it.
+    pub(crate) fn is_for_faults(&self) -> bool {
+        self.ops == [Op::Fault]
     }
 
     /// Whether its limit is counted from another trace's figure.
@@ -110,14 +121,19 @@ impl Metric {
         matches!(self, Metric::Percentile(_) | Metric::Mean)
     }
 
+    /// Whether more calls can never lower it.
+    pub(crate) fn only_grows(self) -> bool {
+        use Metric::*;
+        matches!(self, Time | Count | Errors | Bytes | Duration) || self == Percentile(100.0)
+    }
+
     /// Its value for calls that were made in `span`, if they have one.
     pub(crate) fn of(self, calls: &Measure, span: Nanos) -> Option<f64> {
         let span = Some(span).filter(|&span| span > Nanos::ZERO);
         match self {
             Metric::Percentile(percent) => Some(calls.latency.percentile(percent)? as f64),
             Metric::Mean => calls.latency.mean(),
-            Metric::Time if calls.count > 0 && calls.latency.count() == 0 => None,
-            Metric::Time => Some(calls.latency.sum() as f64),
+            Metric::Time => Some(calls.known_time()?.0 as f64),
             Metric::Count => Some(calls.count as f64),
             Metric::Errors => Some(calls.errors as f64),
             Metric::Bytes => Some(calls.bytes as f64),

@@ -43,6 +43,20 @@ impl Rule {
     }
 }
 
+impl RuleError {
+    /// An error that marks the measure of a rule which could be read.
+    pub(super) fn at_metric(text: &str, problem: &str) -> RuleError {
+        let parser = Parser { text: text.trim(), comparing: true };
+        let words = parser.words().unwrap_or_default();
+        let before_sign =
+            words.windows(2).find(|pair| !pair[1].quoted && pair[1].text.starts_with(SIGNS));
+        before_sign.map_or_else(
+            || parser.error(0..0, problem.into()),
+            |pair| parser.bad(&pair[0], problem),
+        )
+    }
+}
+
 fn metric_named(word: &str) -> Option<Metric> {
     Some(match word {
         "max" => Metric::Percentile(100.0),
@@ -243,7 +257,7 @@ mod tests {
     }
 
     #[test]
-    fn fsync_covers_fdatasync_and_a_relative_glob_starts_at_any_folder() {
+    fn fsync_covers_fdatasync_and_a_relative_glob_starts_at_any_directory() {
         let rule = Rule::alert("fsync wal max > 1s").unwrap();
         assert!(rule.covers(Op::Fdatasync, b"/db/wal") && !rule.covers(Op::Fsync, b"/db/narwal"));
     }

@@ -1,85 +1,48 @@
 //! The figures by call, activity and program.
 
-use super::busy::Busy;
 use super::{CallSummary, ProgramSummary, Tally};
-use crate::Activity;
+use crate::{Access, Activity, Class};
 use foldhash::HashMap;
-use iotape_model::{Bytes, CallOp, Nanos, Thread, Transfer};
+use iotape_model::{Bytes, Thread};
 
-/// What these figures need of a call or a fault.
-#[derive(Clone, Copy)]
-pub(super) struct Counted {
-    finish: Nanos,
-    time: Nanos,
-    /// The bytes read from storage, and written to it.
-    stored: (u64, u64),
-    /// The number of the call's name; a fault has none.
-    name: Option<u16>,
-    activity: Activity,
-    timed: bool,
-    failed: bool,
-}
-
-impl Counted {
-    #[inline(always)]
-    pub(super) fn call(op: &CallOp, name: u16, activity: Activity) -> Counted {
-        let stored = |side: &Option<Transfer>| match side {
-            Some(side) if side.file.kind.is_storage() => side.bytes,
-            _ => 0,
-        };
-        Counted {
-            finish: op.finish,
-            time: op.call.duration.unwrap_or_default(),
-            stored: (stored(&op.read), stored(&op.write)),
-            name: Some(name),
-            activity,
-            timed: op.call.duration.is_some(),
-            failed: op.call.outcome.failed(),
-        }
-    }
-
-    pub(super) fn fault(finish: Nanos, time: Nanos) -> Counted {
-        let activity = Activity::Storage;
-        Counted { finish, time, stored: (0, 0), name: None, activity, timed: true, failed: false }
-    }
-}
+const MOST_CGROUPS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Calls {
-    pub busy: Busy,
     pub activities: [Tally; Activity::ALL.len()],
     /// By the number of the name, which is not filled in.
     pub by_name: Vec<CallSummary>,
+    pub failed_lookups: Tally,
     pub programs: Programs,
 }
 
 impl Calls {
+    /// Takes an access of a fault, or of a call whose name has the number `name`.
     #[inline]
-    pub(super) fn take(&mut self, thread: &Thread, counted: &Counted) {
-        let Counted { finish, time, stored: (read, written), activity, .. } = *counted;
-        if activity.is_storage() {
-            self.busy.add(finish - time, finish);
+    pub(super) fn take(&mut self, thread: &Thread, name: usize, access: &Access) {
+        if access.is_storage() {
+            self.programs.of(thread).totals.add(access);
         }
-        let Some(name) = counted.name.map(usize::from) else { return };
+        if access.class == Class::Fault {
+            return;
+        }
         if name >= self.by_name.len() {
             self.by_name.resize_with(name + 1, CallSummary::default);
         }
-        self.activities[activity as usize].add(time);
-        let (call, failed) = (&mut self.by_name[name], u64::from(counted.failed));
-        call.all.add(time);
+        let share = Tally { count: access.counted.into(), time: access.spent() };
+        let (call, failed) = (&mut self.by_name[name], u64::from(access.failed && access.counted));
+        self.activities[access.activity as usize].merge(share);
+        call.all.merge(share);
         call.errors += failed;
-        if activity.is_storage() {
-            call.storage.add(time);
+        if access.activity.is_storage() {
+            call.storage.merge(share);
             call.storage_errors += failed;
-            if counted.timed {
+            if let Some(time) = access.storage_time().filter(|_| access.counted) {
                 call.latency.record(time.0);
             }
         }
-        if activity.is_storage() || read > 0 || written > 0 {
-            let program = self.programs.of(thread);
-            program.storage.add(if activity.is_storage() { time } else { Nanos::ZERO });
-            program.bytes_read = program.bytes_read.saturating_add(read);
-            program.bytes_written = program.bytes_written.saturating_add(written);
+        if access.missing {
+            self.failed_lookups.merge(share);
         }
     }
 }
@@ -103,6 +66,13 @@ impl Programs {
                 self.all.len() - 1
             });
         }
-        &mut self.all[self.last]
+        let program = &mut self.all[self.last];
+        if let Some(cgroup) = &thread.cgroup
+            && program.cgroups.len() < MOST_CGROUPS
+            && !program.cgroups.contains(cgroup)
+        {
+            program.cgroups.push(cgroup.clone());
+        }
+        program
     }
 }

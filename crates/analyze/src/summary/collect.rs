@@ -1,14 +1,16 @@
 //! Adds operations up into a summary.
 
-use super::calls::Counted;
 use super::relay::{Figures, Relay};
-use super::{CallSummary, Summary, Tally};
-use crate::Activity;
+use super::traffic::FileTraffic;
+use super::{CallSummary, Earlier, Summary, Totals};
 use crate::devices::Devices;
-use crate::findings::Surroundings;
-use crate::visit::{Deed, Moved, Other, Visit};
+use crate::explain::{Explainer, OVERVIEW_CALLS, Traffic};
+use crate::findings::{self, RunLength};
+use crate::{Access, Activity, Busy, Class, Observer, Op, Options, Sample, Sampler};
 use foldhash::HashMap;
-use iotape_model::{Action, Bytes, CallOp, Header, Health, Interface, Operation, Sys, Transfer};
+use iotape_model::{
+    Bytes, CallOp, FileKind, Header, Health, Interface, Nanos, Operation, Scope, Sys, Window,
+};
 use std::cmp::Reverse;
 
 const PREFIXES: [&str; 3] = ["", "aio:", "io_uring:"];
@@ -18,68 +20,229 @@ const MOST_UNLISTED: usize = 1024;
 /// Takes a trace's operations, and gives its [`Summary`].
 pub struct Summarizer {
     header: Header,
+    sampler: Sampler,
+    run: RunLength,
+    sums: Sums,
+}
+
+/// What the samples go into.
+struct Sums {
+    window: Window,
     /// The calls' names, by interface and then by [`Sys`]; those outside the table follow.
     names: Vec<Bytes>,
     unlisted: HashMap<Bytes, usize>,
     relay: Relay,
-    failed_lookups: Tally,
-    surroundings: Surroundings,
+    earlier: Option<Earlier>,
+    traffic: FileTraffic,
     devices: Devices,
+    request_busy: Busy,
+}
+
+/// Shows a view of the caller's exactly what the summary adds up.
+struct Both<'a, O>(&'a mut Sums, &'a mut O);
+
+impl<O: Observer> Observer for Both<'_, O> {
+    #[inline(always)]
+    fn sample(&mut self, sample: &Sample) {
+        self.0.add(sample);
+        self.1.sample(sample);
+    }
+
+    fn earlier(&mut self, sample: &Sample) {
+        self.0.add_earlier(sample);
+        self.1.earlier(sample);
+    }
+
+    fn traffic(&mut self, traffic: Traffic) {
+        if let Some((path, _)) = traffic.owner {
+            self.0.traffic.add(self.0.relay.number(path, FileKind::Regular), &traffic);
+        }
+        self.1.traffic(traffic);
+    }
 }
 
 impl Summarizer {
-    /// A summarizer for the trace that has this header.
+    /// A summarizer for the whole of the trace that has this header.
     pub fn new(header: &Header) -> Summarizer {
+        Summarizer::with(header, Options::default())
+    }
+
+    /// A summarizer for a window of the trace, or one that keeps more detail.
+    pub fn with(header: &Header, mut options: Options) -> Summarizer {
+        if Explainer::has_evidence(header) {
+            options.explained = options.explained.max(OVERVIEW_CALLS);
+        }
         let names = PREFIXES.iter().flat_map(|prefix| {
             Sys::ALL.iter().map(move |sys| format!("{prefix}{}", sys.name()).into_bytes().into())
         });
-        Summarizer {
-            header: header.clone(),
+        let sums = Sums {
+            window: options.window,
             names: names.collect(),
             unlisted: HashMap::default(),
-            relay: Relay::default(),
-            failed_lookups: Tally::default(),
-            surroundings: Surroundings::new(header),
+            relay: Relay::new(&options),
+            earlier: None,
+            traffic: FileTraffic::default(),
             devices: Devices::new(header),
-        }
+            request_busy: Busy::new(options.busy_spans),
+        };
+        let (sampler, run) = (Sampler::new(header, &options), RunLength::new(options.window));
+        Summarizer { header: header.clone(), sampler, run, sums }
     }
 
-    /// Takes the next operation.
+    /// Takes the next operation of a trace of which everything is selected.
     #[inline]
     pub fn push(&mut self, operation: &Operation) {
-        match *operation {
-            Operation::Call(op) => self.call(op),
-            _ => self.note(operation),
+        self.push_scoped(operation, Scope::Selected);
+    }
+
+    /// Takes the next operation, selected or not.
+    pub fn push_scoped(&mut self, operation: &Operation, scope: Scope) {
+        self.observe(operation, scope, &mut |_: &Sample| {});
+    }
+
+    /// Takes the next operation, and shows `observer` the samples that are added up.
+    #[inline]
+    pub fn observe(&mut self, operation: &Operation, scope: Scope, observer: &mut impl Observer) {
+        self.sampler.push(operation, scope, &mut Both(&mut self.sums, observer));
+        if self.sums.relay.wants_sweep() {
+            self.sums.sweep(false, observer);
+        }
+        if !matches!(operation, Operation::Call(_)) && scope == Scope::Selected {
+            self.run.note(operation);
+            if let Operation::Exit { thread, .. } = operation {
+                self.sums.relay.exit(thread.id);
+            }
         }
     }
 
-    fn note(&mut self, operation: &Operation) {
-        match *operation {
-            Operation::Fault { file: Some(file), fault, time, thread } => {
-                let visit = Visit::of_fault(fault, time);
-                self.relay.visit((&file.path, file.kind), thread, visit);
-                self.relay.count(thread, Counted::fault(time, visit.duration));
-            }
-            Operation::Request(request) => {
-                self.devices.add(request);
-                self.surroundings.note(operation);
-            }
-            Operation::Exit { thread, .. } => {
-                self.relay.exit(thread.id);
-                self.surroundings.note(operation);
-            }
-            _ => self.surroundings.note(operation),
+    /// The summary, given how complete the trace turned out to be.
+    pub fn finish(self, health: Health) -> Summary {
+        self.finish_observed(health, &mut |_: &Sample| {})
+    }
+
+    /// The same, after showing `observer` what was held back.
+    pub fn finish_observed(self, health: Health, observer: &mut impl Observer) -> Summary {
+        let Summarizer { header, sampler, run, mut sums } = self;
+        let neighbours = sampler.neighbours();
+        let explanations = sampler.finish(&mut Both(&mut sums, observer));
+        sums.sweep(true, observer);
+        let Figures { busy, calls: by_call, mut files } = sums.relay.finish();
+        let mut activities: Vec<_> = Activity::ALL.into_iter().zip(by_call.activities).collect();
+        activities.retain(|(_, tally)| tally.count > 0 || tally.time > Nanos::ZERO);
+        activities.sort_by_key(|(_, tally)| Reverse(tally.time));
+        let named = sums.names.into_iter().zip(by_call.by_name);
+        let mut calls: Vec<_> = named.map(|(name, call)| CallSummary { name, ..call }).collect();
+        calls.retain(|call| call.all.count > 0);
+        calls.sort_by_key(|call| Reverse((call.all.time, call.all.count)));
+        let (mut programs, mut totals) = (by_call.programs.all, Totals::default());
+        programs.retain(|program| program.totals != Totals::default());
+        programs.sort_by_key(|one| Reverse((one.totals.time_with_faults(), one.totals.calls)));
+        programs.iter().for_each(|program| totals.merge(&program.totals));
+        totals.fetched = totals.fetched.saturating_add(sums.traffic.add_fetched(&mut files.all));
+        let mut findings =
+            files.watcher.findings(&files.all, &sums.traffic, &run, &header, &health);
+        findings::add_competing_io(&mut findings, &neighbours, totals.time, health.duration);
+        let (files, unnamed) = files.finish();
+        let devices =
+            sums.devices.finish((sums.window != Window::default()).then_some(health.duration));
+        Summary {
+            header,
+            health,
+            window: sums.window,
+            totals,
+            storage_busy: busy.total(),
+            busy,
+            request_busy: sums.request_busy,
+            earlier: sums.earlier,
+            activities,
+            calls,
+            files,
+            unnamed,
+            failed_lookups: by_call.failed_lookups,
+            programs,
+            devices,
+            explanations,
+            neighbours,
+            findings,
+        }
+    }
+}
+
+impl Sums {
+    #[inline(always)]
+    fn add(&mut self, sample: &Sample) {
+        let Some(thread) = sample.thread else { return self.add_request(sample) };
+        let name = self.number_of_name(sample);
+        // `sync` has a label in place of a path, and is in no file's row.
+        let is_label =
+            sample.kind == FileKind::Unknown && sample.call.is_some_and(|op| op.file().is_none());
+        let path = sample.path.filter(|_| !is_label);
+        self.relay.push(path, thread, name as u16, &sample.access);
+        if sample.op == Some(Op::Rename)
+            && let Some(op) = sample.call
+        {
+            self.add_replaced(op, sample.access);
         }
     }
 
-    fn call(&mut self, op: &CallOp) {
-        let activity = Activity::of(op);
-        let mut name = op.interface as usize * Sys::ALL.len() + op.call.sys as usize;
-        if op.call.sys == Sys::Other && op.interface == Interface::Call {
-            name = self.unlisted_call(op.call.name()).unwrap_or(name);
+    #[cold]
+    fn sweep(&mut self, last: bool, observer: &mut impl Observer) {
+        if let Some(folded) = self.relay.sweep(last) {
+            self.traffic.renumber(&folded.places);
+            observer.folded(&folded.paths);
         }
-        self.relay.count(op.thread, Counted::call(op, name as u16, activity));
-        self.charge_files(op, activity);
+    }
+
+    #[inline(never)]
+    fn add_request(&mut self, sample: &Sample) {
+        if let Some(request) = sample.request {
+            self.devices.add(request);
+        }
+        if let Some(busy) = sample.busy() {
+            self.request_busy.add(self.window.clip(busy));
+        }
+    }
+
+    #[inline(never)]
+    fn add_replaced(&mut self, op: &CallOp, rename: Access) {
+        if let Some(target) = op.second.named {
+            let mut access = Access { kind: target.kind, ..rename };
+            (access.hints.replaced, access.hints.removes) = (true, false);
+            self.relay.push(Some(&target.path), op.thread, 0, &access);
+        }
+    }
+
+    #[cold]
+    fn add_earlier(&mut self, sample: &Sample) {
+        let Some(busy) = sample.busy().filter(|busy| busy.end > self.window.from) else { return };
+        if sample.is_request {
+            return self.request_busy.add(self.window.clip(busy));
+        }
+        let duration = busy.end - busy.start;
+        self.relay.add_busy(busy);
+        let calls = self.earlier.as_ref().map_or(0, |earlier| earlier.calls) + 1;
+        match &mut self.earlier {
+            Some(earlier) if earlier.duration >= duration => earlier.calls = calls,
+            _ => {
+                let number = self.number_of_name(sample);
+                let name = match sample.class {
+                    Class::Fault => "page fault".into(),
+                    _ => self.names[number].clone(),
+                };
+                self.earlier = Some(Earlier { calls, name, path: sample.path.cloned(), duration });
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn number_of_name(&mut self, sample: &Sample) -> usize {
+        let listed = sample.interface as usize * Sys::ALL.len() + sample.sys as usize;
+        match sample.call {
+            Some(op) if sample.sys == Sys::Other && sample.interface == Interface::Call => {
+                self.unlisted_call(op.call.name()).unwrap_or(listed)
+            }
+            _ => listed,
+        }
     }
 
     #[inline(never)]
@@ -91,78 +254,5 @@ impl Summarizer {
         self.unlisted.insert(name.into(), self.names.len());
         self.names.push(name.into());
         Some(self.names.len() - 1)
-    }
-
-    #[inline]
-    fn charge_files(&mut self, op: &CallOp, activity: Activity) {
-        let failed = op.call.outcome.failed();
-        match (&op.read, &op.write) {
-            (Some(read), Some(write)) if !failed => self.copy(op, read, write, activity),
-            (Some(side), None) | (None, Some(side)) if !failed => {
-                self.transfer(op, side, op.write.is_some(), true);
-            }
-            _ => self.other_call(op, activity),
-        }
-    }
-
-    #[inline(never)]
-    fn copy(&mut self, op: &CallOp, read: &Transfer, write: &Transfer, activity: Activity) {
-        // The time goes to the side whose kind it was counted under; the target if both are.
-        let fits = |side: &Transfer| side.file.kind.is_storage() == activity.is_storage();
-        let to_reader = fits(read) && !fits(write);
-        self.transfer(op, read, false, to_reader);
-        self.transfer(op, write, true, !to_reader);
-    }
-
-    #[inline(always)]
-    fn transfer(&mut self, op: &CallOp, side: &Transfer, write: bool, charged: bool) {
-        let deed = Deed::Moved(Moved::of(op, side, write));
-        let visit = Visit::of(op, self.surroundings.blocked(op), charged, deed);
-        self.relay.visit((&side.file.path, side.file.kind), op.thread, visit);
-    }
-
-    #[inline(never)]
-    fn other_call(&mut self, op: &CallOp, activity: Activity) {
-        let Some((path, kind)) = op.file() else { return };
-        let other = Other::of(op, activity);
-        let charged = activity.is_storage() || !kind.is_storage();
-        let visit = Visit::of(op, self.surroundings.blocked(op), charged, Deed::Other(other));
-        if other.missing {
-            self.failed_lookups.add(visit.duration);
-        }
-        self.relay.visit((path, kind), op.thread, visit);
-        if let (Action::Rename, Some(target)) = (op.call.action(), op.second.named) {
-            let visit = Visit { deed: Deed::Replaced { failed: other.failed }, ..visit };
-            self.relay.visit((&target.path, target.kind), op.thread, visit);
-        }
-    }
-
-    /// The summary, given how complete the trace turned out to be.
-    pub fn finish(self, health: Health) -> Summary {
-        let Figures { calls: totals, files } = self.relay.finish();
-        let mut activities: Vec<_> = Activity::ALL.into_iter().zip(totals.activities).collect();
-        activities.retain(|(_, tally)| tally.count > 0);
-        activities.sort_by_key(|(_, tally)| Reverse(tally.time));
-        let named = self.names.into_iter().zip(totals.by_name);
-        let mut calls: Vec<_> = named.map(|(name, call)| CallSummary { name, ..call }).collect();
-        calls.retain(|call| call.all.count > 0);
-        calls.sort_by_key(|call| Reverse((call.all.time, call.all.count)));
-        let mut programs = totals.programs.all;
-        programs.sort_by_key(|program| Reverse((program.storage.time, program.storage.count)));
-        let findings = files.watcher.findings(&files.all, self.surroundings, &self.header, &health);
-        let (files, unnamed) = files.finish();
-        Summary {
-            header: self.header,
-            health,
-            storage_busy: totals.busy.total(),
-            activities,
-            calls,
-            files,
-            unnamed,
-            failed_lookups: self.failed_lookups,
-            programs,
-            devices: self.devices.finish(),
-            findings,
-        }
     }
 }

@@ -1,18 +1,28 @@
 //! The summary of a trace: which files, calls and processes took the time.
 
-mod busy;
 mod calls;
 mod collect;
+mod directories;
 mod files;
 mod relay;
+mod totals;
+mod traffic;
 
 pub use collect::Summarizer;
+pub use directories::DirectorySummary;
+pub use files::FileSummary;
+pub use totals::{Faults, Totals};
+pub(crate) use traffic::{DeviceBytes, FileTraffic};
 
 use crate::devices::DeviceSummary;
-use crate::{Activity, Finding, Histogram};
-use iotape_model::{Bytes, FileKind, Header, Health, Nanos, Pid};
+use crate::explain::{self, Explainer, Explanation, Neighbour};
+use crate::{Activity, Busy, Finding, Histogram};
+use iotape_model::{Bytes, Header, Health, Nanos, Pid, Unit, Window};
+use std::collections::BTreeSet;
 
 /// What a trace adds up to. Lists are sorted by time, largest first.
+///
+/// Counts, bytes and times are of what starts inside the window. Busy time is clipped to it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
@@ -20,8 +30,18 @@ pub struct Summary {
     pub header: Header,
     /// How complete it was.
     pub health: Health,
-    /// The time during which at least one call or request on storage was under way.
+    /// The time that was selected.
+    pub window: Window,
+    /// The calls and page faults on storage.
+    pub totals: Totals,
+    /// The time during which at least one of them was under way.
     pub storage_busy: Nanos,
+    /// Where that time lies.
+    pub busy: Busy,
+    /// When at least one block request was under way, on any device.
+    pub request_busy: Busy,
+    /// What was already under way on storage when the window began.
+    pub earlier: Option<Earlier>,
     /// The calls by what their time went to; activities without a call are left out.
     pub activities: Vec<(Activity, Tally)>,
     /// The calls by name.
@@ -36,8 +56,49 @@ pub struct Summary {
     pub programs: Vec<ProgramSummary>,
     /// The block devices, if the trace has their requests.
     pub devices: Vec<DeviceSummary>,
+    /// The slowest calls taken apart: as many as were asked for, or as an overview needs.
+    pub explanations: Vec<Explanation>,
+    /// The programs that calls waited behind, the worst first.
+    pub neighbours: Vec<Neighbour>,
     /// What cost time, and what to try.
     pub findings: Vec<Finding>,
+}
+
+impl Summary {
+    /// One sentence on why the slowest calls were slow, if the trace tells. It is safe to print.
+    pub fn why_slow(&self) -> Option<String> {
+        explain::sentence(&self.explanations, &self.neighbours)
+            .filter(|_| Explainer::has_evidence(&self.header))
+    }
+
+    /// The files, directories, links and block devices that existed and were used.
+    pub fn storage_files(&self) -> impl Iterator<Item = &FileSummary> + Clone {
+        self.files.iter().filter(|file| file.kind.is_storage())
+    }
+
+    /// The number of those, with each that was folded into a row for its directory.
+    pub fn storage_file_count(&self) -> u64 {
+        self.storage_files().map(|file| u64::from(file.paths)).sum()
+    }
+
+    /// The directories at which the time divides, each with everything under it.
+    pub fn directories(&self) -> Vec<DirectorySummary> {
+        directories::totals(self.storage_files())
+    }
+}
+
+/// The calls and faults on storage that began before the window and ran on into it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Earlier {
+    /// How many there were.
+    pub calls: u64,
+    /// The name of the longest.
+    pub name: Bytes,
+    /// Its file.
+    pub path: Option<Bytes>,
+    /// Its whole time.
+    pub duration: Nanos,
 }
 
 /// A number of calls, and their summed time.
@@ -82,66 +143,6 @@ pub struct CallSummary {
     pub latency: Histogram,
 }
 
-/// What was done to one path.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct FileSummary {
-    /// The path that the file had when it was opened or named.
-    pub path: Bytes,
-    /// What it is.
-    pub kind: FileKind,
-    /// Whether any call found it.
-    pub(crate) found: bool,
-    /// One more than the place of its habits among those that are watched; 0 if it is not.
-    pub(crate) habits: u32,
-    /// The calls on it that failed, up to `u32::MAX`.
-    pub errors: u32,
-    /// Reads that did not fail. A copy's time goes to one side only.
-    pub reads: Tally,
-    /// Writes that did not fail.
-    pub writes: Tally,
-    /// Syncs that did not fail.
-    pub syncs: Tally,
-    /// All other calls, but for waits for locks, whose time is left out.
-    pub other: Tally,
-    /// The bytes read.
-    pub bytes_read: u64,
-    /// The bytes written.
-    pub bytes_written: u64,
-    /// The longest call.
-    pub slowest: Nanos,
-    /// Page faults, if there were any.
-    pub faults: Option<Box<Faults>>,
-}
-
-impl FileSummary {
-    /// The time of all calls and faults.
-    pub fn time(&self) -> Nanos {
-        let faults = self.faults.as_ref().map_or(Nanos::ZERO, |faults| faults.all.time);
-        self.reads.time + self.writes.time + self.syncs.time + self.other.time + faults
-    }
-
-    /// The number of calls.
-    #[inline]
-    pub fn calls(&self) -> u64 {
-        self.reads.count + self.writes.count + self.syncs.count + self.other.count
-    }
-}
-
-/// The page faults on a file's mappings.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Faults {
-    /// All of them.
-    pub all: Tally,
-    /// Those known to have waited for storage.
-    pub major: u64,
-    /// The bytes of the pages that were read.
-    pub bytes_read: u64,
-    /// The bytes of the pages that were written.
-    pub bytes_written: u64,
-}
-
 /// What the processes of one name did on storage.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -150,10 +151,15 @@ pub struct ProgramSummary {
     pub name: Option<Bytes>,
     /// The first process of that name.
     pub pid: Pid,
-    /// Their calls and requests on storage.
-    pub storage: Tally,
-    /// The bytes that they read from storage.
-    pub bytes_read: u64,
-    /// The bytes that they wrote to storage.
-    pub bytes_written: u64,
+    /// The first few of the cgroups that they ran in.
+    pub cgroups: Vec<Bytes>,
+    /// Their calls and page faults on storage.
+    pub totals: Totals,
+}
+
+impl ProgramSummary {
+    /// The containers and services of its `cgroups`.
+    pub fn units(&self) -> BTreeSet<Unit> {
+        self.cgroups.iter().filter_map(|cgroup| Unit::of(cgroup)).collect()
+    }
 }

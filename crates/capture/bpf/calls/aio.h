@@ -5,18 +5,19 @@
 #define IOCB_CMD_PREADV 7
 #define IOCB_CMD_PWRITEV 8
 
-struct batch {
-	struct thread *thread;
-};
+// All that the steps need is in the thread's state.
+struct batch {};
 
-static long send_aio_request(u32 step, struct batch *batch)
+STEP(send_aio_request, struct batch)
 {
-	struct thread *thread = batch->thread;
+	struct thread *thread = running_thread();
+	if (!thread)
+		return 1;
 	struct call *call = &thread->state.call;
 	bool narrow = is_narrow(call);
-	u64 index = thread->state.requests_sent;
+	index = thread->state.requests_sent;
 	struct aio_submit submit = { head_at(call->head.time, thread, RECORD_AIO_SUBMIT), call->registers[0] };
-	if (read_user_word(&submit.request, call->registers[2] + index * (narrow ? 4 : 8), narrow) ||
+	if (read_user_word(&submit.request, call->registers[2] + (u64)index * (narrow ? 4 : 8), narrow) ||
 	    bpf_probe_read_user(&submit.iocb, sizeof submit.iocb, (void *)submit.request))
 		return 1;
 	submit.head.number = index;
@@ -37,15 +38,18 @@ static long send_aio_request(u32 step, struct batch *batch)
 // is at exit.
 INLINE void send_aio_requests(struct thread *thread, s64 count)
 {
-	struct batch batch = { thread };
+	struct batch batch = {};
 	count = (count < 65535 ? count : 65535) - thread->state.requests_sent;
 	if (count > 0)
-		bpf_loop(count, send_aio_request, &batch, 0);
+		LOOP(send_aio_request, count, 1 << 16, &batch);
 }
 
-static long send_aio_completion(u32 index, struct batch *batch)
+STEP(send_aio_completion, struct batch)
 {
-	struct call *call = &batch->thread->state.call;
+	struct thread *thread = running_thread();
+	if (!thread)
+		return 1;
+	struct call *call = &thread->state.call;
 	struct {
 		u64 data, iocb;
 		s64 result, result2;
@@ -55,7 +59,7 @@ static long send_aio_completion(u32 index, struct batch *batch)
 		return 0;
 	}
 	struct completion completion = {
-		head_at(call->head.time, batch->thread, RECORD_AIO_COMPLETE),
+		head_at(call->head.time, thread, RECORD_AIO_COMPLETE),
 		.ring = call->registers[0],
 		.request = event.iocb,
 		.result = event.result,
@@ -66,6 +70,6 @@ static long send_aio_completion(u32 index, struct batch *batch)
 
 INLINE void send_aio_completions(struct thread *thread)
 {
-	struct batch batch = { thread };
-	bpf_loop(thread->state.call.result, send_aio_completion, &batch, 0);
+	struct batch batch = {};
+	LOOP(send_aio_completion, thread->state.call.result, 1 << 16, &batch);
 }

@@ -10,11 +10,11 @@
 
 INLINE struct file *file_of(struct task_struct *task, u32 fd)
 {
-	struct fdtable *table = task->files->fdt;
-	if (fd >= table->max_fds)
+	struct fdtable *table = GET(task, files, fdt);
+	if (fd >= GET(table, max_fds))
 		return 0;
 	// A kiocb starts with a pointer to a file, so as one, a slot of the table can be cast.
-	struct kiocb *slot = (void *)(table->fd + fd);
+	struct kiocb *slot = (void *)(GET(table, fd) + fd);
 	return READ(slot, ki_filp);
 }
 
@@ -45,9 +45,9 @@ struct {
 	__type(value, struct walk);
 } walks SEC(".maps");
 
+// Whose walk and buffer they are.
 struct walking {
-	struct walk *walk;
-	struct buffer *buffer;
+	u64 owner;
 };
 
 INLINE struct mount *mount_around(u64 vfsmount)
@@ -55,10 +55,14 @@ INLINE struct mount *mount_around(u64 vfsmount)
 	return (void *)vfsmount - bpf_core_field_offset(((struct mount *)0)->mnt);
 }
 
-static long walk_up(u32 step, struct walking *walking)
+STEP(walk_up, struct walking)
 {
-	struct walk *walk = walking->walk;
-	struct open_file *file = &walking->buffer->file;
+	u32 owner = context->owner;
+	struct walk *walk = bpf_map_lookup_elem(&walks, &owner);
+	struct buffer *buffer = buffer_for(owner);
+	if (!walk || !buffer)
+		return 1;
+	struct open_file *file = &buffer->file;
 	struct dentry *dentry = (void *)walk->dentry;
 	if (walk->dentry == walk->start && file->below_start < 0)
 		file->below_start = walk->length;
@@ -76,7 +80,9 @@ static long walk_up(u32 step, struct walking *walking)
 	// Pipes, sockets and the like are their own parents.
 	if (parent == walk->dentry || length >= LONGEST_TEXT)
 		return 1;
-	long copied = bpf_probe_read_kernel_str(walking->buffer->names + length, 256, READ(dentry, d_name.name));
+	const void *name = READ(dentry, d_name.name);
+	OPAQUE(length);
+	long copied = bpf_probe_read_kernel_str(buffer->names + (length & (LONGEST_TEXT - 1)), 256, name);
 	if (copied <= 0)
 		return 1;
 	walk->length = length + copied;
@@ -89,24 +95,26 @@ at_root:
 
 // Puts the running task's path for the struct path at `address` into the owner's buffer, and gives
 // the length after the head. `start` is the dentry of the folder that an open started from.
-__noinline int describe_path(u32 owner, u64 address, u64 start)
+INLINE int describe_path(u32 owner, u64 address, u64 start)
 {
-	struct walking walking = { bpf_map_lookup_elem(&walks, &owner), buffer_for(owner) };
-	if (!walking.walk || !walking.buffer)
+	struct walking walking = { owner };
+	struct walk *walk = bpf_map_lookup_elem(&walks, &owner);
+	struct buffer *buffer = buffer_for(owner);
+	if (!walk || !buffer)
 		return 0;
-	struct open_file *file = &walking.buffer->file;
-	struct fs_struct *folders = bpf_get_current_task_btf()->fs;
+	struct open_file *file = &buffer->file;
+	struct fs_struct *directories = GET(bpf_get_current_task_btf(), fs);
 	file->below_start = -1;
 	file->has_path = false;
-	*walking.walk = (struct walk){
+	*walk = (struct walk){
 		.dentry = (u64)READ((struct path *)address, dentry),
 		.mount = (u64)READ((struct path *)address, mnt),
-		.root = kernel_word(&folders->root.dentry),
-		.root_mount = kernel_word(&folders->root.mnt),
+		.root = kernel_word(&directories->root.dentry),
+		.root_mount = kernel_word(&directories->root.mnt),
 		.start = start,
 	};
-	bpf_loop(LONGEST_TEXT, walk_up, &walking, 0);
-	return sizeof *file + (file->has_path ? walking.walk->length : 0);
+	LOOP(walk_up, LONGEST_TEXT, LONGEST_TEXT, &walking);
+	return sizeof *file + (file->has_path ? walk->length : 0);
 }
 
 // As describe_path, for a struct file and with its facts.
@@ -171,7 +179,7 @@ INLINE void send_opened(struct thread *thread, struct task_struct *task, bool ha
 	if (!file || !buffer)
 		return;
 	int folder = has_folder ? thread->state.call.registers[0] : AT_FDCWD;
-	u64 start = folder == AT_FDCWD ? kernel_word(&task->fs->pwd.dentry)
+	u64 start = folder == AT_FDCWD ? kernel_word(&GET(task, fs)->pwd.dentry)
 				       : (u64)BPF_CORE_READ((struct file *)address_of(file_of(task, folder)), f_path.dentry);
 	send_piece(thread, &buffer->head, PIECE_OPENED, described_size(FOR_EXIT, file, start));
 }

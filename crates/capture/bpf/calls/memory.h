@@ -4,6 +4,10 @@
 
 #define SOL_SOCKET 1
 #define SCM_RIGHTS 1
+#define BLKDISCARD 0x1277
+#define BLKSECDISCARD 0x127d
+#define BLKZEROOUT 0x127f
+#define FICLONERANGE 0x4020940d
 
 // A pointer or a size in the program's memory, 4 bytes wide in a 32-bit program.
 INLINE long read_user_word(u64 *word, u64 address, bool narrow)
@@ -40,6 +44,22 @@ INLINE u32 lock_bytes(struct call *call)
 	return 0;
 }
 
+// The size of the range that an ioctl's argument points to, or 0.
+INLINE u32 range_bytes(u32 request)
+{
+	if (request == FICLONERANGE)
+		return 32;
+	return request == BLKDISCARD || request == BLKSECDISCARD || request == BLKZEROOUT ? 16 : 0;
+}
+
+// The size of a struct file_handle, whose first member counts the bytes after its header.
+INLINE u64 handle_bytes(void *handle, u64 most)
+{
+	u32 length;
+	bpf_probe_read_user(&length, sizeof length, handle);
+	return 8ull + length < most ? 8 + length : most;
+}
+
 // Sends one copy as a piece. False if its page is not resident: no program here can wait for one.
 static __noinline bool send_copy(struct thread *thread, const volatile struct copy *copy, u32 piece, u32 owner)
 {
@@ -57,6 +77,10 @@ static __noinline bool send_copy(struct thread *thread, const volatile struct co
 	} else {
 		if (copy->how == COPY_LOCK_IN)
 			size = lock_bytes(call);
+		else if (copy->how == COPY_RANGE_IN)
+			size = range_bytes(call->registers[1]);
+		else if (copy->how == COPY_HANDLE_IN || copy->how == COPY_HANDLE_OUT)
+			size = handle_bytes(from, size);
 		else if (copy->how == COPY_RESULT_OUT)
 			size = call->result;
 		else if (copy->how == COPY_SIZED_IN && (u32)register_at(call, copy->index + 1) < size)
@@ -78,11 +102,11 @@ struct summing {
 	u64 narrow;
 };
 
-static long add_buffer(u32 index, struct summing *sum)
+STEP(add_buffer, struct summing)
 {
-	u64 length, word = sum->narrow ? 4 : 8;
-	bool failed = read_user_word(&length, sum->address + (2 * (u64)index + 1) * word, sum->narrow);
-	sum->total = failed ? -1 : sum->total + length;
+	u64 length, word = context->narrow ? 4 : 8;
+	bool failed = read_user_word(&length, context->address + (2 * (u64)index + 1) * word, context->narrow);
+	context->total = failed ? -1 : context->total + length;
 	return failed;
 }
 
@@ -93,18 +117,18 @@ __noinline s64 vector_bytes(u64 address, u64 count, u64 narrow)
 	struct summing sum = { .address = address, .narrow = narrow, .total = kernel_word(0) };
 	if (count > 1024)
 		return -1;
-	bpf_loop(count, add_buffer, &sum, 0);
+	LOOP(add_buffer, count, 1024, &sum);
 	return sum.total;
 }
 
-static long count_entry(u32 index, struct summing *sum)
+STEP(count_entry, struct summing)
 {
 	u16 length = 0;
-	if (sum->address >= sum->end)
+	if (context->address >= context->end)
 		return 1;
-	bpf_probe_read_user(&length, sizeof length, (void *)sum->address + (sum->narrow ? 8 : 16));
-	sum->address += length;
-	sum->total = length ? sum->total + 1 : -1;
+	bpf_probe_read_user(&length, sizeof length, (void *)context->address + (context->narrow ? 8 : 16));
+	context->address += length;
+	context->total = length ? context->total + 1 : -1;
 	return !length;
 }
 
@@ -112,49 +136,73 @@ static long count_entry(u32 index, struct summing *sum)
 __noinline s64 listed_entries(u64 address, u64 bytes, u64 narrow)
 {
 	struct summing sum = { address, address + bytes, kernel_word(0), narrow };
-	bpf_loop(1 << 22, count_entry, &sum, 0);
+	LOOP(count_entry, 1 << 22, 1 << 16, &sum);
 	return sum.total;
 }
 
 struct receiving {
-	struct thread *thread;
 	u64 address;
+	u64 flags;
 };
 
-static long send_received_file(u32 index, struct receiving *from)
+STEP(send_received_file, struct receiving)
 {
 	u32 fd;
-	if (bpf_probe_read_user(&fd, sizeof fd, (u32 *)from->address + index))
+	struct thread *thread = running_thread();
+	if (!thread || bpf_probe_read_user(&fd, sizeof fd, (u32 *)context->address + index))
 		return 1;
 	struct file *file = file_of(bpf_get_current_task_btf(), fd);
-	struct head head = head_at(0, from->thread, RECORD_FILE);
+	struct head head = head_at(0, thread, RECORD_FILE);
 	// The flags of the call say whether the descriptors close on exec.
-	head.number = from->thread->state.call.registers[2];
+	head.number = context->flags;
 	if (file)
 		send_file(FOR_EXIT, head, file, fd, 0);
 	return 0;
 }
 
-// Describes the descriptors that a recvmsg brought.
-INLINE void send_received_files(struct thread *thread)
+// Describes the descriptors that the running thread received in a struct msghdr.
+__noinline int send_received_files(u64 message, u64 flags)
 {
+	struct thread *thread = running_thread();
+	if (!thread)
+		return 0;
 	bool narrow = is_narrow(&thread->state.call);
-	u64 word = narrow ? 4 : 8, message = thread->state.call.registers[1], control, left, length;
+	u64 word = narrow ? 4 : 8, control, left, length, count = 0;
 	if (read_user_word(&left, message + 5 * word, narrow) || !left)
-		return;
+		return 0;
 	read_user_word(&control, message + 4 * word, narrow);
 	// Credentials and a security label may come first.
 	for (int tried = 0; tried < 3 && (s64)left > 0; tried++) {
 		u32 kind[2];
 		if (read_user_word(&length, control, narrow) || bpf_probe_read_user(kind, sizeof kind, (void *)control + word))
-			return;
+			return 0;
 		if (kind[0] == SOL_SOCKET && kind[1] == SCM_RIGHTS) {
-			struct receiving from = { thread, control + word + 8 };
-			bpf_loop((length - word - 8) / 4 & 255, send_received_file, &from, 0);
-			return;
+			count = (length - word - 8) / 4 & 255;
+			break;
 		}
 		length = (length + word - 1) & -word;
 		control += length;
 		left -= length;
 	}
+	struct receiving from = { control + word + 8, flags };
+	if (count)
+		LOOP(send_received_file, count, 255, &from);
+	return 0;
+}
+
+struct messages {
+	u64 address, size, flags;
+};
+
+STEP(send_files_of_message, struct messages)
+{
+	send_received_files(context->address + index * context->size, context->flags);
+	return 0;
+}
+
+// The same for each struct mmsghdr, of eight words, that a recvmmsg filled.
+INLINE void send_files_of_messages(struct call *call)
+{
+	struct messages messages = { call->registers[1], is_narrow(call) ? 32 : 64, call->registers[3] };
+	LOOP(send_files_of_message, call->result, 256, &messages);
 }

@@ -23,6 +23,9 @@ struct {
 // runs, since the first finds the caches cold.
 INLINE u64 sample_speed(u64 now)
 {
+#if OLD_KERNEL
+	return 0;
+#else
 	static const char format[] = "%llu/%llx/%12llu";
 	u32 only = 0;
 	struct sample *sample = bpf_map_lookup_elem(&samples, &only);
@@ -45,4 +48,5 @@ INLINE u64 sample_speed(u64 now)
 			best = now - start;
 	}
 	return sample->took = best;
+#endif
 }

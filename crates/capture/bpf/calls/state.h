@@ -2,6 +2,7 @@
 #pragma once
 #include "../base.h"
 #include "../calls_records.h"
+#include "audit_state.h"
 
 // A fault that has begun.
 struct faulting {
@@ -11,6 +12,7 @@ struct faulting {
 	// The file's struct address_space
 	u64 pages;
 	u64 file_bytes;
+	u64 fetched_before;
 	bool looks_around;
 	bool maps_folios;
 };
@@ -32,10 +34,16 @@ struct state {
 	// Whether its last call was a 32-bit one.
 	bool narrow;
 	bool executing;
+	// Whether `faulting` has begun and has not been sent.
+	bool in_fault;
 	u16 requests_sent;
+	// The cgroup that the reader has been told of.
+	u32 cgroup;
 	u64 fetched_before;
 	struct call call;
+	struct audit audit;
 
+	u64 reclaims_since;
 	u64 off_since;
 	u64 woken_at;
 	u64 unsent_wait;
@@ -51,7 +59,9 @@ struct state {
 
 #include "../follow.h"
 
-// The kernel never nests a program within itself, so with a buffer each, none can spoil another's.
+// A buffer belongs to one program on one CPU, and holds nothing from one run to the next. The kernel
+// keeps a run on its CPU, and starts no other run of that program there until it ends, even if it is
+// preempted. So no two tasks are ever in one buffer.
 enum buffer_owner { FOR_ENTER, FOR_EXIT, FOR_EXEC, FOR_URING, BUFFER_OWNERS };
 
 struct buffer {
@@ -72,9 +82,22 @@ struct {
 	__type(value, struct buffer);
 } buffers SEC(".maps");
 
+// The running thread, for a function that cannot be given it.
+INLINE struct thread *running_thread(void)
+{
+	return thread_of(bpf_get_current_task_btf());
+}
+
 INLINE struct buffer *buffer_for(u32 owner)
 {
 	return bpf_map_lookup_elem(&buffers, &owner);
+}
+
+// The bytes that the task has asked storage for so far; 0 if the kernel does not count them.
+#define COUNTS_FETCHES bpf_core_field_exists(((struct task_struct *)0)->ioac.read_bytes)
+INLINE u64 fetched_by(struct task_struct *task)
+{
+	return COUNTS_FETCHES ? GET(task, ioac.read_bytes) : 0;
 }
 
 INLINE struct head head_at(u64 time, struct thread *thread, u8 kind)

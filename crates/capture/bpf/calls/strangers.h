@@ -14,6 +14,19 @@ struct {
 	__type(value, u32);
 } described_processes SEC(".maps");
 
+// Tells of the thread's cgroup at its first call, and at the first after each move.
+INLINE void note_cgroup(struct thread *thread)
+{
+	u32 id = bpf_get_current_cgroup_id();
+	if (id == thread->state.cgroup)
+		return;
+	struct head head = head_now(thread, RECORD_CGROUP);
+	head.number = id;
+	head.detail = thread->state.cgroup != 0;
+	if (try_send(&head, sizeof head))
+		thread->state.cgroup = id;
+}
+
 INLINE void send_name(struct thread *thread, const char *text)
 {
 	struct name name = { head_now(thread, RECORD_NAME) };
@@ -21,14 +34,18 @@ INLINE void send_name(struct thread *thread, const char *text)
 	send(&name, sizeof name);
 }
 
-static long send_brought_file(u32 fd, struct thread **thread)
+struct bringing {};
+
+STEP(send_brought_file, struct bringing)
 {
+	u32 fd = index;
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct file *file = file_of(task, fd);
-	if (!file)
+	struct thread *thread = file ? thread_of(task) : 0;
+	if (!thread)
 		return 0;
-	struct head head = head_at(0, *thread, RECORD_FILE);
-	u64 *closing = (void *)kernel_word(&task->files->fdt->close_on_exec);
+	struct head head = head_at(0, thread, RECORD_FILE);
+	u64 *closing = (void *)kernel_word(&GET(task, files, fdt)->close_on_exec);
 	head.detail = FILE_BROUGHT;
 	head.number = kernel_word(closing + fd / 64) >> fd % 64 & 1;
 	send_file(FOR_ENTER, head, file, fd, address_of(file));
@@ -51,12 +68,13 @@ static __noinline void describe_stranger(struct thread *thread)
 	if (!is_first)
 		return;
 
-	u64 size = within_buffer(describe_path(FOR_ENTER, address_of(&task->fs->pwd), 0));
+	u64 size = within_buffer(describe_path(FOR_ENTER, address_of(&GET(task, fs)->pwd), 0));
 	buffer->head = head_now(thread, RECORD_FILE);
-	buffer->head.detail = FILE_FOLDER;
+	buffer->head.detail = FILE_DIRECTORY;
 	buffer->file.links = 1;
 	send(buffer, sizeof buffer->head + size);
-	bpf_loop(task->files->fdt->max_fds, send_brought_file, &thread, 0);
+	struct bringing bringing = {};
+	LOOP(send_brought_file, GET(task, files, fdt, max_fds), 1 << 16, &bringing);
 	if (traces_faults)
-		send_mappings(thread, FOR_ENTER);
+		send_mappings(FOR_ENTER);
 }

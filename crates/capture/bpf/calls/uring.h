@@ -50,6 +50,8 @@ struct io_ring_ctx {
 struct io_kiocb {
 	u8 opcode;
 	struct io_cqe cqe;
+	// Before Linux 5.19
+	u64 user_data;
 	struct io_ring_ctx *ctx;
 } KERNEL;
 
@@ -113,15 +115,16 @@ INLINE struct file *registered_file(struct io_ring_ctx *ring, u32 slot)
 // Reads the queue's entry that the kernel has just taken, which is one or two places long.
 INLINE bool read_entry(struct sqe *sqe, struct io_kiocb *request, u32 places)
 {
-	struct io_ring_ctx *ring = request->ctx;
-	u32 index = (ring->cached_sq_head - places) & (ring->sq_entries - 1);
+	struct io_ring_ctx *ring = READ(request, ctx);
+	u32 index = (READ(ring, cached_sq_head) - places) & (READ(ring, sq_entries) - 1);
 	u32 *order = (void *)kernel_word(&ring->sq_array);
 	if (order)
 		bpf_probe_read_kernel(&index, sizeof index, order + index);
-	if (ring->flags & IORING_SETUP_SQE128)
+	if (READ(ring, flags) & IORING_SETUP_SQE128)
 		index *= 2;
 	bpf_probe_read_kernel(sqe, sizeof *sqe, (struct sqe *)kernel_word(&ring->sq_sqes) + index);
-	return sqe->user_data == request->cqe.user_data && sqe->opcode == request->opcode;
+	u64 user_data = bpf_core_field_exists(request->cqe) ? READ(request, cqe.user_data) : READ(request, user_data);
+	return sqe->user_data == user_data && sqe->opcode == READ(request, opcode);
 }
 
 // What each operation needs beyond its entry: URING_* bits.
@@ -163,29 +166,24 @@ INLINE void send_path_once(struct uring_submit *submit, struct file *file)
 		bpf_map_update_elem(&registrations, &key, &nothing, BPF_ANY);
 }
 
-SEC("tp_btf/io_uring_submit_req")
-int submit_request(u64 *arguments)
+INLINE void submitted(struct thread *thread, struct io_kiocb *request)
 {
-	struct thread *thread = current_thread();
-	if (!thread)
-		return 0;
 	if (!thread->state.introduced)
 		introduce(thread);
-	struct io_kiocb *request = (void *)arguments[0];
 	struct uring_submit submit = { head_now(thread, RECORD_URING_SUBMIT), kernel_word(&request->ctx), address_of(request), -1 };
 	struct sqe *sqe = &submit.sqe;
 	if (!read_entry(sqe, request, 1) && !read_entry(sqe, request, 2)) {
 		count_lost();
-		return 0;
+		return;
 	}
 	if (!bpf_map_lookup_elem(&urings, &submit.ring))
 		bpf_map_update_elem(&urings, &submit.ring, &thread->pid, BPF_ANY);
-	struct io_ring_ctx *ring = request->ctx;
+	struct io_ring_ctx *ring = READ(request, ctx);
 	struct io_rings *queues = (void *)kernel_word(&ring->rings);
-	submit.head.number = ring->cached_cq_tail - BPF_CORE_READ(queues, cq.head);
-	if (ring->flags & IORING_SETUP_SQPOLL) {
+	submit.head.number = READ(ring, cached_cq_tail) - BPF_CORE_READ(queues, cq.head);
+	if (READ(ring, flags) & IORING_SETUP_SQPOLL) {
 		submit.head.detail = CALL_POLLED;
-		submit.head.small = BPF_CORE_READ(queues, sq.tail) - ring->cached_sq_head;
+		submit.head.small = BPF_CORE_READ(queues, sq.tail) - READ(ring, cached_sq_head);
 	}
 
 	u8 needs = uring_needs[sqe->opcode];
@@ -209,7 +207,27 @@ int submit_request(u64 *arguments)
 		count_lost();
 	else
 		send(&submit, sizeof submit);
+}
+
+SEC("tp_btf/io_uring_submit_req")
+int submit_request(u64 *arguments)
+{
+	struct thread *thread = current_thread();
+	// Before Linux 6.0 the ring comes first, and several of the request's fields follow it.
+	if (thread)
+		submitted(thread, (void *)(io_uring_submit_sqe_arguments > 2 ? ARGUMENT(arguments, 1) : ARGUMENT(arguments, 0)));
 	return 0;
+}
+
+struct trace_event_raw_io_uring_submit_req {
+	void *req;
+} KERNEL;
+
+PERF_TWIN(submit_request, struct trace_event_raw_io_uring_submit_req)
+{
+	struct thread *thread = current_thread();
+	if (thread)
+		submitted(thread, record->req);
 }
 
 INLINE void send_completion(u64 ring, u64 request, u64 user_data, s32 result)
@@ -238,11 +256,24 @@ int complete_entry(u64 *arguments)
 SEC("tp_btf/io_uring_complete")
 int complete_fields(u64 *arguments)
 {
-	// The sixth field tells the verifier to refuse this program where the other one fits.
-	u64 sixth = arguments[5];
-	OPAQUE(sixth);
-	send_completion(kernel_word(&arguments[0]), kernel_word(&arguments[1]), arguments[2], arguments[3]);
+	// Before Linux 5.18 the request is not among them.
+	if (io_uring_complete_arguments < 5)
+		send_completion(kernel_word(&arguments[0]), 0, ARGUMENT(arguments, 1), ARGUMENT(arguments, 2));
+	else
+		send_completion(kernel_word(&arguments[0]), kernel_word(&arguments[1]), ARGUMENT(arguments, 2), ARGUMENT(arguments, 3));
 	return 0;
+}
+
+struct trace_event_raw_io_uring_complete {
+	void *ctx, *req;
+	u64 user_data;
+	int res;
+} KERNEL;
+
+// The record is the same for both forms.
+PERF_TWIN(complete_fields, struct trace_event_raw_io_uring_complete)
+{
+	send_completion((u64)record->ctx, (u64)record->req, record->user_data, record->res);
 }
 
 SEC("tp_btf/io_uring_cqe_overflow")
@@ -252,22 +283,35 @@ int complete_overflowing(u64 *arguments)
 	return 0;
 }
 
+struct trace_event_raw_io_uring_cqe_overflow {
+	void *ctx;
+	u64 user_data;
+	s32 res;
+} KERNEL;
+
+PERF_TWIN(complete_overflowing, struct trace_event_raw_io_uring_cqe_overflow)
+{
+	send_completion((u64)record->ctx, 0, record->user_data, record->res);
+}
+
 struct registering {
-	struct thread *thread;
 	u64 ring;
 	u64 descriptors;
 	u64 first_slot;
 };
 
-static long send_registered_file(u32 index, struct registering *from)
+STEP(send_registered_file, struct registering)
 {
-	struct head head = head_at(0, from->thread, RECORD_FILE);
+	struct thread *thread = running_thread();
+	if (!thread)
+		return 1;
+	struct head head = head_at(0, thread, RECORD_FILE);
 	head.detail = FILE_REGISTERED;
-	if (bpf_probe_read_user(&head.number, sizeof head.number, (u32 *)from->descriptors + index))
+	if (bpf_probe_read_user(&head.number, sizeof head.number, (u32 *)context->descriptors + index))
 		return 1;
 	struct file *file = file_of(bpf_get_current_task_btf(), head.number);
 	if (file)
-		send_file(FOR_EXIT, head, file, from->first_slot + index, from->ring);
+		send_file(FOR_EXIT, head, file, context->first_slot + index, context->ring);
 	return 0;
 }
 
@@ -275,7 +319,7 @@ INLINE void send_registered_files(struct thread *thread, u64 ring)
 {
 	struct call *call = &thread->state.call;
 	u32 operation = call->registers[1] & ~(1u << 31), count = call->registers[3];
-	struct registering from = { thread, ring, call->registers[2], kernel_word(0) };
+	struct registering from = { ring, call->registers[2], kernel_word(0) };
 	// The start of struct io_uring_rsrc_register has a count where an update has its first slot.
 	struct {
 		u32 number, unused;
@@ -293,7 +337,7 @@ INLINE void send_registered_files(struct thread *thread, u64 ring)
 	} else if (operation != IORING_REGISTER_FILES) {
 		return;
 	}
-	bpf_loop(count, send_registered_file, &from, 0);
+	LOOP(send_registered_file, count, 1 << 15, &from);
 }
 
 // Tells which ring a call of io_uring_setup, io_uring_enter or io_uring_register was about.
@@ -306,7 +350,7 @@ INLINE void finish_uring_call(struct thread *thread, u32 fd, u8 kind)
 	bool by_index = kind == PLAN_URING_ENTER ? call->registers[3] & 16 : kind == PLAN_URING_REGISTER && call->registers[1] & 1u << 31;
 	struct io_uring_task___rings *own = (void *)kernel_word(&task->io_uring);
 	struct file *file = (void *)address_of(file_of((void *)task, fd));
-	if (by_index) {
+	if (by_index && bpf_core_field_exists(own->registered_rings)) {
 		file = (void *)kernel_word((void *)own + bpf_core_field_offset(own->registered_rings) + 8 * (fd & 15));
 		call->head.detail &= ~CALL_HAS_FACTS;
 	}

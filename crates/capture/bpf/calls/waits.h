@@ -11,25 +11,19 @@
 // A wake-up can overtake the switch that puts the thread to sleep, by about this much.
 #define OVERTAKING_NS 20000
 
-// The call that these saved registers entered the kernel for; negative after an interrupt or a fault.
-INLINE long call_number(void *saved)
-{
-	return ON_X86 ? ((struct pt_regs___x86 *)saved)->orig_ax : ((struct pt_regs___arm64 *)saved)->syscallno;
-}
-
 // Stands for what a sleeping task waits on: its call, and that call's first argument. A condition
 // variable takes turns with two futexes in one word.
 INLINE u64 object_of(struct task_struct *task)
 {
-	void *saved = (void *)bpf_task_pt_regs(task);
+	void *saved = saved_registers(task);
 	struct pt_regs___x86 *x86 = saved;
-	u64 first = !ON_X86 ? ((struct pt_regs___arm64 *)saved)->orig_x0 : task->thread_info.status & TS_COMPAT ? kernel_word(&x86->bx) : x86->di;
+	u64 first = !ON_X86 ? GET((struct pt_regs___arm64 *)saved, orig_x0) : GET(task, thread_info.status) & TS_COMPAT ? kernel_word(&x86->bx) : GET(x86, di);
 	return (first < 4096 ? first : first & ~7ull) << 10 | ((call_number(saved) + 1) & 1023);
 }
 
 INLINE bool is_on_own_stack(struct task_struct *task, void *on_this_stack)
 {
-	return address_of(on_this_stack) - (u64)task->stack < STACK_BYTES;
+	return address_of(on_this_stack) - (u64)GET(task, stack) < STACK_BYTES;
 }
 
 // Whether the wake-up is the running thread's own doing, and not an interrupt's that landed on it.
@@ -37,12 +31,26 @@ INLINE bool is_on_own_stack(struct task_struct *task, void *on_this_stack)
 // network, which is the sender's doing.
 INLINE bool wakes_on_purpose(struct thread *waker, struct task_struct *task, void *on_this_stack)
 {
-	if (!waker->state.in_kernel && !(task->flags & PF_EXITING))
+	if (!waker->state.in_kernel && !(GET(task, flags) & PF_EXITING))
 		return false;
 	struct call *call = &waker->state.call;
 	if (waker->state.active && call->head.detail & CALL_HAS_FACTS && (call->facts.mode & S_IFMT) == S_IFSOCK)
 		return true;
 	return is_on_own_stack(task, on_this_stack);
+}
+
+// Whether the thread was running before the recording, and has all its waits told from the attach on.
+// On the whole machine, threads are followed from their first call.
+INLINE bool waits_from_attach(struct thread *thread)
+{
+	return thread->adopted && scope != SCOPE_ALL;
+}
+
+INLINE void note_sleep(struct state *state, struct task_struct *task, u32 sleep)
+{
+	state->sleeping = sleep != 0;
+	state->uninterruptible = (sleep & TASK_UNINTERRUPTIBLE) != 0;
+	state->slept_on = sleep & TASK_INTERRUPTIBLE ? object_of(task) : 0;
 }
 
 SEC("tp_btf/sched_waking")
@@ -51,11 +59,13 @@ int note_waking(u64 *arguments)
 	struct thread *thread = thread_of((void *)arguments[0]);
 	if (!thread)
 		return 0;
+	if (!thread->state.left_cpu)
+		note_sleep(&thread->state, (void *)arguments[0], task_state((struct task_struct *)arguments[0]));
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct thread *waker = thread_of(task);
 	bool has_waker = waker && waker != thread && wakes_on_purpose(waker, task, arguments);
 	thread->state.waker = has_waker ? waker->tid : 0;
-	thread->state.woken_by_stranger = !waker && !(task->flags & PF_KTHREAD) && call_number((void *)bpf_task_pt_regs(task)) >= 0 && is_on_own_stack(task, arguments);
+	thread->state.woken_by_stranger = !waker && !(GET(task, flags) & PF_KTHREAD) && call_number(saved_registers(task)) >= 0 && is_on_own_stack(task, arguments);
 	thread->state.woken_at = bpf_ktime_get_ns();
 	return 0;
 }
@@ -65,7 +75,7 @@ INLINE void end_wait(struct thread *thread, u64 now)
 	struct state *state = &thread->state;
 	u64 duration = now - state->off_since;
 	struct wait wait = { head_at(now, thread, RECORD_WAIT), duration + state->unsent_wait, duration };
-	wait.head.small = state->left_cpu != bpf_get_smp_processor_id();
+	wait.head.small = state->left_cpu != bpf_get_smp_processor_id() + 1;
 	wait.sample = sample_speed(now);
 	if (state->sleeping) {
 		bool was_woken = state->woken_at + OVERTAKING_NS >= state->off_since && state->woken_at <= now;
@@ -89,15 +99,16 @@ int note_switch(u64 *arguments)
 	u64 now = 0;
 	if (from) {
 		now = bpf_ktime_get_ns();
-		u32 sleep = (u8)arguments[0] ? 0 : arguments[3];
-		// In a cgroup or on the whole machine, threads are followed from their first call.
-		from->state.off_since = from->held || from->exited || !from->state.introduced ? 0 : now;
-		from->state.left_cpu = bpf_get_smp_processor_id();
-		from->state.sleeping = sleep != 0;
-		from->state.uninterruptible = (sleep & TASK_UNINTERRUPTIBLE) != 0;
-		from->state.slept_on = sleep & TASK_INTERRUPTIBLE ? object_of((void *)arguments[1]) : 0;
+		u32 sleep = (u8)arguments[0] ? 0 : switched_out_state(arguments);
+		bool is_told = from->state.introduced || waits_from_attach(from);
+		from->state.off_since = from->held || from->exited || !is_told ? 0 : now;
+		// It counts from 1, so that 0 is a thread which was never seen to leave.
+		from->state.left_cpu = bpf_get_smp_processor_id() + 1;
+		note_sleep(&from->state, (void *)arguments[1], sleep);
 	}
-	if (to && to->state.off_since && !(arriving->flags & PF_IO_WORKER)) {
+	if (to && !to->state.left_cpu && !to->held && waits_from_attach(to))
+		to->state.off_since = following_since();
+	if (to && to->state.off_since && !(GET(arriving, flags) & PF_IO_WORKER)) {
 		end_wait(to, now ?: bpf_ktime_get_ns());
 		to->state.off_since = 0;
 	}

@@ -31,37 +31,48 @@ const ERRORS: [Errno; 12] = [
 /// The event, on the whole disk.
 pub fn event(record: &BlockRecord) -> Option<BlockEvent> {
     let action = action(record)?;
-    let (op, passthrough) = match record.flags & 0xff {
+    let (op, kind) = match record.flags & 0xff {
         _ if matches!(action, BlockAction::Plug | BlockAction::Unplug { .. }) => {
             (BlockOp::Other, 0)
         }
         0 => (BlockOp::Read, 0),
         1 => (BlockOp::Write, 0),
+        OP_ZONE_APPEND => (BlockOp::Write, block_flags::ZONE_APPEND),
         2 => (BlockOp::Flush, 0),
         3 | 5 => (BlockOp::Discard, 0),
         9 => (BlockOp::WriteZeroes, 0),
-        34 | 35 => (BlockOp::Other, block_flags::PASSTHROUGH),
+        32..=35 => (BlockOp::Other, block_flags::PASSTHROUGH),
         _ => (BlockOp::Other, 0),
     };
     let set = FLAGS.iter().filter(|(bit, _)| record.flags & 1 << bit != 0);
-    let has_place = passthrough == 0 && record.sector != u64::MAX;
+    let has_place = kind != block_flags::PASSTHROUGH && record.sector != u64::MAX;
+    let was_throttled =
+        action == BlockAction::Queue && record.value & u64::from(QUEUED_AFTER_THROTTLING) != 0;
+    let kind = kind | if was_throttled { block_flags::THROTTLED } else { 0 };
     Some(BlockEvent {
         device: Device::from_kernel(record.disk),
         action,
         op,
-        flags: set.fold(passthrough, |flags, (_, flag)| flags | flag),
+        flags: set.fold(kind, |flags, (_, flag)| flags | flag),
         sector: Sector(if has_place { record.sector } else { 0 }),
         bytes: record.bytes,
-        error: record
-            .status
-            .checked_sub(1)
-            .map_or(0, |index| ERRORS.get(index as usize).unwrap_or(&Errno::EIO).0),
+        error: error(record.status as u8),
         cpu: record.cpu,
         sequence: None,
         cgroup: None,
         inode: Some(record.inode).filter(|&inode| inode != 0),
+        owner: None,
         payload: None,
     })
+}
+
+/// Before Linux 5.16, the completion of a request has a negative error number in place of a status.
+fn error(status: u8) -> u16 {
+    match status {
+        0 => 0,
+        1..128 => ERRORS.get(usize::from(status) - 1).unwrap_or(&Errno::EIO).0,
+        _ => status.wrapping_neg().into(),
+    }
 }
 
 fn action(record: &BlockRecord) -> Option<BlockAction> {

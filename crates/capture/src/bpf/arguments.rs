@@ -5,7 +5,7 @@ use super::pieces::Pieces;
 use super::plan::{Row, Step};
 use super::records::{self, *};
 use crate::convention;
-use iotape_model::constants::MAP_ANONYMOUS;
+use iotape_model::constants::{MAP_ANONYMOUS, S_IFMT, S_IFSOCK};
 use iotape_model::{Action, Arg, Call, Field, Nanos, Text};
 
 /// Makes `call` what the record says.
@@ -51,6 +51,7 @@ fn follow_pointer(
         (Arg::FcntlArgument, lock) => {
             convention::read_fcntl_argument(row.arch, register, lock, call)
         }
+        (Arg::IoctlArgument, range) => convention::read_ioctl_argument(register, range, call),
         (_, None) => {}
         (Arg::TextIn(key) | Arg::TextOut(key), Some(text)) => {
             call.set_text(key, convention::until_zero(text).into())
@@ -69,10 +70,17 @@ fn add_facts(record: &records::Call, has_returned: bool, pieces: &Pieces, call: 
         let uses_position =
             moves_data && !is_positional(call, Field::Offset) || action == Action::Seek;
         record.facts.put(files::FIRST, uses_position, &mut call.fields);
-        let reads = record.facts.is_storage() && matches!(action, Action::Read | Action::Copy);
-        if reads && has_returned && head.has(CALL_HAS_FETCHED) {
-            call.set(Field::Fetched, i64::from(head.number) * 512);
+        let is_socket = i64::from(record.facts.mode) & S_IFMT == S_IFSOCK;
+        if moves_data && is_socket && record.facts.position != 0 {
+            call.set(Field::Connection, record.facts.position);
         }
+    }
+    // Of a read, it is worth knowing that it fetched nothing.
+    let reads = head.has(CALL_HAS_FACTS)
+        && record.facts.is_storage()
+        && matches!(action, Action::Read | Action::Copy);
+    if (reads || head.number > 0) && has_returned && head.has(CALL_HAS_FETCHED) {
+        call.set(Field::Fetched, i64::from(head.number) * 512);
     }
     if let Some(bytes) = pieces.get(PIECE_FACTS2) {
         let uses_position = !is_positional(call, Field::Offset2);

@@ -1,6 +1,7 @@
 //! Records to events.
 
 use super::aio::Aio;
+use super::causes::Causes;
 use super::files::Described;
 use super::pieces::Stash;
 use super::plan::Row;
@@ -10,9 +11,10 @@ use super::speed::Speed;
 use super::uring::Urings;
 use super::{arguments, faults};
 use crate::convention::{number, until_zero};
+use crate::snapshot;
 use bytemuck::Pod;
 use foldhash::HashMap;
-use iotape_model::constants::O_CLOEXEC;
+use iotape_model::constants::{O_CLOEXEC, S_IFIFO};
 use iotape_model::{
     Action, BlindSpot, Call, Descriptor, Event, EventKind, Fd, Field, Fields, Nanos, Outcome, Pid,
     Sys, Tid, Wait,
@@ -32,9 +34,12 @@ impl Head {
 /// A record as its struct; what was not sent of it is zero.
 #[inline]
 pub fn read<T: Pod>(bytes: &[u8]) -> T {
+    // A copy of a fixed size takes no call.
+    if let Some(whole) = bytes.get(..size_of::<T>()) {
+        return bytemuck::pod_read_unaligned(whole);
+    }
     let mut record = T::zeroed();
-    let sent = bytes.len().min(size_of::<T>());
-    bytemuck::bytes_of_mut(&mut record)[..sent].copy_from_slice(&bytes[..sent]);
+    bytemuck::bytes_of_mut(&mut record)[..bytes.len()].copy_from_slice(bytes);
     record
 }
 
@@ -62,11 +67,14 @@ pub struct Decoder {
     outer_ids: HashMap<(u32, i64), u32>,
     pub running: Running,
     pub speed: Speed,
+    pub causes: Causes,
     pub queue: Queue,
     /// The latest call. Most events are calls, and this one is filled in place for each.
     pub call: Event,
     /// Whether any event was lost, so that a result without a request may be for a lost one.
     pub has_lost: bool,
+    /// Whether a fault has shown that the target keeps data in a mapping.
+    pub maps_data: bool,
 }
 
 impl Decoder {
@@ -81,9 +89,11 @@ impl Decoder {
             outer_ids: HashMap::default(),
             running: Running::default(),
             speed: Speed::default(),
+            causes: Causes::default(),
             queue: Queue { zero, events: VecDeque::new() },
             call: Event { time: zero, tid: Tid(0), pid: None, kind },
             has_lost: false,
+            maps_data: false,
         }
     }
 
@@ -162,7 +172,11 @@ impl Decoder {
                     slowdown: self.speed.slowdown(sample),
                 }))
             }
-            RECORD_PENDING => self.pending(&read(bytes)),
+            RECORD_KERNEL_WAIT => self.causes.decode(bytes).map(EventKind::KernelWait),
+            RECORD_PENDING => {
+                self.causes.has_pending = true;
+                self.pending(&read(bytes))
+            }
             RECORD_SPAWN => self.spawn(&read(bytes)),
             RECORD_SUPERSEDED => {
                 self.stash.rename(head.number, head.tid);
@@ -185,8 +199,12 @@ impl Decoder {
                 ));
                 None
             }
+            RECORD_CGROUP => self.running.cgroup(Pid(head.pid), head.number, head.detail != 0),
             RECORD_FOREIGN => Some(EventKind::Blind(BlindSpot::ForeignCalls)),
-            RECORD_FAULT => Some(EventKind::Fault(faults::fault(&read(bytes)))),
+            RECORD_FAULT => {
+                self.maps_data |= head.has(FAULT_ON_DATA);
+                Some(EventKind::Fault(faults::fault(&read(bytes))))
+            }
             RECORD_URING_SUBMIT => {
                 self.urings.submit(&read(bytes), self.stash.of(head, head.time), &mut self.queue);
                 None
@@ -219,6 +237,9 @@ impl Decoder {
         let row = self.rows[usize::from(record.head.small)].as_ref()?;
         let mut call = Call::new(row.sys);
         arguments::decode(row, record, self.stash.of(&record.head, record.start), &mut call);
+        if call.action() == Action::Open && snapshot::awaits_other_end(Tid(record.head.tid)) {
+            call.set(Field::FileMode, S_IFIFO);
+        }
         Some(EventKind::Pending(call))
     }
 
@@ -248,8 +269,8 @@ impl Decoder {
         let mut flags = open.facts.get(Field::OpenFlags)? & !O_CLOEXEC;
         match u32::from(head.detail) {
             FILE_MAPPED => return faults::mapping(head, described).map(EventKind::Mapping),
-            FILE_FOLDER | FILE_BROUGHT if !self.running.is_news(Tid(head.tid)) => return None,
-            FILE_FOLDER => return open.path.map(EventKind::Folder),
+            FILE_DIRECTORY | FILE_BROUGHT if !self.running.is_news(Tid(head.tid)) => return None,
+            FILE_DIRECTORY => return open.path.map(EventKind::Directory),
             FILE_BROUGHT => {
                 open.same_as = self.running.same_as(Pid(head.pid), described.file.owner, fd);
                 flags |= if head.number != 0 { O_CLOEXEC } else { 0 };

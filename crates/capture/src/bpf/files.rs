@@ -1,4 +1,4 @@
-//! What the kernel side says about an open file, as facts and a path.
+//! What the kernel side says about an open file, as attributes and a path.
 
 use super::records::{Facts, OpenFile};
 use crate::convention::keep_special_of_devices;
@@ -56,7 +56,9 @@ impl<'a> Described<'a> {
     pub fn put_facts(&self, fields: &mut Fields) {
         let file = &self.file;
         file.facts.put(FIRST, true, fields);
-        fields.set(Field::Blocks, file.blocks as i64);
+        if iotape_model::counts_blocks_in_inode(file.file_system.into()) {
+            fields.set(Field::Blocks, file.blocks as i64);
+        }
         fields.set(Field::Links, file.links.into());
         fields.set(Field::FileSystem, file.file_system.into());
         fields.set(Field::OpenFlags, Arch::HOST.canonical_open_flags(file.flags.into()));

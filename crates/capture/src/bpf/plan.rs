@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use iotape_model::{Action, Arch, Arg, Field, Sys};
 
 /// The calls behind `socketcall`, by its first argument.
-const SOCKET_CALLS: [(u32, Sys); 12] = [
+const SOCKET_CALLS: [(u32, Sys); 14] = [
     (1, Sys::Socket),
     (2, Sys::Bind),
     (3, Sys::Connect),
@@ -19,6 +19,8 @@ const SOCKET_CALLS: [(u32, Sys); 12] = [
     (16, Sys::Sendmsg),
     (17, Sys::Recvmsg),
     (18, Sys::Accept4),
+    (19, Sys::Recvmmsg),
+    (20, Sys::Sendmmsg),
 ];
 
 /// One argument, and where to find it in a record.
@@ -82,18 +84,24 @@ impl Row {
             }
         }
         // The kernel side reads the registers after these arguments too.
-        if matches!(sys, Sys::Bind | Sys::Connect | Sys::Recvmsg) {
-            plan.registers = 3;
+        match sys {
+            Sys::Bind | Sys::Connect | Sys::Recvmsg => plan.registers = 3,
+            Sys::Recvmmsg => plan.registers = 4,
+            _ => {}
         }
         Row { sys, arch, plan, steps }
     }
 }
 
-/// Whether the call is about its descriptor, and does not tell the facts itself. The descriptor of
-/// a call with a path is only where that path starts.
+/// Whether the call is about its descriptor, and does not tell the attributes itself. The
+/// descriptor of a call with a path is only where that path starts.
 fn has_facts(sys: Sys) -> bool {
     let has_path = sys.args().contains(&Arg::TextIn(iotape_model::Text::Path));
-    !has_path && !matches!(sys.action(), Action::Stat | Action::CloseRange | Action::Socket)
+    !has_path
+        && !matches!(
+            sys.action(),
+            Action::Stat | Action::Open | Action::CloseRange | Action::Socket
+        )
 }
 
 fn kind(sys: Sys, arch: Arch) -> u32 {
@@ -102,8 +110,13 @@ fn kind(sys: Sys, arch: Arch) -> u32 {
         (_, Action::Open) => PLAN_OPEN,
         (_, Action::Exec) => PLAN_EXEC,
         (Sys::Getdents, _) if arch == Arch::I386 => PLAN_NARROW_LIST,
+        (_, Action::Map) => PLAN_MAP,
+        (Sys::Madvise, _) => PLAN_ADVISE_MAP,
+        (Sys::Mlock | Sys::Mlock2, _) => PLAN_LOCK_RANGE,
+        (Sys::Mlockall, _) => PLAN_LOCK_ALL,
         (Sys::Socketcall, _) => PLAN_SOCKETCALL,
         (Sys::Recvmsg, _) => PLAN_RECEIVE,
+        (Sys::Recvmmsg | Sys::RecvmmsgTime64, _) => PLAN_RECEIVE_MANY,
         (Sys::IoUringSetup, _) => PLAN_URING_SETUP,
         (Sys::IoUringEnter, _) => PLAN_URING_ENTER,
         (Sys::IoUringRegister, _) => PLAN_URING_REGISTER,
@@ -121,6 +134,9 @@ fn copy(sys: Sys, arch: Arch, arg: Arg) -> Option<(u32, u16)> {
         Arg::TextIn(_) => (COPY_TEXT_IN, 0),
         Arg::TextOut(_) => (COPY_RESULT_OUT, 0),
         Arg::FcntlArgument => (COPY_LOCK_IN, 0),
+        Arg::IoctlArgument => (COPY_RANGE_IN, 0),
+        Arg::FileHandle => (COPY_HANDLE_IN, convention::HANDLE_BYTES),
+        Arg::FileHandleOut => (COPY_HANDLE_OUT, convention::HANDLE_BYTES),
         Arg::SocketAddress => (COPY_SIZED_IN, convention::SOCKET_ADDRESS_BYTES),
         _ if convention::is_output(arg) => {
             (COPY_BYTES_OUT, convention::struct_bytes(arg, arch, sys)?)

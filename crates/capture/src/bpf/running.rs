@@ -1,7 +1,7 @@
 //! Telling of processes whose start the recording did not see.
 
 use crate::probe::Target;
-use crate::snapshot::{self, Snapshot};
+use crate::snapshot::{self, CgroupPaths, Snapshot};
 use foldhash::{HashMap, HashSet};
 use iotape_model::constants::{CLONE_FILES, CLONE_FS, CLONE_THREAD, CLONE_VM};
 use iotape_model::{Event, EventKind, Fd, Nanos, Pid, Tid};
@@ -12,6 +12,7 @@ use std::path::Path;
 #[derive(Default)]
 pub struct Running {
     snapshot: Snapshot,
+    cgroups: CgroupPaths,
     /// Living threads that a description has told of.
     described: HashSet<Tid>,
     /// The processes that the kernel side described, each with the thread that it did so for.
@@ -32,7 +33,7 @@ impl Running {
     }
 
     /// The events for the thread's process, unless the thread is known. One that is gone by now
-    /// has none; its calls still carry the facts of their files.
+    /// has none; its calls still carry the attributes of their files.
     pub fn meet(&mut self, tid: Tid, pid: Pid, time: Nanos) -> Vec<Event> {
         if self.described.contains(&tid) {
             return Vec::new();
@@ -45,9 +46,8 @@ impl Running {
     /// The kernel side is about to describe the thread's process, all but its mounts.
     pub fn meet_newcomer(&mut self, tid: Tid, pid: Pid, time: Nanos) -> Vec<Event> {
         self.newcomers.insert(pid, Newcomer { tid, open_files: HashMap::default() });
-        let events = self.snapshot.running(pid, time).unwrap_or_default().into_iter();
-        let mounts = events.filter(|event| matches!(event.kind, EventKind::Mount(_)));
-        mounts.map(|event| Event { tid, ..event }).collect()
+        let mounts = self.snapshot.new_mounts(tid).into_iter();
+        mounts.map(|kind| Event { time, tid, pid: Some(pid), kind }).collect()
     }
 
     /// Another thread of a process that the kernel side described.
@@ -59,6 +59,12 @@ impl Running {
             }
             None => self.meet(child, pid, time),
         }
+    }
+
+    /// The event for a thread that is in the cgroup with this id. To be in the root is no news,
+    /// unless it `has_moved` there.
+    pub fn cgroup(&mut self, pid: Pid, id: u32, has_moved: bool) -> Option<EventKind> {
+        self.cgroups.of(id, pid).filter(|path| has_moved || &**path != b"/").map(EventKind::Cgroup)
     }
 
     /// An earlier descriptor of the newcomer's for the same open file.
@@ -79,12 +85,11 @@ impl Running {
     }
 }
 
-/// The running processes that are part of the target now.
-pub fn processes(target: &Target) -> Vec<Pid> {
+/// The processes that are in the target's cgroup, or on the machine, now.
+pub fn members_of(target: &Target) -> Vec<Pid> {
     let mut pids = match target {
-        Target::Held(_) => Vec::new(),
-        Target::Processes(pids) => pids.clone(),
-        Target::Cgroup(folder) => members(folder),
+        Target::Held(_) | Target::Processes(_) | Target::Trees(_) | Target::Named(_) => Vec::new(),
+        Target::Cgroup(directory) => members(directory),
         Target::All => everyone(),
     };
     // A cgroup lists the members that this PID namespace cannot see as 0.

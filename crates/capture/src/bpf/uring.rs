@@ -6,13 +6,15 @@ use super::pieces::Pieces;
 use super::records::{self, *};
 use crate::convention;
 use foldhash::HashMap;
+use iotape_model::constants::{BLKDISCARD, S_IFBLK, S_IFMT};
 use iotape_model::request_flags::*;
 use iotape_model::{Action, Arch, Call, Completion, EventKind, Field, Outcome, Sys, Text};
 
 const FIXED_FILE_ENTRY: u8 = 1;
 const SKIP_SUCCESS_ENTRY: u8 = 64;
-const ENTRY_FLAGS: [(u8, i64); 5] =
-    [(1, FIXED_FILE), (2, DRAIN), (4, LINK), (8, HARD_LINK), (16, ASYNC)];
+const ENTRY_FLAGS: [(u8, i64); 6] =
+    [(1, FIXED_FILE), (2, DRAIN), (4, LINK), (8, HARD_LINK), (16, ASYNC), (32, BUFFER_SELECT)];
+const BLOCK_URING_CMD_DISCARD: u32 = 0x1200;
 const FSYNC_DATA_ONLY: u32 = 1;
 const SPLICE_FIXED_SOURCE: u32 = 1 << 31;
 
@@ -22,7 +24,7 @@ fn operation(opcode: u8) -> (Sys, bool) {
         1 | 60 => Sys::Preadv,
         2 | 61 => Sys::Pwritev,
         3 => Sys::Fsync,
-        4 | 22 => Sys::Pread64,
+        4 | 22 | 49 => Sys::Pread64,
         5 | 23 => Sys::Pwrite64,
         6 => Sys::Poll,
         8 => Sys::SyncFileRange,
@@ -36,8 +38,9 @@ fn operation(opcode: u8) -> (Sys, bool) {
         19 => Sys::Close,
         21 => Sys::Statx,
         24 => Sys::Fadvise64,
+        25 => Sys::Madvise,
         26 | 47 => Sys::Send,
-        27 => Sys::Recv,
+        27 | 58 => Sys::Recv,
         28 => Sys::Openat2,
         30 => Sys::Splice,
         33 => Sys::Tee,
@@ -51,6 +54,9 @@ fn operation(opcode: u8) -> (Sys, bool) {
         43 => Sys::Fgetxattr,
         44 => Sys::Getxattr,
         45 => Sys::Socket,
+        // A command for a driver. `request` keeps only a block device's discard.
+        46 | 64 => Sys::Ioctl,
+        54 => Sys::Dup,
         55 => Sys::Ftruncate,
         _ => Sys::Other,
     };
@@ -69,6 +75,7 @@ pub fn needs() -> [u8; 256] {
             (_, Action::Open | Action::Stat | Action::Remove | Action::Mkdir) => URING_PATH,
             (_, Action::Rename | Action::Link | Action::Symlink) => URING_PATH | URING_PATH2,
             (_, Action::Other | Action::Sleep | Action::Socket | Action::Close) => 0,
+            (Sys::Madvise, _) => 0,
             _ => URING_FILE,
         }) as u8
     })
@@ -151,11 +158,15 @@ impl Urings {
 
 fn request(record: &UringSubmit, pieces: &Pieces) -> Call {
     let sqe = &record.sqe;
-    let (sys, has_fixed_buffer) = operation(sqe.opcode);
+    let (mut sys, has_fixed_buffer) = operation(sqe.opcode);
+    let is_block_device = i64::from(record.facts.mode) & S_IFMT == S_IFBLK;
+    if sys == Sys::Ioctl && !(is_block_device && sqe.offset as u32 == BLOCK_URING_CMD_DISCARD) {
+        sys = Sys::Other;
+    }
     let mut call = Call::new(sys);
     put_numbers(record, &mut call);
     put_texts(pieces, &mut call);
-    if record.head.has(CALL_HAS_FACTS) {
+    if record.head.has(CALL_HAS_FACTS) && sys != Sys::Other {
         let (fields, offset) = match sys.action() {
             Action::Copy => (files::SECOND, Field::Offset2),
             _ => (files::FIRST, Field::Offset),
@@ -214,6 +225,12 @@ fn put_numbers(record: &UringSubmit, call: &mut Call) {
             fd,
             (Offset, offset),
             (Count, if address == 0 { length } else { address }),
+            (Command, flags),
+        ],
+        Sys::Ioctl => &[fd, (Command, BLKDISCARD), (Offset, address), (Count, sqe.address3 as i64)],
+        Sys::Madvise => &[
+            (Address, address),
+            (Count, if offset == 0 { length } else { offset }),
             (Command, flags),
         ],
         Sys::Ftruncate => &[fd, (Count, offset)],

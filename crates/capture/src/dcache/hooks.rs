@@ -1,8 +1,8 @@
 //! Finds the kernel's functions at run time, and attaches the programs to them.
 
-use crate::probe::Object;
+use crate::probe::{self, Object};
 use aya::programs::{FEntry, FExit, KProbe, ProgramError};
-use aya_obj::btf::BtfKind;
+use aya::{Btf, Ebpf};
 use std::error::Error;
 use std::path::Path;
 use std::{fs, io, iter};
@@ -17,8 +17,15 @@ pub enum Mechanism {
 }
 
 impl Mechanism {
-    /// Both, the better first.
-    pub const ALL: &[Mechanism] = &[Mechanism::Trampolines, Mechanism::Kprobes];
+    /// Both, the better first. While a task is preempted in an fentry program, the kernel skips that
+    /// program for the others on its CPU. A kprobe's program is never preempted.
+    pub fn preferred() -> [Mechanism; 2] {
+        if probe::preempts_tasks() {
+            [Mechanism::Kprobes, Mechanism::Trampolines]
+        } else {
+            [Mechanism::Trampolines, Mechanism::Kprobes]
+        }
+    }
 
     /// Its usual name.
     pub fn name(self) -> &'static str {
@@ -88,14 +95,15 @@ pub(super) fn attach(object: &mut Object, mechanism: Mechanism) -> Result<Vec<St
     for hook in HOOKS {
         let found = hook.functions.iter().find_map(|&function| match mechanism {
             Mechanism::Kprobes => find_symbol(&symbols, function),
-            Mechanism::Trampolines => {
-                object.btf.id_by_type_name_kind(function, BtfKind::Func).ok().map(|_| function)
-            }
+            Mechanism::Trampolines => object.kernel.function(function).map(|_| function),
         });
         let missing = || format!("the kernel has no function {}", hook.functions.join(" or "));
         match (found, hook.cost) {
             (Some(function), _) => match mechanism {
-                Mechanism::Trampolines => attach_trampoline(object, hook, function),
+                Mechanism::Trampolines => {
+                    let (ebpf, btf) = object.with_types().map_err(|error| error.to_string())?;
+                    attach_trampoline(ebpf, btf, hook, function)
+                }
                 Mechanism::Kprobes => attach_kprobes(object, hook, function),
             }
             .map_err(|error| refusal(function, &error))?,
@@ -117,17 +125,22 @@ fn find_symbol<'a>(symbols: &'a str, function: &str) -> Option<&'a str> {
     symbols.lines().filter_map(|line| line.split(' ').nth(2)).find(is_it)
 }
 
-fn attach_trampoline(object: &mut Object, hook: &Hook, function: &str) -> Result<(), ProgramError> {
+fn attach_trampoline(
+    ebpf: &mut Ebpf,
+    btf: &Btf,
+    hook: &Hook,
+    function: &str,
+) -> Result<(), ProgramError> {
     let kind = if hook.moment == Moment::Entry { "fentry" } else { "fexit" };
-    let program = object.ebpf.program_mut(&format!("{}_{kind}", hook.name));
+    let program = ebpf.program_mut(&format!("{}_{kind}", hook.name));
     let program = program.expect("dcache.bpf.c has a program for each hook");
     if hook.moment == Moment::Entry {
         let program: &mut FEntry = program.try_into()?;
-        program.load(function, &object.btf)?;
+        program.load(function, btf)?;
         program.attach().map(drop)
     } else {
         let program: &mut FExit = program.try_into()?;
-        program.load(function, &object.btf)?;
+        program.load(function, btf)?;
         program.attach().map(drop)
     }
 }

@@ -12,15 +12,15 @@ mod records {
 pub use hooks::Mechanism;
 
 use crate::convention::until_zero;
-use crate::probe::{Item, Object, ProbeError, Session, Stream, Target, threadless};
+use crate::probe::{Item, Object, ProbeError, Session, SharedWords, Stream, Target, threadless};
 use crate::snapshot;
-use aya::maps::PerCpuArray;
 use foldhash::HashMap;
 use iotape_model::{
     Bytes, Damage, Event, EventKind, Header, Lookup, LookupResult, Nanos, Origin, Pid, Source,
     SourceError, Tid,
 };
 use records::*;
+use std::sync::atomic::Ordering::Relaxed;
 
 static OBJECT: &[u8] = include_bytes!("../../bpf/dcache.bpf.o");
 
@@ -69,7 +69,7 @@ impl Watch {
             let mut object = Object::load(OBJECT, &settings, Some(target), &session)?;
             match hooks::attach(&mut object, mechanism) {
                 Ok(warnings) => {
-                    object.follow()?;
+                    object.attach_following()?;
                     return Ok(Watch { object, mechanism, warnings });
                 }
                 Err(reason) => reasons[mechanism as usize] = reason,
@@ -83,7 +83,7 @@ impl Watch {
 /// Learns which hooks work here, by attaching them for no process.
 pub fn check() -> Result<Mechanism, Error> {
     let nobody = Target::Processes(Vec::new());
-    Ok(Watch::start(&nobody, &Session::starting_now(), true, Mechanism::ALL)?.mechanism)
+    Ok(Watch::start(&nobody, &Session::starting_now(), true, &Mechanism::preferred())?.mechanism)
 }
 
 /// The target's lookups, and ticks. A name comes before each lookup whose thread, or its name, is
@@ -105,7 +105,7 @@ pub struct Recorder {
 impl Recorder {
     /// Starts to record.
     pub fn start(target: &Target, session: &Session) -> Result<Recorder, Error> {
-        Recorder::start_with(target, session, Mechanism::ALL)
+        Recorder::start_with(target, session, &Mechanism::preferred())
     }
 
     /// Starts to record, with the first of `mechanisms` that works.
@@ -114,20 +114,7 @@ impl Recorder {
         session: &Session,
         mechanisms: &[Mechanism],
     ) -> Result<Recorder, Error> {
-        let Watch { object, warnings, .. } = Watch::start(target, session, false, mechanisms)?;
-        let mut header = snapshot::header(Origin::Bpf);
-        header.wall_clock = Some(session.wall_clock);
-        header.layers.lookups = true;
-        Ok(Recorder {
-            header,
-            stream: object.into_stream(),
-            session: session.clone(),
-            warnings,
-            named: None,
-            long_names: HashMap::default(),
-            event: threadless(Nanos::ZERO, EventKind::Tick),
-            held_back: None,
-        })
+        Loaded(Watch::start(target, session, false, mechanisms)?).begin(session)
     }
 
     /// The next event, which may be the name before a lookup.
@@ -137,6 +124,7 @@ impl Recorder {
                 Item::Record(bytes) => bytes,
                 Item::Lost(time, count) => return Some(threadless(time, EventKind::Lost(count))),
                 Item::Tick(time) => return Some(threadless(time, EventKind::Tick)),
+                Item::Closing => continue,
             };
             let (head, name) = bytes.split_at(size_of::<records::Lookup>());
             let record: records::Lookup = *bytemuck::from_bytes(head);
@@ -156,6 +144,36 @@ impl Recorder {
             kind = EventKind::Name(until_zero(&record.comm).into());
         }
         Some(Event { time: self.session.time(record.time), tid, pid: Some(Pid(record.pid)), kind })
+    }
+}
+
+/// A [`Recorder`] whose hooks are attached, and follow nobody yet.
+pub struct Loaded(Watch);
+
+impl Loaded {
+    /// Does the slow part of starting.
+    pub fn new(target: &Target, session: &Session) -> Result<Loaded, Error> {
+        Watch::start(target, session, false, &Mechanism::preferred()).map(Loaded)
+    }
+
+    /// Starts to record, with the session's time 0 as it is now.
+    pub fn begin(self, session: &Session) -> Result<Recorder, Error> {
+        let Watch { mut object, warnings, .. } = self.0;
+        object.set_session(session);
+        object.follow_target()?;
+        let mut header = snapshot::header(Origin::Bpf);
+        header.wall_clock = Some(session.wall_clock);
+        header.layers.lookups = true;
+        Ok(Recorder {
+            header,
+            stream: object.into_stream(),
+            session: session.clone(),
+            warnings,
+            named: None,
+            long_names: HashMap::default(),
+            event: threadless(Nanos::ZERO, EventKind::Tick),
+            held_back: None,
+        })
     }
 }
 
@@ -185,7 +203,8 @@ impl Source for Recorder {
     }
 
     fn damage(&self) -> Damage {
-        Damage { warnings: self.warnings.clone(), ..Damage::default() }
+        let warnings = self.warnings.iter().cloned().chain(self.stream.warning()).collect();
+        Damage { warnings, ..Damage::default() }
     }
 }
 
@@ -205,14 +224,19 @@ pub struct Counts {
 /// Counts the target's lookups in the kernel.
 pub struct Counter {
     stream: Stream,
+    totals: SharedWords,
+    lost: u64,
     warnings: Vec<String>,
 }
 
 impl Counter {
     /// Starts to count.
     pub fn start(target: &Target, session: &Session) -> Result<Counter, Error> {
-        let Watch { object, warnings, .. } = Watch::start(target, session, true, Mechanism::ALL)?;
-        Ok(Counter { stream: object.into_stream(), warnings })
+        let Watch { mut object, warnings, .. } =
+            Watch::start(target, session, true, &Mechanism::preferred())?;
+        let totals = object.shared_words("totals")?;
+        object.follow_target()?;
+        Ok(Counter { stream: object.into_stream(), totals, lost: 0, warnings })
     }
 
     /// What this kernel keeps it from seeing.
@@ -222,22 +246,31 @@ impl Counter {
 
     /// Waits for about 10 ms. False if the session or the target has ended.
     pub fn pause(&mut self) -> bool {
-        self.stream.next_item().is_some()
+        loop {
+            match self.stream.next_item() {
+                Some(Item::Lost(_, count)) => self.lost += count,
+                Some(Item::Tick(_)) => return true,
+                Some(Item::Record(_) | Item::Closing) => {}
+                None => return false,
+            }
+        }
     }
 
     /// The counts so far.
-    pub fn read(&mut self) -> Result<Counts, ProbeError> {
-        const DOING: &str = "read the counts";
-        let map = self.stream.object().ebpf.map("totals").expect("dcache.bpf.c's map");
-        let map = PerCpuArray::<_, [u64; 4]>::try_from(map).map_err(ProbeError::refused(DOING))?;
+    pub fn read(&self) -> Counts {
         let mut sum = Counts::default();
-        for &words in map.get(&0, 0).map_err(ProbeError::refused(DOING))?.iter() {
-            let totals: Totals = bytemuck::cast(words);
+        for place in self.totals.words().as_chunks::<{ size_of::<Totals>() / 8 }>().0 {
+            let totals: Totals = bytemuck::cast(place.each_ref().map(|word| word.load(Relaxed)));
             sum.references += totals.references;
             sum.slow += totals.slow;
             sum.misses += totals.misses;
             sum.negative_hits += totals.negative_hits;
         }
-        Ok(sum)
+        sum
+    }
+
+    /// How many lookups, or steps of them, the kernel has kept from it so far.
+    pub fn lost(&self) -> u64 {
+        self.lost
     }
 }

@@ -47,7 +47,7 @@ pub(super) fn landlock_version() -> io::Result<c_long> {
         libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0usize, ASK_VERSION)
     })?;
     match version {
-        1 => Err(io::Error::other("version 1, which forbids every move to another folder")),
+        1 => Err(io::Error::other("version 1, which forbids every move to another directory")),
         _ => Ok(version),
     }
 }

@@ -4,10 +4,8 @@
 
 mod confinement;
 
-use crate::probe::ProbeError;
+use crate::probe::{Kernel, ProbeError};
 use crate::{bpf, dcache, probe, ptrace};
-use aya::Btf;
-use aya_obj::btf::BtfKind;
 use serde::Serialize;
 use std::fs;
 
@@ -102,17 +100,21 @@ const HOOKS: &[Hooks] = &[
     },
     Hooks {
         id: "hooks-io_uring",
-        tracepoints: &["io_uring_complete", "io_uring_cqe_overflow"],
+        tracepoints: &["io_uring_complete"],
         trial: None,
         cost: "io_uring requests are not recorded",
         cure: "use a kernel built with CONFIG_IO_URING",
     },
     Hooks {
         id: "hooks-faults",
-        tracepoints: &["page_fault_user", "page_fault_kernel"],
-        trial: None,
-        cost: "no --with mmap",
-        cure: "use an x86-64 kernel built with CONFIG_BPF_EVENTS",
+        tracepoints: if cfg!(target_arch = "x86_64") {
+            &["page_fault_user", "page_fault_kernel"]
+        } else {
+            &[]
+        },
+        trial: Some(|| bpf::check(bpf::Faults::Required).map(drop)),
+        cost: "reads and writes of mapped files are not recorded",
+        cure: "use a kernel built with CONFIG_BPF_EVENTS",
     },
     Hooks {
         id: "hooks-block",
@@ -127,11 +129,20 @@ fn bpf_checks() -> Vec<Check> {
     const NO_BPF: &str = "recording falls back to ptrace, which is slow and cannot see io_uring, \
         mapped files, block requests, cgroups or the whole system";
     let privileged = probe::is_privileged();
-    let btf = Btf::from_sys_fs().ok();
+    let kernel = Kernel::running().ok();
     let rights =
         either(privileged, "may trace with BPF", "neither root nor CAP_BPF and CAP_PERFMON");
-    let types = either(btf.is_some(), "/sys/kernel/btf/vmlinux", "no /sys/kernel/btf/vmlinux");
-    let recorder = bpf::check().map(|()| "the recorder loads".into()).map_err(reason);
+    let types = either(kernel.is_some(), "/sys/kernel/btf/vmlinux", "no /sys/kernel/btf/vmlinux");
+    let loaded = bpf::check(bpf::Faults::Off);
+    let exposed = loaded.as_ref().ok().map(|loaded| match loaded.exposed_to_preemption() {
+        None => Ok("the recorder's programs cannot be preempted".into()),
+        Some(cause) => Err(cause.into()),
+    });
+    let causes = loaded.as_ref().ok().map(|loaded| match loaded.lacks_causes() {
+        None => Ok("the stacks of waiting threads can be taken and named".into()),
+        Some(cause) => Err(reason(cause)),
+    });
+    let recorder = loaded.map(|_| "the recorder loads".into()).map_err(reason);
     let loads = recorder.is_ok();
     let mut checks = vec![
         check("privileges", rights, NO_BPF, "run iotape with sudo"),
@@ -143,9 +154,30 @@ fn bpf_checks() -> Vec<Check> {
             NO_BPF,
             "run as root, outside a container or in a privileged one",
         ),
+        check(
+            "bpf-features",
+            kernel.and_then(|kernel| {
+                either(!kernel.is_old(), "task storage and bpf_loop", "no bpf_loop")
+            }),
+            "recording works, but each call of every process costs a lookup in a hash table, which takes \
+             about 12 MiB; a tape lacks the CPU's speed, and at most 16,384 new threads are followed at once",
+            "use Linux 5.17 or later",
+        ),
+        check(
+            "preemption",
+            exposed,
+            "on a busy CPU the kernel skips some calls, which are counted as lost",
+            "run as root, or mount tracefs on /sys/kernel/tracing so that iotape can read it",
+        ),
+        check(
+            "kernel-stacks",
+            causes,
+            "explain cannot tell a lock from a frozen file system or a throttled writer",
+            "run as root with kernel.kptr_restrict below 2, on a kernel built with CONFIG_KALLSYMS and CONFIG_STACKTRACE",
+        ),
     ];
     checks.extend(HOOKS.iter().map(|hooks| {
-        let mut found = btf.as_ref().map(|btf| find_tracepoints(btf, hooks.tracepoints));
+        let mut found = kernel.map(|kernel| find_tracepoints(kernel, hooks.tracepoints));
         if let Some(trial) = hooks.trial.filter(|_| loads && matches!(found, Some(Ok(_)))) {
             found = trial().err().map(|error| Err(reason(error))).or(found);
         }
@@ -161,12 +193,12 @@ fn reason(error: impl ToString) -> String {
     message.rsplit_once("; ").map_or(&*message, |(cause, _)| cause).to_owned()
 }
 
-fn find_tracepoints(btf: &Btf, names: &[&str]) -> Result<String, String> {
-    let lacks = |name: &&str| {
-        btf.id_by_type_name_kind(&format!("btf_trace_{name}"), BtfKind::Typedef).is_err()
-    };
+fn find_tracepoints(kernel: &Kernel, names: &[&str]) -> Result<String, String> {
+    let lacks = |name: &&str| !kernel.has_tracepoint(name);
     let missing: Vec<_> = names.iter().copied().filter(lacks).collect();
-    if missing.is_empty() {
+    if names.is_empty() {
+        Ok("perf events".into())
+    } else if missing.is_empty() {
         Ok(names.join(", "))
     } else {
         Err(format!("no {}", missing.join(", ")))
@@ -241,7 +273,9 @@ fn replay_checks() -> [Check; 4] {
     [
         check(
             "openat2",
-            found(confinement::try_descriptors().map(|()| "can keep paths inside a folder".into())),
+            found(
+                confinement::try_descriptors().map(|()| "can keep paths inside a directory".into()),
+            ),
             "only root can replay under --root",
             "use Linux 5.8 or later with /proc mounted, and a container profile that allows openat2",
         ),
@@ -254,7 +288,7 @@ fn replay_checks() -> [Check; 4] {
         check(
             "landlock",
             found(confinement::landlock_version().map(|version| format!("version {version}"))),
-            "replay has one fence around its folder, not two",
+            "replay has one fence around its directory, not two",
             "use Linux 5.19 or later, with landlock in the boot option lsm=",
         ),
         check(

@@ -7,6 +7,7 @@ mod fork;
 pub(crate) mod signals;
 mod user;
 
+pub use signals::keep_sigusr1;
 pub use user::User;
 
 use iotape_model::{Pid, escape};
@@ -269,8 +270,8 @@ mod tests {
 
     #[test]
     fn a_command_that_is_never_released_never_runs() {
-        let folder = tempfile::tempdir().unwrap();
-        let mark = folder.path().join("ran");
+        let directory = tempfile::tempdir().unwrap();
+        let mark = directory.path().join("ran");
         let held = launch(&["touch", mark.to_str().unwrap()]).hold().unwrap();
         let process = format!("/proc/{}", held.pid());
         drop(held);
@@ -279,9 +280,9 @@ mod tests {
 
     #[test]
     fn each_reason_not_to_run_has_its_own_message() {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         let script = |name: &str, text: &str, mode| {
-            let path = folder.path().join(name);
+            let path = directory.path().join(name);
             // Written by another process: a fork in a parallel test would keep it open and busy.
             run(&["sh", "-c", "printf %s \"$1\" > \"$0\"", path.to_str().unwrap(), text]).unwrap();
             fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();

@@ -6,7 +6,7 @@ use iotape_model::Pid;
 use signal_hook_registry::SigId;
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::{mem, ptr};
 
 const SIGNALS: std::ops::RangeInclusive<c_int> = 1..=64;
@@ -24,6 +24,20 @@ static NOTE_IGNORED: extern "C" fn() = {
     }
     note
 };
+
+static ASKED_TO_END: AtomicBool = AtomicBool::new(false);
+
+static KEEPS_SIGUSR1: AtomicBool = AtomicBool::new(false);
+
+/// Makes SIGUSR1 iotape's own: it is not passed on to a command that starts after this.
+pub fn keep_sigusr1() {
+    KEEPS_SIGUSR1.store(true, Relaxed);
+}
+
+/// Whether a signal has asked the command to end. A tracer must not hold it after that.
+pub(crate) fn is_asked_to_end() -> bool {
+    ASKED_TO_END.load(Relaxed)
+}
 
 fn is_ignored(signal: c_int) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and the call only fills it.
@@ -78,13 +92,15 @@ impl Forwarding {
                 if signal == SIGINT || (pid == 0 && !matches!(signal, SIGUSR1 | SIGUSR2)) {
                     shared.interruptions.fetch_add(1, Relaxed);
                 }
+                ASKED_TO_END.fetch_or(!matches!(signal, SIGUSR1 | SIGUSR2), Relaxed);
                 pass_on(info, pid);
             };
             // SAFETY: the action uses only atomics and async-signal-safe calls.
             unsafe { signal_hook_registry::register_sigaction(signal, action) }.ok()
         };
         let signals = [SIGINT, SIGQUIT, SIGHUP, SIGTERM, SIGUSR1, SIGUSR2];
-        let hooks = signals.into_iter().filter_map(hook).collect();
+        let is_passed_on = |&signal: &c_int| signal != SIGUSR1 || !KEEPS_SIGUSR1.load(Relaxed);
+        let hooks = signals.into_iter().filter(is_passed_on).filter_map(hook).collect();
         Forwarding { shared, hooks }
     }
 

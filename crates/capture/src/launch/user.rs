@@ -26,6 +26,8 @@ pub struct User {
 impl User {
     /// The account with this name, or else with this number.
     pub fn find(name: &str) -> Result<User, LaunchError> {
+        #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+        use_only_files();
         let by_name = CString::new(name).ok().and_then(|name| {
             // SAFETY: `look_up` passes live pointers, and the buffer's true length.
             look_up(|entry, buffer, found| unsafe {
@@ -47,6 +49,18 @@ impl User {
     pub(super) fn variables(&self) -> Vec<(OsString, OsString)> {
         let variables = [("HOME", &self.home), ("USER", &self.name), ("LOGNAME", &self.name)];
         variables.map(|(name, value)| (name.into(), value.clone())).into()
+    }
+}
+
+/// A static glibc would load the host's NSS modules, which can crash it unless they are of its version.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+fn use_only_files() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> i32;
+    }
+    for database in [c"passwd", c"group", c"initgroups"] {
+        // SAFETY: both strings end in zero.
+        unsafe { __nss_configure_lookup(database.as_ptr(), c"files".as_ptr()) };
     }
 }
 

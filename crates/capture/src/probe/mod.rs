@@ -4,23 +4,33 @@
 //! [`Object::into_stream`] then gives its records in time order. The C side is `bpf/ring.h` and
 //! `bpf/follow.h`.
 
+mod btf;
+mod clock;
 mod follow;
+mod growth;
+mod kernel;
 mod object;
+mod preemption;
 mod rings;
 mod stream;
+mod syscalls;
 
 #[allow(dead_code, reason = "generated, and shared with C")]
 mod records {
     include!("../../bpf/probe_records.rs");
 }
 
+pub use clock::now;
 pub use follow::Target;
+pub use growth::ring_count;
+pub use kernel::Kernel;
 pub use object::Object;
+pub(crate) use preemption::preempts_tasks;
+pub(crate) use rings::SharedWords;
 pub(crate) use stream::threadless;
 pub use stream::{Item, Stream};
 
 use iotape_model::Nanos;
-use rustix::time::{ClockId, clock_gettime};
 use std::error::Error;
 use std::io;
 use std::sync::Arc;
@@ -29,21 +39,42 @@ use std::sync::atomic::{AtomicBool, Ordering};
 /// What the recorders of one recording have in common.
 #[derive(Clone, Debug)]
 pub struct Session {
-    /// The trace's time 0, on `CLOCK_MONOTONIC`.
+    /// The trace's time 0, on the clock of [`now`].
     pub zero: Nanos,
     /// The same moment, since the Unix epoch.
     pub wall_clock: Nanos,
     /// Once set, each recorder hands over what it has, and ends.
     pub stop: Arc<AtomicBool>,
-    /// The bytes in each kernel ring, if not the default; rounded up to a power of two pages.
+    /// Set by a recorder once it has fixed the time of its end.
+    pub ended: Arc<AtomicBool>,
+    /// The bytes in each kernel ring, if they are not to grow with the load; rounded up to a power of two pages.
     pub ring_bytes: Option<u64>,
+    /// A tracepoint that no program is attached to, so that a test can see the audit notice it.
+    pub left_out: Option<&'static str>,
 }
 
 impl Session {
     /// A session whose time 0 is now.
     pub fn starting_now() -> Session {
-        let (zero, wall_clock) = (now(), read_clock(ClockId::Realtime));
-        Session { zero, wall_clock, stop: Arc::default(), ring_bytes: None }
+        let (zero, wall_clock) = (now(), clock::wall_clock());
+        Session {
+            zero,
+            wall_clock,
+            stop: Arc::default(),
+            ended: Arc::default(),
+            ring_bytes: None,
+            left_out: None,
+        }
+    }
+
+    /// A session with the same time 0, which stops when this one's recorder ends, and no sooner.
+    pub fn follower(&self) -> Session {
+        Session { stop: self.ended.clone(), ended: Arc::default(), ..self.clone() }
+    }
+
+    /// Moves time 0 to now.
+    pub fn restart(&mut self) {
+        Session { zero: self.zero, wall_clock: self.wall_clock, .. } = Session::starting_now();
     }
 
     /// Whether the recorders have been told to end.
@@ -56,16 +87,6 @@ impl Session {
     pub fn time(&self, kernel_time: u64) -> Nanos {
         Nanos(kernel_time) - self.zero
     }
-}
-
-/// The time on `CLOCK_MONOTONIC`.
-pub fn now() -> Nanos {
-    read_clock(ClockId::Monotonic)
-}
-
-fn read_clock(clock: ClockId) -> Nanos {
-    let time = clock_gettime(clock);
-    Nanos(time.tv_sec as u64 * Nanos::SECOND.0 + time.tv_nsec as u64)
 }
 
 /// Why a BPF recorder cannot run.
@@ -117,8 +138,9 @@ impl ProbeError {
 
 /// The end of a message, which is where the verifier's long log gives its verdict.
 fn last_lines(message: &str) -> String {
-    let lines: Vec<&str> = message.trim_end().lines().collect();
-    lines[lines.len().saturating_sub(4)..].join("; ")
+    let is_statistic = |line: &&str| line.starts_with("subprog ");
+    let lines: Vec<&str> = message.trim_end().lines().filter(|line| !is_statistic(line)).collect();
+    lines[lines.len().saturating_sub(6)..].join("; ")
 }
 
 /// Whether this process has the capabilities that tracing with BPF takes.

@@ -52,7 +52,22 @@ impl Drop for Mapped {
     }
 }
 
-struct Ring {
+/// The values of an array map that has `BPF_F_MMAPABLE`, as 64-bit words.
+pub(crate) struct SharedWords(Mapped);
+
+impl SharedWords {
+    pub fn new(map: impl AsFd, count: usize) -> io::Result<SharedWords> {
+        Mapped::new(map, 0, 8 * count, ProtFlags::READ | ProtFlags::WRITE).map(SharedWords)
+    }
+
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is aligned and this long, and the programs change it atomically.
+        unsafe { slice::from_raw_parts(self.0.start.cast(), self.0.bytes / 8) }
+    }
+}
+
+/// One of the kernel's ring buffers.
+pub(super) struct Ring {
     consumer: Mapped,
     producer: Mapped,
     page: usize,
@@ -62,14 +77,32 @@ struct Ring {
     end: u64,
     /// The length of the record at `read`, once `first_time` has found one.
     length: usize,
+    /// Whether the programs have turned to other rings. All of its records come before theirs.
+    is_superseded: bool,
 }
 
 impl Ring {
+    pub fn new(map: impl AsFd, bytes: usize) -> io::Result<Ring> {
+        let page = rustix::param::page_size();
+        let mapped = page + bytes + bytes.min(LONGEST_RECORD);
+        Ok(Ring {
+            consumer: Mapped::new(&map, 0, page, ProtFlags::READ | ProtFlags::WRITE)?,
+            producer: Mapped::new(&map, page, mapped, ProtFlags::READ)?,
+            page,
+            mask: bytes as u64 - 1,
+            read: 0,
+            released: 0,
+            end: 0,
+            length: 0,
+            is_superseded: false,
+        })
+    }
+
     fn offset(&self) -> usize {
         self.page + (self.read & self.mask) as usize
     }
 
-    /// The time of the first unread record.
+    /// The time by which the first unread record is merged.
     #[inline]
     fn first_time(&mut self) -> Option<u64> {
         while self.read < self.end {
@@ -82,9 +115,8 @@ impl Ring {
             }
             self.length = (header & !DISCARDED) as usize;
             if header & DISCARDED == 0 {
-                return Some(
-                    self.record().first_chunk().map_or(0, |time| u64::from_ne_bytes(*time)),
-                );
+                let time = self.record().first_chunk().filter(|_| !self.is_superseded);
+                return Some(time.map_or(0, |time| u64::from_ne_bytes(*time)));
             }
             self.skip();
         }
@@ -125,23 +157,24 @@ pub(super) struct Rings {
 }
 
 impl Rings {
-    pub fn add(&mut self, map: impl AsFd, bytes: usize) -> io::Result<()> {
-        let page = rustix::param::page_size();
-        let consumer = Mapped::new(&map, 0, page, ProtFlags::READ | ProtFlags::WRITE)?;
-        let mapped = page + bytes + bytes.min(LONGEST_RECORD);
-        let producer = Mapped::new(&map, page, mapped, ProtFlags::READ)?;
-        let mask = bytes as u64 - 1;
-        self.rings.push(Ring {
-            consumer,
-            producer,
-            page,
-            mask,
-            read: 0,
-            released: 0,
-            end: 0,
-            length: 0,
-        });
-        Ok(())
+    pub fn new(rings: Vec<Ring>) -> Rings {
+        Rings { rings, ..Rings::default() }
+    }
+
+    /// Adds the rings that the programs now use in place of the others. Call it between passes.
+    pub fn succeed_with(&mut self, rings: Vec<Ring>) {
+        self.rings.iter_mut().for_each(|ring| ring.is_superseded = true);
+        self.rings.extend(rings);
+    }
+
+    /// Call it between passes.
+    pub fn drop_superseded(&mut self) {
+        self.rings.retain(|ring| !ring.is_superseded);
+    }
+
+    pub fn unread_bytes(&self) -> u64 {
+        let unread = |ring: &Ring| ring.producer.position().load(Ordering::Relaxed) - ring.read;
+        self.rings.iter().map(unread).sum()
     }
 
     /// Starts a pass over the records that are there now and no later than `horizon`.

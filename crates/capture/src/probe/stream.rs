@@ -2,14 +2,18 @@
 
 use super::records::{COUNTER_LIVING, COUNTER_LOST};
 use super::{Object, Session, Target, now};
+use iotape_model::units::counted;
 use iotape_model::{Event, EventKind, Nanos, Tid};
 use rustix::process::{getpriority_process, setpriority_process};
+use std::sync::atomic::Ordering;
 
 /// How often the rings are read. Polling spares the traced threads the cost of waking the reader.
 const PERIOD: Nanos = Nanos(10_000_000);
 /// How long a program may take between reading the clock and sending its record.
 const SLACK: Nanos = Nanos(500_000);
 const VISIT_PERIOD: Nanos = Nanos(500_000_000);
+/// How often the kernel is asked for the runs that it skipped, which takes a call for each program.
+const SKIPS_PERIOD: Nanos = Nanos(100_000_000);
 
 /// What a [`Stream`] yields. Its times are those of the trace.
 #[derive(Debug, PartialEq, Eq)]
@@ -20,6 +24,8 @@ pub enum Item<'a> {
     Lost(Nanos, u64),
     /// No record earlier than this is still to come.
     Tick(Nanos),
+    /// The recording is over, and the next call fixes its end. The last records follow.
+    Closing,
 }
 
 /// An event that belongs to no thread, such as a loss or a tick.
@@ -32,6 +38,7 @@ enum Step {
     Records,
     Tick,
     Rest,
+    Due,
 }
 
 /// Puts the reading thread ahead of the target for a while: on a busy machine, an equal share of
@@ -63,21 +70,32 @@ pub struct Stream {
     step: Step,
     looked: Nanos,
     horizon: Nanos,
+    /// All losses so far, and those of them that have been yielded.
     lost: u64,
+    told_lost: u64,
+    /// The runs that the kernel has skipped since the stream began, and before.
+    skipped: u64,
+    skipped_before: u64,
+    asked_for_skips: Nanos,
     is_last_pass: bool,
     visitor: Option<(&'static str, Nanos)>,
     _urgency: Option<Urgency>,
 }
 
 impl Stream {
-    pub(super) fn new(object: Object) -> Stream {
+    pub(super) fn new(mut object: Object) -> Stream {
+        object.release_types();
         let (looked, horizon) = (Nanos::ZERO, Nanos::ZERO);
         Stream {
+            skipped_before: object.skipped_runs(),
             object,
             step: Step::Rest,
             looked,
             horizon,
             lost: 0,
+            told_lost: 0,
+            skipped: 0,
+            asked_for_skips: Nanos::ZERO,
             is_last_pass: false,
             visitor: None,
             _urgency: Urgency::raise(),
@@ -99,8 +117,9 @@ impl Stream {
         &self.object.session
     }
 
-    /// The next item, within about 10 ms; `None` at the end, when the programs are detached.
-    #[inline]
+    /// The next item, within about 10 ms; `None` at the end. The programs stay attached until the
+    /// stream is dropped: detaching takes a while, and the other recorders would run on meanwhile.
+    #[inline(always)]
     pub fn next_item(&mut self) -> Option<Item<'_>> {
         loop {
             match self.step {
@@ -109,8 +128,8 @@ impl Stream {
                 }
                 Step::Records => {
                     self.step = Step::Tick;
-                    let lost = self.object.counter(COUNTER_LOST);
-                    let new = lost - std::mem::replace(&mut self.lost, lost);
+                    let new = self.lost.saturating_sub(self.told_lost);
+                    self.told_lost += new;
                     if new > 0 {
                         return Some(Item::Lost(self.session().time(self.horizon.0), new));
                     }
@@ -120,17 +139,29 @@ impl Stream {
                     return Some(Item::Tick(self.session().time(self.horizon.0)));
                 }
                 Step::Rest if self.is_last_pass => return None,
-                Step::Rest => self.start_pass(),
+                Step::Rest => {
+                    self.step = Step::Due;
+                    if self.rest() {
+                        return Some(Item::Closing);
+                    }
+                }
+                Step::Due => self.start_pass(),
             }
         }
     }
 
+    /// Waits until the next pass is due, and says whether that is the last.
     #[cold]
-    fn start_pass(&mut self) {
+    fn rest(&mut self) -> bool {
         std::thread::sleep((self.looked + PERIOD - now()).into());
         let can_end = self.object.target.as_ref().is_some_and(Target::can_end);
         self.is_last_pass = self.session().is_stopped()
             || can_end && self.object.counter(COUNTER_LIVING) as i64 <= 0;
+        self.is_last_pass
+    }
+
+    #[cold]
+    fn start_pass(&mut self) {
         if let Some((program, last)) = &mut self.visitor
             && (self.is_last_pass || now() - *last >= VISIT_PERIOD)
         {
@@ -138,12 +169,35 @@ impl Stream {
             // A visit that fails for want of memory or descriptors is made up for by the next.
             let _ = self.object.visit_tasks(program);
         }
-        if self.is_last_pass {
-            self.object.detach();
+        if !self.is_last_pass {
+            self.object.grow_rings();
         }
         self.looked = now();
         self.horizon = if self.is_last_pass { self.looked } else { self.looked - SLACK };
+        self.session().ended.store(self.is_last_pass, Ordering::Relaxed);
+        self.count_losses();
         self.object.rings.look(self.horizon.0);
         self.step = Step::Records;
+    }
+
+    /// Adds up what the programs dropped, and the runs of them that the kernel skipped.
+    fn count_losses(&mut self) {
+        if self.is_last_pass || self.looked - self.asked_for_skips >= SKIPS_PERIOD {
+            self.asked_for_skips = self.looked;
+            self.skipped = self.object.skipped_runs().saturating_sub(self.skipped_before);
+        }
+        self.lost = self.object.counter(COUNTER_LOST) + self.skipped;
+    }
+
+    /// The cause of losses that a larger ring would not cure, if there were any.
+    pub fn warning(&self) -> Option<String> {
+        (self.skipped > 0).then(|| {
+            let cause = self.object.exposed_to_preemption();
+            format!(
+                "the kernel skipped {} of the recorder's programs, which count as lost though some may have been for untraced tasks: {}",
+                counted(self.skipped, "run"),
+                cause.unwrap_or("another BPF program or call was under way on the CPU"),
+            )
+        })
     }
 }

@@ -10,22 +10,32 @@ use std::{fs, io, thread};
 
 /// How long to wait for threads to stop. One that is stuck in the kernel joins in later.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// How long the others are held for threads that wait for storage.
+const BRIEFLY: Duration = Duration::from_millis(20);
 
 /// Threads that have been seized.
 #[derive(Default)]
 pub(super) struct Seized {
     pub(super) threads: HashSet<Tid>,
+    /// Their processes, parents first.
+    pub(super) processes: Vec<Pid>,
+    /// Whether some descendant may not be traced.
+    pub(super) was_refused: bool,
     /// Their first stops, which are still to be answered.
     pub(super) stops: Vec<(Tid, Stop)>,
 }
 
 /// Stops every thread of the processes, so that `/proc` shows one consistent moment.
-pub(super) fn seize(pids: &[Pid]) -> Result<Seized, Error> {
+/// A descendant that may not be traced is passed over.
+pub(super) fn seize(pids: &[Pid], descendants: bool) -> Result<Seized, Error> {
     let mut seized = Seized::default();
     // A thread can make another until it has stopped, so look again until none is new.
     loop {
         let known = seized.threads.len();
         let result = pids.iter().try_for_each(|&pid| seized.add_threads_of(pid));
+        if descendants && result.is_ok() {
+            seized.add_descendants_of(pids);
+        }
         seized.await_stops();
         if let Err(error) = result {
             seized.release();
@@ -38,6 +48,16 @@ pub(super) fn seize(pids: &[Pid]) -> Result<Seized, Error> {
 }
 
 impl Seized {
+    fn add_descendants_of(&mut self, roots: &[Pid]) {
+        let tracer = rustix::thread::gettid().as_raw_nonzero().to_string();
+        for pid in snapshot::with_descendants(roots).into_iter().skip(roots.len()) {
+            // One that was born after its parent was seized is a tracee already.
+            let is_tracee = || snapshot::status(Tid(pid.0), "TracerPid").as_ref() == Some(&tracer);
+            self.was_refused |=
+                self.add_threads_of(pid).is_err() && !has_ended(Tid(pid.0)) && !is_tracee();
+        }
+    }
+
     fn add_threads_of(&mut self, pid: Pid) -> Result<(), Error> {
         let refusal = |reason| Error::Attach { pid, reason };
         let threads = snapshot::threads(pid).unwrap_or_default();
@@ -56,18 +76,30 @@ impl Seized {
         }
         let any = self.threads.contains(&Tid(pid.0))
             || threads.iter().any(|tid| self.threads.contains(tid));
+        if any && !self.processes.contains(&pid) {
+            self.processes.push(pid);
+        }
         if any { Ok(()) } else { Err(refusal("no such process".into())) }
     }
 
     fn await_stops(&mut self) {
-        let deadline = Instant::now() + PATIENCE;
-        while self.stops.len() < self.threads.len() && Instant::now() < deadline {
+        let start = Instant::now();
+        while self.stops.len() < self.threads.len() && start.elapsed() < PATIENCE {
             match kernel::wait(false) {
                 Ok(Some(stop)) => self.stops.push(stop),
+                Ok(None) if start.elapsed() > BRIEFLY && self.rest_is_stuck() => break,
                 Ok(None) => thread::sleep(Duration::from_micros(100)),
                 Err(_) => break,
             }
         }
+    }
+
+    /// Whether each thread that has not stopped is in an uninterruptible sleep.
+    fn rest_is_stuck(&self) -> bool {
+        let stopped: HashSet<Tid> = self.stops.iter().map(|&(tid, _)| tid).collect();
+        let is_stuck =
+            |&tid: &Tid| snapshot::status(tid, "State").is_some_and(|state| state == "D");
+        self.threads.difference(&stopped).all(is_stuck)
     }
 
     /// Undoes what the seizing did. The tracer's exit then detaches the threads.

@@ -1,13 +1,20 @@
 //! Measures what being traced adds to a call, by tracing a child that makes calls which do nothing.
 
-use super::tracer::Subject;
+use super::delay::{Calibration, Meters};
+use super::tracer::{Ending, Subject};
 use super::{Error, POLL, filter, run};
 use crate::launch::{Held, LaunchError};
 use iotape_model::{Event, EventKind, Nanos, RecorderCost, Sys};
 use libc::sock_filter;
 
-/// The filter, which is empty where the kernel refuses one, and the cost of a call under it.
-pub(super) fn measure_best() -> Result<(Vec<sock_filter>, Option<RecorderCost>), Error> {
+/// What a rehearsal shows. Both are absent if the child was killed before it did.
+pub(super) struct Costs {
+    pub(super) of_call: Option<RecorderCost>,
+    pub(super) of_stop: Option<Calibration>,
+}
+
+/// The filter, which is empty where the kernel refuses one, and the costs under it.
+pub(super) fn measure_best() -> Result<(Vec<sock_filter>, Costs), Error> {
     let filter = filter::program();
     match measure(&filter) {
         Err(Error::Launch(LaunchError::Filter(_))) => Ok((Vec::new(), measure(&[])?)),
@@ -15,16 +22,18 @@ pub(super) fn measure_best() -> Result<(Vec<sock_filter>, Option<RecorderCost>),
     }
 }
 
-/// The cost of a call; `None` if the child was killed before it showed.
-pub(super) fn measure(filter: &[sock_filter]) -> Result<Option<RecorderCost>, Error> {
+/// The costs under this filter.
+pub(super) fn measure(filter: &[sock_filter]) -> Result<Costs, Error> {
     let held = Held::rehearsal(filter)?;
     let subject = Subject::Rehearsal(held.pid());
-    let (mut tracer, _child) = run(held, subject, !filter.is_empty())?;
+    let meters = Meters::for_rehearsal();
+    let (mut tracer, _child) = run(held, subject, !filter.is_empty(), Ending::default(), meters)?;
     while !tracer.await_events(POLL).is_over() {}
     tracer.join()?;
     let mut events = Vec::new();
-    tracer.journal().take(&mut events);
-    Ok(from_idle_calls(&events))
+    let mut journal = tracer.journal();
+    journal.take(&mut events);
+    Ok(Costs { of_call: from_idle_calls(&events), of_stop: journal.meters.calibrate() })
 }
 
 fn from_idle_calls(events: &[Event]) -> Option<RecorderCost> {

@@ -44,6 +44,8 @@ fn read_input(entered: &mut Entered, arg: Arg, pointer: u64, next: u64) -> Optio
         Arg::TextIn(key) => call.set_text(key, memory.text(pointer)?),
         Arg::Iovec => call.set(Field::Count, memory.vector_length(pointer, next & 0xffff_ffff)?),
         Arg::FcntlArgument => layouts::fcntl_argument(memory, pointer, call)?,
+        Arg::IoctlArgument => layouts::ioctl_argument(memory, pointer, call)?,
+        Arg::FileHandle => layouts::file_handle(memory, pointer, call)?,
         Arg::SocketAddress => layouts::socket_path(memory, pointer, next as u32, call)?,
         Arg::Iocbs => {
             let (ring, count) = (call.get(Field::Ring)?, call.unsigned(Field::Count)?);
@@ -78,6 +80,7 @@ fn read_output(
             let text = memory.bytes(pointer, result.min(1 << 16))?;
             call.set_text(key, text.strip_suffix(b"\0").unwrap_or(&text).into());
         }
+        Arg::FileHandleOut => layouts::file_handle(memory, pointer, call)?,
         Arg::Listing => {
             call.set(Field::Value, layouts::count_entries(memory, call.sys, pointer, result)?);
         }

@@ -2,7 +2,8 @@
 //!
 //! A tracee gets no signal while its tracer is stopped. If iotape stopped at once, an editor could
 //! not restore the terminal, and a program that ignores SIGTSTP would freeze. So iotape takes note
-//! of the signal, and stops only after the command has.
+//! of the signal, and stops only after the command has. While it traces processes that are not part
+//! of its job, it does not stop at all.
 
 #![allow(unsafe_code)]
 
@@ -32,6 +33,45 @@ extern "C" fn on_stop_request(_: c_int, info: &libc::siginfo_t, _: *mut c_void) 
             ASKED_TO_STOP.store(true, SeqCst);
             pass_on(info, pid);
         }
+    }
+}
+
+/// Keeps some signals from stopping iotape, and with it the tracees, for as long as it is kept.
+pub(super) struct Unstoppable(Vec<(c_int, libc::sigaction)>);
+
+impl Unstoppable {
+    /// For processes that were running already.
+    pub(super) fn while_attached() -> Unstoppable {
+        // A write to the terminal would raise SIGTTOU again and again, unless that is ignored.
+        let terminal = [libc::SIGTTIN, libc::SIGTTOU];
+        let mut kept = Unstoppable::after_command();
+        kept.0.extend(terminal.map(|signal| (signal, set_action(signal, libc::SIG_IGN))));
+        kept
+    }
+
+    /// For what a command leaves running. Until the command ends, [`JobControl`] takes its place.
+    pub(super) fn after_command() -> Unstoppable {
+        let former = set_action(libc::SIGTSTP, decline_to_stop as *const () as usize);
+        Unstoppable(vec![(libc::SIGTSTP, former)])
+    }
+}
+
+impl Drop for Unstoppable {
+    fn drop(&mut self) {
+        for (signal, former) in &self.0 {
+            // SAFETY: restores the action that the kernel gave.
+            unsafe { libc::sigaction(*signal, former, ptr::null_mut()) };
+        }
+    }
+}
+
+extern "C" fn decline_to_stop(_: c_int) {
+    const NOTE: &[u8] =
+        b"iotape: not stopping, since that would freeze the traced processes; Ctrl-C ends the recording\n";
+    // A full pipe would block the thread that this runs on, which can be the tracer's.
+    let stderr = rustix::stdio::stderr();
+    if rustix::termios::isatty(stderr) {
+        _ = rustix::io::write(stderr, NOTE);
     }
 }
 

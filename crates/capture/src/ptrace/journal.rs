@@ -1,6 +1,8 @@
 //! Turns what the tracer sees into events, and keeps each thread's call until it returns.
 
+use super::attach::Seized;
 use super::decode::{self, Entered};
+use super::delay::{Meter, Meters, Reason};
 use super::filter::{self, Interest};
 use super::memory::Memory;
 use super::{aio, layouts};
@@ -18,11 +20,12 @@ struct Thread {
     root: Root,
     call: Option<Entered>,
     renaming: bool,
+    meter: Meter,
 }
 
 impl Thread {
     fn new(pid: Pid, root: Root) -> Thread {
-        Thread { pid, root, call: None, renaming: false }
+        Thread { pid, root, call: None, renaming: false, meter: Meter::default() }
     }
 }
 
@@ -33,12 +36,16 @@ struct Queue {
     /// The time of the stop that is being answered.
     time: Nanos,
     told: HashSet<BlindSpot>,
+    /// While the reader is stalled and the tracees run on, the events that have been dropped.
+    dropped: Option<u64>,
 }
 
 impl Queue {
     fn push(&mut self, tid: Tid, pid: Pid, kind: EventKind) {
-        if self.open {
-            self.events.push(Event { time: self.time, tid, pid: Some(pid), kind });
+        match &mut self.dropped {
+            _ if !self.open => {}
+            Some(dropped) => *dropped += 1,
+            None => self.events.push(Event { time: self.time, tid, pid: Some(pid), kind }),
         }
     }
 
@@ -75,6 +82,7 @@ impl Queue {
 pub(super) struct Journal {
     /// The command's status from `wait`, once it has ended.
     pub(super) command_status: Option<i32>,
+    pub(super) meters: Meters,
     zero: Instant,
     queue: Queue,
     threads: HashMap<Tid, Thread>,
@@ -85,12 +93,13 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new() -> Journal {
+    pub(super) fn new(meters: Meters) -> Journal {
         let (events, time, told) = Default::default();
         Journal {
             command_status: None,
+            meters,
             zero: Instant::now(),
-            queue: Queue { events, open: true, time, told },
+            queue: Queue { events, open: true, time, told, dropped: None },
             threads: HashMap::default(),
             files: Files::default(),
             unreadable: None,
@@ -113,12 +122,15 @@ impl Journal {
         self.zero = Instant::now();
     }
 
-    pub(super) fn begin_running(&mut self, pids: &[Pid], threads: &HashSet<Tid>) {
+    pub(super) fn begin_running(&mut self, seized: &Seized) {
         let mut snapshot = Snapshot::default();
-        for &pid in pids {
+        for &pid in &seized.processes {
             self.queue.events.extend(snapshot.running(pid, Nanos::ZERO).unwrap_or_default());
         }
-        threads.iter().for_each(|&tid| self.add_thread(tid));
+        seized.threads.iter().for_each(|&tid| self.add_thread(tid));
+        if let Some(&pid) = seized.processes.first().filter(|_| seized.was_refused) {
+            self.queue.blind(Tid(pid.0), pid, BlindSpot::Children);
+        }
         self.zero = Instant::now();
     }
 
@@ -136,13 +148,40 @@ impl Journal {
         self.threads.insert(tid, Thread::new(pid, Root::of(tid).unwrap_or_default()));
     }
 
+    /// Accounts for a thread's time up to this stop, and gives the stop's time.
+    pub(super) fn stopped(&mut self, tid: Tid, reason: Reason) -> Nanos {
+        let now = self.now();
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            self.meters.stopped(&mut thread.meter, tid, reason, now);
+        }
+        now
+    }
+
+    /// Notes that a thread is about to go on.
+    pub(super) fn resumed(&mut self, tid: Tid) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.meter.resume(self.zero.elapsed().into());
+        }
+    }
+
+    /// Whether to stop a thread once more, to measure what a stop costs.
+    pub(super) fn probes(&mut self, tid: Tid) -> bool {
+        self.threads.get_mut(&tid).is_some_and(|thread| self.meters.probes(&mut thread.meter))
+    }
+
+    pub(super) fn is_probed(&self, tid: Tid) -> bool {
+        self.threads.get(&tid).is_some_and(|thread| thread.meter.is_probed)
+    }
+
     pub(super) fn entered(&mut self, tid: Tid, audit_arch: u32, number: u32, registers: [u64; 6]) {
+        self.stopped(tid, Reason::Entry);
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         match filter::interest(audit_arch, number) {
             Interest::Recorded(arch, sys) => {
                 let entered = thread.call.insert(decode::entry(tid, arch, sys, registers));
                 // Taken last, to keep the tracer's own work out of the call's duration.
                 entered.start = self.zero.elapsed().into();
+                self.meters.entered(&mut thread.meter, &mut entered.call, entered.start);
                 if sys.action() == Action::Exit {
                     self.queue.time = entered.start;
                     self.queue.abandon(tid, thread);
@@ -158,9 +197,12 @@ impl Journal {
     }
 
     pub(super) fn returned(&mut self, tid: Tid, result: i64) {
-        self.queue.time = self.now();
+        self.queue.time = self.stopped(tid, Reason::Exit);
         let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let (pid, call) = (thread.pid, thread.call.take());
+        let (pid, mut call) = (thread.pid, thread.call.take());
+        if let Some(entered) = &mut call {
+            self.meters.returned(&mut thread.meter, &mut entered.call, self.queue.time);
+        }
         if mem::take(&mut thread.renaming) {
             self.tell_name(tid, pid);
         }
@@ -174,10 +216,16 @@ impl Journal {
             self.succeeded(tid, pid, &mut entered, value);
         }
         let Entered { call, start, memory, registers, .. } = entered;
-        let received = call.sys == Sys::Recvmsg && !call.outcome.failed();
+        let messages = match (call.sys, call.outcome.value()) {
+            (Sys::Recvmsg, Some(_)) => 1,
+            (Sys::Recvmmsg | Sys::RecvmmsgTime64, Some(count)) => count as u64,
+            _ => 0,
+        };
         self.queue.push(tid, pid, EventKind::Call(self.queue.timed(call, start)));
-        if received {
-            self.tell_received(tid, pid, &memory, registers[1]);
+        for index in 0..messages {
+            // A `struct mmsghdr` has eight words, and starts with a `struct msghdr`.
+            let message = registers[1].wrapping_add(index * 8 * memory.word() as u64);
+            self.tell_received(tid, pid, &memory, message);
         }
     }
 
@@ -250,7 +298,8 @@ impl Journal {
         };
         self.queue.push(parent, thread.pid, EventKind::Spawn { child, flags });
         let pid = if flags & CLONE_THREAD == 0 { Pid(child.0) } else { thread.pid };
-        self.threads.insert(child, Thread::new(pid, thread.root.clone()));
+        let meter = Meter::born(self.queue.time);
+        self.threads.insert(child, Thread { meter, ..Thread::new(pid, thread.root.clone()) });
     }
 
     /// The thread that was `former` has a new program, and is now its process's leader.
@@ -258,8 +307,9 @@ impl Journal {
         self.queue.time = self.now();
         let pid = Pid(tid.0);
         if former != tid
-            && let Some(thread) = self.threads.remove(&former)
+            && let Some(mut thread) = self.threads.remove(&former)
         {
+            thread.meter.renumber();
             if let Some(mut leader) = self.threads.insert(tid, thread) {
                 self.queue.abandon(tid, &mut leader);
             }
@@ -296,11 +346,24 @@ impl Journal {
         self.queue.open = false;
     }
 
+    /// Drops and counts each new event, until the reader takes those that wait.
+    pub(super) fn start_dropping(&mut self) {
+        self.queue.dropped.get_or_insert(0);
+    }
+
+    /// Whether the tracees' events still add to those that wait.
+    pub(super) fn is_filling(&self) -> bool {
+        self.queue.open && self.queue.dropped.is_none()
+    }
+
     /// Replaces `batch` with the waiting events and a tick.
     pub(super) fn take(&mut self, batch: &mut Vec<Event>) {
         batch.clear();
         mem::swap(batch, &mut self.queue.events);
-        batch.push(Event { time: self.now(), tid: Tid(0), pid: None, kind: EventKind::Tick });
+        let lost = self.queue.dropped.take().filter(|&dropped| dropped > 0).map(EventKind::Lost);
+        let (time, last) = (self.now(), self.queue.time);
+        batch.extend(lost.map(|kind| Event { time: last, tid: Tid(0), pid: None, kind }));
+        batch.push(Event { time, tid: Tid(0), pid: None, kind: EventKind::Tick });
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
@@ -316,6 +379,11 @@ impl Journal {
     /// Notes that the tracer's thread is done.
     pub(super) fn end(&mut self) {
         self.over = true;
+    }
+
+    /// Whether the subject is traced, and the clock has started.
+    pub(super) fn has_begun(&self) -> bool {
+        !self.threads.is_empty()
     }
 
     pub(super) fn is_over(&self) -> bool {

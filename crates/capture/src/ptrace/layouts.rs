@@ -2,6 +2,7 @@
 
 use super::memory::{Memory, number};
 use crate::convention;
+use iotape_model::constants::FIONBIO;
 use iotape_model::{Arg, Call, Fd, Field, Sys};
 
 /// An argument that points to a struct of a fixed size.
@@ -18,13 +19,30 @@ pub(super) fn fcntl_argument(memory: &Memory, argument: u64, call: &mut Call) ->
     Some(())
 }
 
+pub(super) fn ioctl_argument(memory: &Memory, argument: u64, call: &mut Call) -> Option<()> {
+    if call.get(Field::Command)? == FIONBIO {
+        call.set(Field::Value, memory.number(argument, 4)? as i64);
+    }
+    let length = convention::range_bytes(call.get(Field::Command)?);
+    let range = length.and_then(|length| memory.bytes(argument, length));
+    convention::read_ioctl_argument(argument, range.as_deref(), call);
+    Some(())
+}
+
+pub(super) fn file_handle(memory: &Memory, at: u64, call: &mut Call) -> Option<()> {
+    let length = convention::HANDLE_HEADER_BYTES + memory.number(at, 4)? as usize;
+    let handle = memory.bytes(at, length.min(convention::HANDLE_BYTES))?;
+    convention::read_struct(Arg::FileHandle, memory.arch, &handle, call);
+    Some(())
+}
+
 pub(super) fn socket_path(memory: &Memory, at: u64, length: u32, call: &mut Call) -> Option<()> {
     let address = memory.bytes(at, convention::SOCKET_ADDRESS_BYTES.min(length as usize))?;
     convention::read_socket_address(&address, call);
     Some(())
 }
 
-/// The number of folder entries in a listing of `length` bytes.
+/// The number of directory entries in a listing of `length` bytes.
 pub(super) fn count_entries(memory: &Memory, sys: Sys, at: u64, length: usize) -> Option<i64> {
     const LONGEST: usize = 1 << 24;
     let listing = memory.bytes(at, Some(length).filter(|&length| length <= LONGEST)?)?;

@@ -3,11 +3,13 @@
 //! A thread of its own (`tracer`) answers the tracees' stops, and writes what it sees into a
 //! `journal`. The [`Recorder`] takes the events from there in batches, so that no call pays for
 //! waking the reader. A command runs under a seccomp `filter` that stops only the table's calls.
+//! Each call says how much of its time, and of the gap before it, was the tracer's `delay`.
 
 mod aio;
 pub(crate) mod attach;
 mod cost;
 mod decode;
+mod delay;
 mod filter;
 mod job_control;
 mod journal;
@@ -18,12 +20,13 @@ mod tracer;
 
 use crate::launch::{Child, Held, Launch, LaunchError};
 use crate::snapshot;
+use delay::Meters;
 use iotape_model::{Damage, Event, Header, Nanos, Origin, Pid, Source, SourceError};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
-use tracer::{Subject, Tracer};
+use tracer::{Ending, Subject, Tracer};
 
 /// How often the reader looks for events, and so the time between ticks.
 const POLL: Duration = Duration::from_millis(50);
@@ -37,6 +40,8 @@ pub enum Target {
     Command(Launch),
     /// Running processes: all their threads, and their later children.
     Processes(Vec<Pid>),
+    /// The same, and the descendants that they have already.
+    Trees(Vec<Pid>),
 }
 
 /// Why ptrace cannot record.
@@ -78,8 +83,6 @@ pub struct Recorder {
     header: Header,
     tracer: Tracer,
     child: Option<Child>,
-    duration: Option<Nanos>,
-    stop: Arc<AtomicBool>,
     batch: Vec<Event>,
     next: usize,
     pending_due: Nanos,
@@ -96,33 +99,34 @@ impl Recorder {
     ) -> Result<Recorder, Error> {
         let (filter, cost) = match target {
             Target::Command(_) => cost::measure_best()?,
-            Target::Processes(_) => (Vec::new(), cost::measure(&[])?),
+            Target::Processes(_) | Target::Trees(_) => (Vec::new(), cost::measure(&[])?),
         };
+        let (ending, meters) = (Ending { duration, stop }, Meters::new(cost.of_stop));
         let (mut header, tracer, child) = match target {
             Target::Command(launch) => {
                 let held = launch.hold_filtered(&filter)?;
                 let mut header = snapshot::header(Origin::Ptrace);
                 snapshot::describe_process(&mut header, held.pid(), &launch.command);
                 let subject = Subject::Command(held.pid());
-                let (tracer, child) = run(held, subject, !filter.is_empty())?;
+                let (tracer, child) = run(held, subject, !filter.is_empty(), ending, meters)?;
                 (header, tracer, Some(child))
             }
-            Target::Processes(pids) => {
+            Target::Processes(ref pids) | Target::Trees(ref pids) => {
                 let mut header = snapshot::header(Origin::Ptrace);
                 if let Some(&first) = pids.first() {
                     snapshot::describe_process(&mut header, first, &[]);
                 }
-                (header, Tracer::start(Subject::Processes(pids), false)?, None)
+                let descendants = matches!(target, Target::Trees(_));
+                let subject = Subject::Processes { ids: pids.clone(), descendants };
+                (header, Tracer::start(subject, false, ending, meters)?, None)
             }
         };
-        header.cost = cost;
+        header.cost = cost.of_call;
         header.wall_clock = tracer.journal().wall_clock();
         Ok(Recorder {
             header,
             tracer,
             child,
-            duration,
-            stop,
             batch: Vec::new(),
             next: 0,
             pending_due: PENDING,
@@ -161,14 +165,9 @@ impl Recorder {
     fn refill(&mut self) {
         let interrupted =
             self.note_status() && self.child.as_ref().is_some_and(|c| c.interruptions() > 0);
-        let elapsed = self.tracer.journal().now();
-        let left = self.duration.map_or(POLL, |duration| (duration - elapsed).into());
-        let mut journal = self.tracer.await_events(left.min(POLL));
+        let mut journal = self.tracer.await_events(POLL);
         let now = journal.now();
-        self.ended = journal.is_over()
-            || interrupted
-            || self.stop.load(Ordering::Relaxed)
-            || self.duration.is_some_and(|duration| now >= duration);
+        self.ended = journal.is_over() || !journal.is_open() || interrupted;
         if self.ended {
             journal.close();
         } else if now >= self.pending_due {
@@ -179,15 +178,18 @@ impl Recorder {
         journal.take(&mut self.batch);
         drop(journal);
         self.tracer.made_room();
-        if self.ended && !self.tracer.is_filtered() {
-            self.tracer.interrupt();
-        }
     }
 }
 
 /// Traces a held process, and lets it run.
-fn run(held: Held, subject: Subject, filtered: bool) -> Result<(Tracer, Child), Error> {
-    let tracer = Tracer::start(subject, filtered)?;
+fn run(
+    held: Held,
+    subject: Subject,
+    filtered: bool,
+    ending: Ending,
+    meters: Meters,
+) -> Result<(Tracer, Child), Error> {
+    let tracer = Tracer::start(subject, filtered, ending, meters)?;
     Ok((tracer, held.release_traced()?))
 }
 

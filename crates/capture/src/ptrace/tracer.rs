@@ -3,22 +3,37 @@
 //! Tracees belong to this thread, and its exit is what detaches them. Unlike `PTRACE_DETACH` that
 //! needs no stop, so it breaks no call, and it works on a thread that is stuck in the kernel.
 
-use super::job_control::JobControl;
+use super::delay::{Meters, Reason};
+use super::job_control::{JobControl, Unstoppable};
 use super::journal::Journal;
 use super::kernel::{self, Edge, Request, Stop};
 use super::{Error, attach};
+use crate::launch::signals;
 use crate::snapshot;
 use foldhash::{HashMap, HashSet};
-use iotape_model::{Pid, Tid};
+use iotape_model::{Errno, Nanos, Outcome, Pid, Tid};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, mem};
 
 /// With this many events waiting, the reader is woken.
 const BATCH: usize = 2048;
 /// With this many, the tracees wait for the reader: they slow down, and nothing is lost.
 const BACKLOG: usize = 16 * BATCH;
+/// How long a process that was running already waits so, or a command that has been asked to
+/// end. Then it runs on, and events are lost.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// How often the end of the recording is looked for.
+const POLL: Duration = Duration::from_millis(20);
+
+/// What ends a recording, beside the end of its tracees.
+#[derive(Default)]
+pub(super) struct Ending {
+    pub(super) duration: Option<Nanos>,
+    pub(super) stop: Arc<AtomicBool>,
+}
 
 /// Whom to trace.
 pub(super) enum Subject {
@@ -26,7 +41,10 @@ pub(super) enum Subject {
     Command(Pid),
     /// A held child that only makes calls to be timed.
     Rehearsal(Pid),
-    Processes(Vec<Pid>),
+    Processes {
+        ids: Vec<Pid>,
+        descendants: bool,
+    },
 }
 
 struct Shared {
@@ -45,14 +63,20 @@ impl Shared {
 /// The reader's handle on the thread.
 pub(super) struct Tracer {
     shared: Arc<Shared>,
+    /// The thread of [`supervise`].
     thread: Option<JoinHandle<io::Result<()>>>,
     filtered: bool,
 }
 
 impl Tracer {
     /// Returns once the subject is traced. `filtered` says that it has, or will have, the filter.
-    pub(super) fn start(subject: Subject, filtered: bool) -> Result<Tracer, Error> {
-        let journal = Mutex::new(Journal::new());
+    pub(super) fn start(
+        subject: Subject,
+        filtered: bool,
+        ending: Ending,
+        meters: Meters,
+    ) -> Result<Tracer, Error> {
+        let journal = Mutex::new(Journal::new(meters));
         let shared = Arc::new(Shared { journal, filled: Condvar::new(), emptied: Condvar::new() });
         let (report, attached) = mpsc::channel();
         let mut session = Session::new(Arc::clone(&shared), filtered);
@@ -62,6 +86,9 @@ impl Tracer {
             let _ = report.send(result);
             if go_on { session.run() } else { Ok(()) }
         })?;
+        let watched = Arc::clone(&shared);
+        let supervisor = move || supervise(thread, &watched, filtered, &ending);
+        let thread = thread::Builder::new().name("iotape-detach".into()).spawn(supervisor)?;
         let tracer = Tracer { shared, thread: Some(thread), filtered };
         attached.recv().map_err(io::Error::other)??;
         Ok(tracer)
@@ -91,12 +118,8 @@ impl Tracer {
         let mut journal = self.journal();
         journal.close();
         journal.take(&mut Vec::new());
+        self.shared.filled.notify_all();
         self.made_room();
-    }
-
-    /// Makes the thread notice that the recording is closed.
-    pub(super) fn interrupt(&self) {
-        self.thread.iter().for_each(kernel::wake);
     }
 
     /// Ends the recording, and waits for the thread: under a filter, until no tracee is left.
@@ -104,13 +127,41 @@ impl Tracer {
         if !self.journal().is_over() {
             self.stop_recording();
         }
-        // A signal that comes just before the thread blocks wakes nothing, so send it again.
-        while !self.filtered && !self.await_events(Duration::from_millis(1)).is_over() {
-            self.interrupt();
-        }
         let Some(thread) = self.thread.take() else { return Ok(()) };
-        thread.join().unwrap_or_else(|_| Err(io::Error::other("its thread panicked")))
+        result_of(thread)
     }
+}
+
+fn result_of(thread: JoinHandle<io::Result<()>>) -> io::Result<()> {
+    thread.join().unwrap_or_else(|_| Err(io::Error::other("its thread panicked")))
+}
+
+/// Closes the recording when it is due, and has the `tracer` let go of its tracees. The reader
+/// cannot see to that, since it may be stuck in writing to a full pipe or a stalled disk.
+fn supervise(
+    tracer: JoinHandle<io::Result<()>>,
+    shared: &Shared,
+    filtered: bool,
+    ending: &Ending,
+) -> io::Result<()> {
+    let mut journal = shared.journal();
+    while !journal.is_over() {
+        let left = ending.duration.map_or(POLL, |duration| (duration - journal.now()).into());
+        let is_due = left.is_zero() || ending.stop.load(Relaxed);
+        if is_due && journal.is_open() && journal.has_begun() {
+            journal.close();
+            shared.emptied.notify_one();
+        }
+        if !journal.is_open() && !filtered {
+            // A signal that comes just before the thread blocks wakes nothing, so this repeats.
+            kernel::wake(&tracer);
+        }
+        let pause = if left.is_zero() { POLL } else { left.min(POLL) };
+        let waited = shared.filled.wait_timeout(journal, pause);
+        journal = waited.unwrap_or_else(PoisonError::into_inner).0;
+    }
+    drop(journal);
+    result_of(tracer)
 }
 
 impl Drop for Tracer {
@@ -125,6 +176,10 @@ struct Session {
     filtered: bool,
     command: Option<Tid>,
     job_control: Option<JobControl>,
+    /// Declared after `job_control`, which restores the signal's action that this has set.
+    unstoppable: Option<Unstoppable>,
+    /// Whether the tracees were running already.
+    is_attached: bool,
     /// Seized threads whose first stop has not been answered.
     fresh: HashSet<Tid>,
     /// New threads that stopped before their parent reported them. They wait for that.
@@ -134,23 +189,36 @@ struct Session {
 
 impl Session {
     fn new(shared: Arc<Shared>, filtered: bool) -> Session {
-        let (fresh, early, stops) = Default::default();
-        Session { shared, filtered, command: None, job_control: None, fresh, early, stops }
+        let (command, job_control, unstoppable, is_attached, fresh, early, stops) =
+            Default::default();
+        Session {
+            shared,
+            filtered,
+            command,
+            job_control,
+            unstoppable,
+            is_attached,
+            fresh,
+            early,
+            stops,
+        }
     }
 
     fn attach(&mut self, subject: Subject) -> Result<(), Error> {
         kernel::allow_waking();
         let seized = match &subject {
-            Subject::Processes(ids) => {
+            Subject::Processes { ids, descendants } => {
                 let process = |&id: &Pid| snapshot::process_of(Tid(id.0)).unwrap_or(id);
                 let mut seen = HashSet::default();
                 let pids: Vec<_> = ids.iter().map(process).filter(|&p| seen.insert(p)).collect();
-                let seized = attach::seize(&pids)?;
-                self.shared.journal().begin_running(&pids, &seized.threads);
+                self.unstoppable = Some(Unstoppable::while_attached());
+                self.is_attached = true;
+                let seized = attach::seize(&pids, *descendants)?;
+                self.shared.journal().begin_running(&seized);
                 seized
             }
             &(Subject::Command(pid) | Subject::Rehearsal(pid)) => {
-                let seized = attach::seize(&[pid]).map_err(|error| match error {
+                let seized = attach::seize(&[pid], false).map_err(|error| match error {
                     Error::Attach { reason, .. } => Error::Refused(reason),
                     other => other,
                 })?;
@@ -163,6 +231,7 @@ impl Session {
             }
         };
         if let Subject::Command(pid) = subject {
+            self.unstoppable = Some(Unstoppable::after_command());
             self.job_control = Some(JobControl::new(pid));
         }
         (self.fresh, self.stops) = (seized.threads, seized.stops);
@@ -179,11 +248,9 @@ impl Session {
             self.stops = stops;
             self.adopt_orphans(&mut journal);
             if before < BATCH && journal.waiting() >= BATCH {
-                shared.filled.notify_one();
+                shared.filled.notify_all();
             }
-            while journal.waiting() >= BACKLOG {
-                journal = shared.emptied.wait(journal).unwrap_or_else(PoisonError::into_inner);
-            }
+            let journal = self.await_room(&shared, journal);
             if !journal.is_open() && !self.filtered {
                 return Ok(());
             }
@@ -195,6 +262,25 @@ impl Session {
                 _ => {}
             }
         }
+    }
+
+    /// Holds the tracees while too many events wait for the reader.
+    fn await_room<'a>(
+        &self,
+        shared: &'a Shared,
+        mut journal: MutexGuard<'a, Journal>,
+    ) -> MutexGuard<'a, Journal> {
+        let mut since = None;
+        while journal.waiting() >= BACKLOG && journal.is_filling() {
+            let held = since.get_or_insert_with(Instant::now).elapsed();
+            if held >= PATIENCE && (self.is_attached || signals::is_asked_to_end()) {
+                journal.start_dropping();
+            } else {
+                let waited = shared.emptied.wait_timeout(journal, POLL);
+                journal = waited.unwrap_or_else(PoisonError::into_inner).0;
+            }
+        }
+        journal
     }
 
     /// Waits for a stop. With `several` threads it takes all that are ready, since `wait` favours
@@ -223,18 +309,22 @@ impl Session {
                 kernel::restart_broken_wait(tid);
             }
         }
-        if Some(tid) == self.command {
+        if Some(tid) == self.command && !(stop == Stop::Paused && journal.is_probed(tid)) {
             self.follow_command(journal, stop);
         }
         let mut signal = 0;
         match stop {
             Stop::Ended(status) => return journal.ended(tid, status),
-            Stop::Suspended(_) => return drop(kernel::request(Request::Listen, tid, 0)),
+            Stop::Suspended(_) => {
+                journal.stopped(tid, Reason::Other);
+                journal.resumed(tid);
+                return drop(kernel::request(Request::Listen, tid, 0));
+            }
             Stop::Call if journal.is_open() => match kernel::edge(tid) {
                 Ok(Edge::Entry { audit_arch, number, registers }) => {
                     journal.entered(tid, audit_arch, number, registers);
                 }
-                Ok(Edge::Exit(result)) => journal.returned(tid, result),
+                Ok(Edge::Exit(result)) => self.returned(journal, tid, result),
                 Ok(Edge::Neither) | Err(_) => {}
             },
             Stop::Spawned => self.spawned(journal, tid),
@@ -242,10 +332,27 @@ impl Session {
             Stop::Signal(number) => signal = number,
             Stop::Call | Stop::Paused => {}
         }
+        // A request returns only once the thread is off its CPU, and its account is up to date.
+        if stop != Stop::Call && kernel::edge(tid).is_ok() {
+            journal.stopped(tid, Reason::Other);
+        }
+        journal.resumed(tid);
         // Under a filter, the next entry stops by itself.
         let watch = journal.is_open() && (!self.filtered || journal.is_in_call(tid));
         let request = if watch { Request::ContinueToCall } else { Request::Continue };
         let _ = kernel::request(request, tid, signal);
+    }
+
+    fn returned(&mut self, journal: &mut Journal, tid: Tid, result: i64) {
+        // A probe's stop looks like the one that follows a SIGCONT, and would come between an
+        // interrupted call and its signal.
+        let is_stopping = self.job_control.as_ref().is_some_and(JobControl::is_stopping);
+        let is_final = !Outcome::from_kernel(result).errno().is_some_and(Errno::is_interruption);
+        let may_probe = is_final && journal.is_in_call(tid) && !is_stopping;
+        journal.returned(tid, result);
+        if may_probe && journal.probes(tid) {
+            let _ = kernel::request(Request::Interrupt, tid, 0);
+        }
     }
 
     fn options(&self) -> i32 {

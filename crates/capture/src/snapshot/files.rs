@@ -1,4 +1,4 @@
-//! The names and facts of another process's files, found without opening them.
+//! The names and attributes of another process's files, found without opening them.
 
 use super::{kernel, mounts, value_of};
 use foldhash::HashMap;
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 const FUSE: i64 = 0x6573_5546;
 const NFS: i64 = 0x6969;
 
-/// The folder that a process has as `/`, named within its mount namespace; empty for the top.
+/// The directory that a process has as `/`, named within its mount namespace; empty for the top.
 #[derive(Clone, Default)]
 pub(crate) struct Root(Bytes);
 
@@ -23,7 +23,7 @@ impl Root {
         Ok(if path == Path::new("/") { Root::default() } else { Root(path.as_path().into()) })
     }
 
-    /// What a link in the thread's `/proc` folder points to.
+    /// What a link in the thread's `/proc` directory points to.
     pub(crate) fn link(&self, tid: Tid, name: &str) -> Option<Bytes> {
         self.target(&format!("/proc/{tid}/{name}"))
     }
@@ -41,14 +41,15 @@ impl Root {
     }
 }
 
-/// Finds facts about files. It never waits for a file server, which may itself be a stopped tracee.
+/// Finds attributes of files. It never waits for a file server, which may itself be a stopped
+/// tracee.
 #[derive(Default)]
 pub(crate) struct Files {
     magic_numbers: HashMap<Device, Option<i64>>,
 }
 
 impl Files {
-    /// The descriptor with all its facts, unless it is closed or may not be inspected.
+    /// The descriptor with all its attributes, unless it is closed or may not be inspected.
     pub(crate) fn descriptor(&mut self, tid: Tid, fd: Fd, root: &Root) -> Option<Descriptor> {
         let mut facts = Fields::default();
         let path = self.inspect(tid, fd, root, &mut facts)?;
@@ -56,7 +57,7 @@ impl Files {
         Some(Descriptor { fd, ring: None, path: Some(path), same_as: None, facts })
     }
 
-    /// Adds the facts of the descriptor's file to `facts`, and gives its path.
+    /// Adds the attributes of the descriptor's file to `facts`, and gives its path.
     pub(crate) fn inspect(
         &mut self,
         tid: Tid,
@@ -70,7 +71,8 @@ impl Files {
         Some(path)
     }
 
-    /// Adds [`Field::Cached`] to the other facts of a local regular file, where the kernel tells.
+    /// Adds [`Field::Cached`] to the other attributes of a local regular file, where the kernel
+    /// tells.
     pub(crate) fn add_cached(pid: Pid, fd: Fd, facts: &mut Fields) {
         let regular = facts.get(Field::FileMode).is_some_and(|mode| mode & S_IFMT == S_IFREG);
         // There, closing the borrowed descriptor would flush the file.
@@ -82,7 +84,7 @@ impl Files {
         }
     }
 
-    /// Adds the facts of the file at `path`, if that is still the inode which `facts` names.
+    /// Adds the attributes of the file at `path`, if that is still the inode which `facts` names.
     pub(super) fn add_facts_by_name(&mut self, tid: Tid, path: &Bytes, facts: &mut Fields) {
         let mut full = PathBuf::from(format!("/proc/{tid}/root")).into_os_string();
         full.push(path.as_path());

@@ -14,8 +14,8 @@ pub(super) enum Resource {
     OpenFile(Fd, Fd),
     /// The table of descriptors.
     Files,
-    /// The working folder and root.
-    Folder,
+    /// The working directory and root.
+    Directory,
 }
 
 /// Orders the two threads' resources; equal means shared. `None` where `kcmp` is refused.
@@ -23,7 +23,7 @@ pub(super) fn compare(a: Tid, b: Tid, resource: Resource) -> Option<Ordering> {
     let (kind, first, second): (c_long, c_long, c_long) = match resource {
         Resource::OpenFile(first, second) => (0, first.0.into(), second.0.into()),
         Resource::Files => (2, 0, 0),
-        Resource::Folder => (3, 0, 0),
+        Resource::Directory => (3, 0, 0),
     };
     // SAFETY: these kinds of `kcmp` take only numbers.
     match unsafe { libc::syscall(libc::SYS_kcmp, a.0, b.0, kind, first, second) } {

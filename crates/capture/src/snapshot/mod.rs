@@ -2,19 +2,27 @@
 //!
 //! Paths are as the process sees them: in its mount namespace, and from its root.
 
+mod cgroups;
 mod files;
 mod host;
 mod kernel;
 mod mounts;
+mod tree;
 
+pub(crate) use cgroups::{CgroupPaths, CgroupTree, cgroup};
 pub(crate) use files::{Files, Root};
-pub use host::{describe_process, header};
+pub use host::{command_line, describe_process, header};
+pub(crate) use tree::process_names;
+pub use tree::with_descendants;
 
 use foldhash::{HashMap, HashSet};
 use iotape_model::constants::*;
 use iotape_model::{Bytes, Device, Event, EventKind, Fd, Field, Fields, Mapping, Nanos, Pid, Tid};
 use kernel::Resource;
 use std::{fs, io};
+
+/// Mounts are told again after this many, since containers come and go for as long as a watch runs.
+const MOST_MOUNTS: usize = 1 << 14;
 
 /// Describes processes. It remembers them, so that an open file that two share is told as one.
 #[derive(Default)]
@@ -44,7 +52,7 @@ impl Snapshot {
             events.push(event(first, EventKind::Spawn { child, flags }));
             let mut own = Vec::from_iter(name(child).map(EventKind::Name));
             if flags & CLONE_FS == 0 {
-                own.extend(root.link(child, "cwd").map(EventKind::Folder));
+                own.extend(root.link(child, "cwd").map(EventKind::Directory));
             }
             if flags & CLONE_FILES == 0 {
                 own.extend(self.descriptors(child, &root, 0).unwrap_or_default());
@@ -66,12 +74,21 @@ impl Snapshot {
         Ok(kinds.into_iter().map(event).collect())
     }
 
-    fn surroundings(&mut self, tid: Tid, root: &Root) -> Vec<EventKind> {
+    /// The mounts that the thread sees, but for those that have been told lately.
+    pub fn new_mounts(&mut self, tid: Tid) -> Vec<EventKind> {
+        if self.mounts.len() > MOST_MOUNTS {
+            self.mounts.clear();
+        }
         let new = mounts::of(tid).into_iter();
         let new = new.filter(|mount| self.mounts.insert((mount.path.clone(), mount.device)));
+        new.map(EventKind::Mount).collect()
+    }
+
+    fn surroundings(&mut self, tid: Tid, root: &Root) -> Vec<EventKind> {
         let mut kinds = Vec::from_iter(name(tid).map(EventKind::Name));
-        kinds.extend(new.map(EventKind::Mount));
-        kinds.extend(root.link(tid, "cwd").map(EventKind::Folder));
+        kinds.extend(cgroup(Pid(tid.0)).filter(|path| &**path != b"/").map(EventKind::Cgroup));
+        kinds.extend(self.new_mounts(tid));
+        kinds.extend(root.link(tid, "cwd").map(EventKind::Directory));
         kinds
     }
 
@@ -82,6 +99,12 @@ impl Snapshot {
             let Some(mut open) = self.files.descriptor(tid, Fd(fd as i32), root) else { continue };
             if open.facts.get(Field::OpenFlags).unwrap_or(0) & without == 0 {
                 open.same_as = self.earlier(tid, open.fd, &open.facts);
+                // iotape has yet to write its notes there, which is no change from outside.
+                if is_own_standard_error(&open.facts) {
+                    [Field::Size, Field::Blocks, Field::Position]
+                        .into_iter()
+                        .for_each(|field| open.facts.remove(field));
+                }
                 kinds.push(EventKind::Descriptor(open));
             }
         }
@@ -107,14 +130,35 @@ impl Snapshot {
 
     fn mappings(&mut self, tid: Tid, root: &Root) -> Vec<EventKind> {
         let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
-        let mapping = |line| {
-            let (path, mut fields) = parse_mapping(line)?;
+        let parsed: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect();
+        let runs = |fields: &Fields| fields.get(Field::Mode).unwrap_or(0) & PROT_EXEC != 0;
+        let programs: HashSet<&[u8]> =
+            parsed.iter().filter(|(_, fields)| runs(fields)).map(|&(path, _)| path).collect();
+        let mapping = |(path, mut fields): (&[u8], Fields)| {
+            // The loader asks for this, and it tells a program's other segments from mapped data.
+            if programs.contains(path) && fields.get(Field::Flags) == Some(MAP_PRIVATE) {
+                fields.set(Field::Flags, MAP_PRIVATE | MAP_DENYWRITE);
+            }
             let path = root.relative(path);
             self.files.add_facts_by_name(tid, &path, &mut fields);
-            Some(EventKind::Mapping(Mapping { path, fields }))
+            EventKind::Mapping(Mapping { path, fields })
         };
-        maps.split(|&byte| byte == b'\n').filter_map(mapping).collect()
+        parsed.into_iter().map(mapping).collect()
     }
+}
+
+/// Whether these are the attributes of the regular file that this process has as its standard error.
+fn is_own_standard_error(attributes: &Fields) -> bool {
+    let is_regular = attributes.get(Field::FileMode).is_some_and(|mode| mode & S_IFMT == S_IFREG);
+    is_regular
+        && rustix::fs::fstat(io::stderr()).is_ok_and(|own| {
+            let device = Device {
+                major: rustix::fs::major(own.st_dev),
+                minor: rustix::fs::minor(own.st_dev),
+            };
+            attributes.get(Field::Device) == Some(device.to_kernel().into())
+                && attributes.get(Field::Inode) == Some(own.st_ino as i64)
+        })
 }
 
 /// A line of `/proc/PID/maps`, if it is of a file.
@@ -143,7 +187,10 @@ fn shared_with(first: Tid, thread: Tid) -> i64 {
         Some(order) if order.is_ne() => 0,
         _ => flag,
     };
-    CLONE_VM | CLONE_THREAD | flag(Resource::Files, CLONE_FILES) | flag(Resource::Folder, CLONE_FS)
+    CLONE_VM
+        | CLONE_THREAD
+        | flag(Resource::Files, CLONE_FILES)
+        | flag(Resource::Directory, CLONE_FS)
 }
 
 /// The process's threads, with its leader first.
@@ -164,6 +211,13 @@ pub(crate) fn name(tid: Tid) -> Option<Bytes> {
     Some(name.strip_suffix(b"\n")?.into())
 }
 
+/// Whether the thread sleeps in the open of a named pipe, until that has another end. A look at the
+/// path could itself hang.
+pub(crate) fn awaits_other_end(tid: Tid) -> bool {
+    let place = fs::read(format!("/proc/{tid}/wchan")).unwrap_or_default();
+    [&b"wait_for_partner"[..], b"fifo_open"].iter().any(|function| place.starts_with(function))
+}
+
 /// The first word after `key` in the thread's `status` file.
 pub(crate) fn status(tid: Tid, key: &str) -> Option<String> {
     let text = fs::read(format!("/proc/{tid}/status")).ok()?;
@@ -175,9 +229,9 @@ fn value_of<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     rest.split_ascii_whitespace().next()
 }
 
-/// The numbers that name entries of a folder, in order.
-fn numbers(folder: &str) -> io::Result<Vec<u32>> {
-    let entries = fs::read_dir(folder)?.flatten();
+/// The numbers that name entries of a directory, in order.
+fn numbers(directory: &str) -> io::Result<Vec<u32>> {
+    let entries = fs::read_dir(directory)?.flatten();
     let mut numbers: Vec<_> =
         entries.filter_map(|e| e.file_name().to_str()?.parse().ok()).collect();
     numbers.sort_unstable();

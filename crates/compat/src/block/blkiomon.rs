@@ -1,13 +1,15 @@
 //! blkiomon: each device's sizes and times from issue to completion, an interval at a time.
 //!
-//! Intervals follow the wall clock, as the original's do: it is a monitor for live streams.
+//! Intervals follow the trace's own times, from its first event. One is reported when the input
+//! ends, or else once the wall clock has passed its end, which is when a live stream has brought it.
 
 use super::input::{Step, Supply};
-use super::{Error, Input, Output, put};
+use super::{Error, Input, Output, moves_data, put};
 use crate::clock;
 use foldhash::HashMap;
-use iotape_formats::blktrace::{Next, Record, category};
+use iotape_formats::blktrace::{Next, Record, action, category, note};
 use iotape_model::Device;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -15,6 +17,8 @@ use std::time::{Duration, Instant, SystemTime};
 const MOST_UNMATCHED: usize = 1 << 20;
 /// How often an idle monitor looks whether it is to stop.
 const GLANCE: Duration = Duration::from_millis(200);
+/// blktrace empties its buffers twice a second, so an interval's events have come by then.
+const LAG: Duration = Duration::from_millis(700);
 
 /// Reads `input` to its end, and reports every `interval` and once more at the end.
 pub fn run(
@@ -23,21 +27,38 @@ pub fn run(
     text: Option<Output>,
     binary: Option<Output>,
 ) -> Result<(), Error> {
-    let (unmatched, devices) = Default::default();
-    let due = Instant::now() + interval;
-    let mut monitor = Monitor { interval, due, text, binary, unmatched, devices };
+    let (start, clock, latest, reported, unmatched, intervals) = Default::default();
+    let interval = interval.as_nanos() as u64;
+    let mut monitor =
+        Monitor { interval, text, binary, start, clock, latest, reported, unmatched, intervals };
     let read = monitor.read(input);
-    monitor.report().and(read)
+    monitor.report(u64::MAX).and(read)
 }
 
 struct Monitor<'a, 'b> {
-    interval: Duration,
-    due: Instant,
+    /// In nanoseconds, as are the other times.
+    interval: u64,
     text: Option<Output<'a>>,
     binary: Option<Output<'b>>,
+    start: Option<Start>,
+    /// The trace's note of the time of day: its own time, and the one that it gives.
+    clock: Option<(u64, u64)>,
+    /// The latest completion, since the start.
+    latest: u64,
+    /// The number of the first interval that has not been reported.
+    reported: u64,
     /// The latest issue or completion that has no partner, by device, sector and kind.
     unmatched: HashMap<(u32, u64, u16), Half>,
-    devices: Vec<Figures>,
+    /// Each interval's figures by device.
+    intervals: BTreeMap<u64, Vec<Figures>>,
+}
+
+/// The first event.
+#[derive(Clone, Copy)]
+struct Start {
+    time: u64,
+    arrived: Instant,
+    time_of_day: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -52,14 +73,16 @@ impl Monitor<'_, '_> {
         // Pairs are found in either order, so a stream is taken as it comes, without delay.
         let Supply::Stream(feed) = &mut input.supply else {
             return input.read(|step: Step| {
-                if let Step::Event(_, record) = step {
-                    self.take(record);
+                match step {
+                    Step::Event(_, record) => self.take(record),
+                    Step::Aside(record) => self.take(record),
+                    Step::Origin(_) | Step::Batch(_) | Step::Idle => {}
                 }
                 self.keep_time().map(|()| true)
             });
         };
         while !input.stop.load(Relaxed) {
-            match feed.next(|| self.due.saturating_duration_since(Instant::now()).min(GLANCE))? {
+            match feed.next(|| GLANCE)? {
                 Next::Record(record) => self.take(&record),
                 Next::Idle => {}
                 Next::End => break,
@@ -71,24 +94,39 @@ impl Monitor<'_, '_> {
     }
 
     fn keep_time(&mut self) -> Result<(), Error> {
-        while Instant::now() >= self.due {
-            self.due += self.interval;
-            self.report()?;
-        }
-        Ok(())
+        let Some(start) = self.start else { return Ok(()) };
+        let over = start.arrived.elapsed().saturating_sub(LAG).as_nanos() as u64 / self.interval;
+        if over > self.reported { self.report(over) } else { Ok(()) }
     }
 
     fn take(&mut self, record: &Record) {
         use category::*;
-        if !record.is(ISSUE | COMPLETE) || record.is(DRIVER_DATA) {
+        if record.is(NOTE) {
+            if record.code == note::CLOCK {
+                self.clock = self.clock.or(record.wall_clock().map(|wall| (record.time, wall)));
+            }
+            return;
+        }
+        let start = *self.start.get_or_insert_with(|| {
+            let noted =
+                self.clock.map(|(at, wall)| wall.saturating_add(record.time.saturating_sub(at)));
+            let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+            Start {
+                time: record.time,
+                arrived: Instant::now(),
+                time_of_day: noted.unwrap_or_else(now),
+            }
+        });
+        if !matches!(record.code, action::ISSUE | action::COMPLETE) || !moves_data(record) {
             return;
         }
         if self.unmatched.len() >= MOST_UNMATCHED {
             self.unmatched.clear();
         }
-        let kind = record.categories & (READ | WRITE | FS | PASSTHROUGH);
+        let kind = record.categories & WRITE;
         let key = (record.device, record.sector, kind);
-        let this = Half { time: record.time, bytes: record.bytes, is_issue: record.is(ISSUE) };
+        let this =
+            Half { time: record.time, bytes: record.bytes, is_issue: record.code == action::ISSUE };
         let (older, younger) = match self.unmatched.remove(&key) {
             Some(other) if other.time < this.time => (Some(other), this),
             Some(other) => (Some(this), other),
@@ -98,22 +136,40 @@ impl Monitor<'_, '_> {
             self.unmatched.insert(key, younger);
             return;
         };
-        let known = self.devices.iter().position(|figures| figures.device == record.device);
+        let time = younger.time.saturating_sub(start.time);
+        self.latest = self.latest.max(time);
+        let devices = self.intervals.entry((time / self.interval).max(self.reported)).or_default();
+        let known = devices.iter().position(|figures| figures.device == record.device);
         let place = known.unwrap_or_else(|| {
-            self.devices.push(Figures { device: record.device, ..Figures::default() });
-            self.devices.len() - 1
+            devices.push(Figures { device: record.device, ..Figures::default() });
+            devices.len() - 1
         });
-        self.devices[place].add(kind, issue.bytes, (younger.time - issue.time) / 1000);
+        devices[place].add(
+            record.is(WRITE),
+            issue.bytes.into(),
+            (younger.time - issue.time) / 1000,
+        );
     }
 
-    fn report(&mut self) -> Result<(), Error> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        for figures in self.devices.drain(..).rev() {
-            if let Some(text) = &mut self.text {
-                figures.write_text(&mut text.buffer, now);
+    /// Reports the intervals before the one numbered `until`.
+    fn report(&mut self, until: u64) -> Result<(), Error> {
+        self.reported = until;
+        let time_of_day = self.start.map_or(0, |start| start.time_of_day);
+        for (number, devices) in self.intervals.extract_if(..until, |_, _| true) {
+            let mut end = number.saturating_add(1).saturating_mul(self.interval);
+            if until == u64::MAX {
+                end = end.min(self.latest.max(end - self.interval));
             }
-            if let Some(binary) = &mut self.binary {
-                figures.write_binary(&mut binary.buffer, now);
+            let end = Duration::from_nanos(time_of_day.saturating_add(end));
+            for figures in devices.iter().rev() {
+                if let Some(text) = &mut self.text {
+                    figures.write_text(&mut text.buffer, end);
+                    text.spill()?;
+                }
+                if let Some(binary) = &mut self.binary {
+                    figures.write_binary(&mut binary.buffer, end);
+                    binary.spill()?;
+                }
             }
         }
         self.text.as_mut().map_or(Ok(()), Output::flush)?;
@@ -190,21 +246,13 @@ struct Figures {
     moments: [[Moments; 2]; 3],
     sizes: Buckets<1024, 16>,
     times: Buckets<8, 25>,
-    without_direction: u64,
 }
 
 impl Figures {
-    fn add(&mut self, kind: u16, bytes: u32, micros: u64) {
-        // The original multiplies in 32 bits, so its throughput is too low above 4 MiB a request.
-        let throughput = u64::from(bytes.wrapping_mul(1000)) / micros.max(1);
-        let bytes = u64::from(bytes);
-        if kind & (category::READ | category::WRITE) == 0 {
-            self.without_direction += 1;
-        } else {
-            let values = [bytes, micros, throughput];
-            for (moments, value) in self.moments.iter_mut().zip(values) {
-                moments[usize::from(kind & category::READ == 0)].add(value);
-            }
+    fn add(&mut self, is_write: bool, bytes: u64, micros: u64) {
+        let throughput = bytes * 1000 / micros.max(1);
+        for (moments, value) in self.moments.iter_mut().zip([bytes, micros, throughput]) {
+            moments[usize::from(is_write)].add(value);
         }
         self.sizes.add(bytes);
         self.times.add(micros);
@@ -221,7 +269,8 @@ impl Figures {
         }
         self.sizes.write(out, "sizes histogram (bytes)");
         self.times.write(out, "d2c histogram (usec)");
-        put!(out, "bidirectional requests: {}\n", self.without_direction);
+        // The kernel has no bidirectional requests.
+        put!(out, "bidirectional requests: 0\n");
     }
 
     fn write_binary(&self, out: &mut Vec<u8>, now: Duration) {
@@ -231,6 +280,6 @@ impl Figures {
         for &Moments { min, max, sum, squares, count } in self.moments.as_flattened() {
             out.extend([min, max, sum, squares, count].map(u64::to_be_bytes).as_flattened());
         }
-        out.extend(self.without_direction.to_be_bytes());
+        out.extend(0u64.to_be_bytes());
     }
 }

@@ -135,7 +135,7 @@ impl<'a> Input<'a> {
             Supply::Events(source) => {
                 let lost = encode(source.as_mut(), &mut take)?;
                 let damage = source.damage();
-                self.warnings.extend(damage.warnings);
+                self.warnings.extend(damage.messages());
                 if lost > 0 {
                     let events = counted(lost, "event");
                     self.warnings.push(format!("lost {events}, so the figures are too low"));
@@ -164,13 +164,14 @@ fn encode(source: &mut dyn Source, take: &mut impl Consumer) -> Result<u64, Erro
         }
         encoder.encode(event, &mut records);
         for mut record in records.drain(..) {
-            let step = if is_aside(&record) {
+            let step = if record.is_aside() {
                 Step::Aside(&record)
             } else {
-                if origin.is_none() {
+                if origin.is_none() && !is_cgroup_message(&record) {
+                    origin = Some(record.time);
                     take(Step::Origin(record.time))?;
                 }
-                record.time = record.time.saturating_sub(*origin.get_or_insert(record.time));
+                record.time = record.time.saturating_sub(origin.unwrap_or(u64::MAX));
                 Step::Event(None, &mut record)
             };
             if !take(step)? {
@@ -184,12 +185,14 @@ fn encode(source: &mut dyn Source, take: &mut impl Consumer) -> Result<u64, Erro
 /// How many events blkparse reads from a file or a pipe at a time. Notes take effect as they are
 /// read, and a pipe is sorted a batch at a time, so its output depends on this.
 pub(super) const BATCH: usize = 512;
+/// A batch ends here even if it is all messages.
+pub(super) const LONGEST_BATCH: usize = 64 * BATCH;
 
-/// Whether blkparse 1.2 takes this for something other than an event. It does not know messages
-/// that name a cgroup.
+/// Whether this is a message that names a cgroup, as bfq's do. blkparse 1.2 drops those, so they
+/// count neither towards a batch nor as the start of the trace.
 #[inline]
-pub(super) fn is_aside(record: &Record) -> bool {
-    record.is_aside() || record.is(blktrace::category::NOTE) && record.cgroup.is_some()
+pub(super) fn is_cgroup_message(record: &Record) -> bool {
+    record.cgroup.is_some() && record.is(blktrace::category::NOTE)
 }
 
 #[cfg(test)]
@@ -199,15 +202,15 @@ mod tests {
 
     #[test]
     fn a_set_that_is_read_only_in_part_gives_a_warning() {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         let mut file = Vec::new();
         for time in 0..10 {
             let (code, categories) = (action::QUEUE, category::QUEUE);
             Record { time, code, categories, ..Record::default() }.encode(&mut file);
         }
-        std::fs::write(folder.path().join("sda.blktrace.0"), file).unwrap();
+        std::fs::write(directory.path().join("sda.blktrace.0"), file).unwrap();
         for (stop_at, expected) in [(3, (3, 1)), (99, (10, 0))] {
-            let mut input = Input::open(&[folder.path().join("sda")]).unwrap();
+            let mut input = Input::open(&[directory.path().join("sda")]).unwrap();
             let (stop, mut events) = (input.stop_flag().unwrap().clone(), 0);
             let count = |_: Step| {
                 events += 1;

@@ -1,7 +1,7 @@
-//! blkparse, btt and blkiomon: their layouts, and their ways of counting, miscounts included.
+//! blkparse, btt and blkiomon: their layouts, with figures that agree with the kernel's.
 //!
-//! They work on blktrace's records and not on requests, because their figures depend on which
-//! record is matched with which. An [`Input`] gives records from any trace that has block events.
+//! They work on blktrace's records and not on requests, because they show and count single
+//! events. An [`Input`] gives records from any trace that has block events.
 
 pub mod blkiomon;
 pub mod blkparse;
@@ -12,6 +12,7 @@ mod set_order;
 
 pub use input::Input;
 
+use iotape_formats::blktrace::{Record, category};
 use iotape_model::{Bytes, SourceError, escape};
 use std::borrow::Cow;
 use std::io;
@@ -80,6 +81,12 @@ macro_rules! put {
     }};
 }
 use put;
+
+/// Whether an event is about a read or a write of data, and not a flush, a discard or a command.
+#[inline]
+fn moves_data(record: &Record) -> bool {
+    record.bytes > 0 && !record.is(category::DISCARD | category::PASSTHROUGH | category::NOTE)
+}
 
 /// Text from a trace as the old tools print it, unless it could act on a terminal.
 fn harmless(text: &[u8]) -> Cow<'_, [u8]> {

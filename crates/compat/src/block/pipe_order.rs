@@ -5,7 +5,7 @@
 //! memory and a live reader can bear.
 
 use super::Error;
-use super::input::{BATCH, Consumer, Step, is_aside};
+use super::input::{BATCH, Consumer, LONGEST_BATCH, Step, is_cgroup_message};
 use foldhash::HashMap;
 use iotape_formats::blktrace::{Feed, Next, Record, category};
 use std::cmp::Reverse;
@@ -15,6 +15,9 @@ use std::time::{Duration, Instant};
 
 /// How long a batch waits for a live pipe to fill it.
 const PATIENCE: Duration = Duration::from_millis(700);
+/// The original's `-d` shifts the times of events, and not those of messages that name a cgroup. A
+/// message that is so many nanoseconds ahead of all events has not been shifted.
+const UNSHIFTED: u64 = 2_000_000_000;
 const MOST_HELD: usize = 1 << 19;
 
 /// Time, device, sequence, and slot. Of equal events the later comes first.
@@ -77,10 +80,14 @@ fn read_batch(
     take: &mut impl Consumer,
 ) -> Result<BatchEnd, Error> {
     let deadline = Instant::now() + PATIENCE;
-    while batch.len() < BATCH {
+    let mut events = 0;
+    while events < BATCH && batch.len() < LONGEST_BATCH {
         match feed.next(|| deadline.saturating_duration_since(Instant::now()))? {
-            Next::Record(record) if is_aside(&record) => drop(take(Step::Aside(&record))?),
-            Next::Record(record) => batch.push(record),
+            Next::Record(record) if record.is_aside() => drop(take(Step::Aside(&record))?),
+            Next::Record(record) => {
+                events += usize::from(!is_cgroup_message(&record));
+                batch.push(record);
+            }
             Next::Idle => return Ok(BatchEnd::Idle),
             Next::End => return Ok(BatchEnd::End),
         }
@@ -91,10 +98,12 @@ fn read_batch(
 /// Gives `take` the records of a stream.
 pub fn read(feed: &mut Feed, stop: &AtomicBool, mut take: impl Consumer) -> Result<(), Error> {
     let (mut held, mut batch, mut origin) = (Held::default(), Vec::new(), None);
-    let mut stopped = None;
+    let (mut stopped, mut latest) = (None, 0);
     loop {
         let end = read_batch(feed, &mut batch, &mut take);
-        let earliest = batch.iter().map(|record| record.time).min();
+        let times = batch.iter().filter(|record| !is_cgroup_message(record)).map(|it| it.time);
+        let earliest = times.clone().min();
+        latest = times.max().unwrap_or(latest);
         if let (None, Some(time)) = (origin, earliest) {
             origin = earliest;
             take(Step::Origin(time))?;
@@ -102,7 +111,10 @@ pub fn read(feed: &mut Feed, stop: &AtomicBool, mut take: impl Consumer) -> Resu
         let since_origin = |time: u64| time.saturating_sub(origin.unwrap_or(0));
         let is_late = !take(Step::Batch(earliest.map_or(0, since_origin)))?;
         for mut record in batch.drain(..) {
-            record.time = since_origin(record.time);
+            if is_cgroup_message(&record) && record.time.saturating_sub(latest) > UNSHIFTED {
+                record.time = latest;
+            }
+            record.time = if origin.is_some() { since_origin(record.time) } else { 0 };
             held.add(record);
         }
         // Ctrl-C reaches the recorder too, which needs a moment to send the rest.

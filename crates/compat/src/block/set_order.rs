@@ -1,7 +1,7 @@
 //! The order in which blkparse merges per-CPU files.
 
 use super::Error;
-use super::input::{BATCH, Consumer, Step, is_aside};
+use super::input::{BATCH, Consumer, LONGEST_BATCH, Step, is_cgroup_message};
 use iotape_formats::blktrace::{Record, RecordReader, Set};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,12 +18,15 @@ impl File {
     #[inline]
     fn next_time(&mut self, take: &mut impl Consumer) -> Result<Option<u64>, Error> {
         if self.batch.is_empty() {
-            while self.batch.len() < BATCH
+            let mut events = 0;
+            while events < BATCH
+                && self.batch.len() < LONGEST_BATCH
                 && let Some(record) = self.reader.read()?
             {
-                if is_aside(&record) {
+                if record.is_aside() {
                     take(Step::Aside(&record))?;
                 } else {
+                    events += usize::from(!is_cgroup_message(&record));
                     self.batch.push_back(record);
                 }
             }
@@ -70,7 +73,9 @@ pub fn read(
             files.push(file);
         }
     }
-    let origin = turns.0.front().map_or(0, |first| first.0);
+    let firsts =
+        files.iter().filter_map(|file| file.batch.iter().find(|it| !is_cgroup_message(it)));
+    let origin = firsts.map(|first| first.time).min().unwrap_or(0);
     while let Some((_, number)) = turns.0.pop_front() {
         let file = &mut files[number];
         let Some(mut record) = file.batch.pop_front() else { break };

@@ -141,8 +141,13 @@ fn kind(block: &BlockEvent) -> u16 {
         BlockOp::Flush => category::READ | category::FLUSH,
         BlockOp::Discard => category::WRITE | category::DISCARD,
     };
-    let flags = FLAGS.iter().filter(|(_, flag)| block.flags & flag != 0);
-    flags.fold(op, |all, (category, _)| all | category)
+    op | categories_of(block.flags)
+}
+
+/// The categories that stand for these bits of [`block_flags`].
+pub fn categories_of(flags: u16) -> u16 {
+    let set = FLAGS.iter().filter(|(_, flag)| flags & flag != 0);
+    set.fold(0, |all, (category, _)| all | category)
 }
 
 /// The action's code, and the categories that come with it.

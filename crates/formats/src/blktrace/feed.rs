@@ -37,11 +37,21 @@ impl Feed {
     /// Starts to read.
     pub fn new(reader: RecordReader) -> Feed {
         if !reader.is_live() {
-            return Feed { supply: Supply::File(reader), cut_off: None };
+            return Feed::stored(reader);
         }
         let (sender, receiver) = sync_channel(4);
         std::thread::spawn(move || deliver(reader, &sender));
         Feed { supply: Supply::Pipe(receiver, Vec::new().into_iter()), cut_off: None }
+    }
+
+    /// Reads something that never keeps its reader waiting.
+    pub(super) fn stored(reader: RecordReader) -> Feed {
+        Feed { supply: Supply::File(reader), cut_off: None }
+    }
+
+    /// Whether it reads a pipe or the like.
+    pub fn is_pipe(&self) -> bool {
+        matches!(self.supply, Supply::Pipe(..))
     }
 
     /// The next record. `patience` is asked how long to wait only when there is none at hand.

@@ -3,17 +3,12 @@
 //! Each file of a set is in order, so a set is merged. A stream has each CPU's records in runs
 //! that come up to seconds late, so it passes through a window that sorts it.
 
-use super::{Feed, Next, Record, RecordReader, Set, note};
+use super::{Feed, Next, Record, RecordReader, Set, Window, note};
 use crate::{Error, Input};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque, binary_heap::PeekMut};
+use std::collections::{BinaryHeap, VecDeque, binary_heap::PeekMut};
 use std::time::Duration;
 
-/// How long the window holds a record, in nanoseconds of the trace.
-const WINDOW: u64 = 5_000_000_000;
-/// How many it holds while all came in order, and once some did not.
-const FEW: usize = 1 << 16;
-const MANY: usize = 1 << 20;
 /// blktrace empties its buffers twice a second, so a pipe that is quiet for this long is drained.
 const QUIET: Duration = Duration::from_secs(2);
 const MOST_NOTES: usize = 4096;
@@ -31,8 +26,7 @@ struct Member {
 }
 
 impl Member {
-    fn new(input: Input) -> Member {
-        let feed = Feed::new(RecordReader::new(input));
+    fn new(feed: Feed) -> Member {
         Member { feed, ready: VecDeque::new(), last_time: 0, clock: None }
     }
 
@@ -90,55 +84,6 @@ impl Member {
     }
 }
 
-#[derive(Default)]
-struct Window {
-    in_order: VecDeque<Record>,
-    stragglers: BTreeMap<(u64, u64), Record>,
-    straggled: u64,
-    newest: u64,
-    draining: bool,
-    ended: bool,
-}
-
-impl Window {
-    fn next(&mut self, member: &mut Member) -> Result<Next, Error> {
-        loop {
-            let straggler = self.stragglers.first_key_value().map(|(key, _)| key.0);
-            let front = self.in_order.front().map(|record| record.time);
-            let held = self.in_order.len() + self.stragglers.len();
-            let full = held >= if self.straggled == 0 { FEW } else { MANY };
-            match front.into_iter().chain(straggler).min() {
-                Some(time) if self.draining || full || self.newest - time > WINDOW => {
-                    let record = if front == Some(time) {
-                        self.in_order.pop_front()
-                    } else {
-                        self.stragglers.pop_first().map(|(_, record)| record)
-                    };
-                    return Ok(record.map_or(Next::End, Next::Record));
-                }
-                None if self.ended => return Ok(Next::End),
-                None if std::mem::take(&mut self.draining) => return Ok(Next::Idle),
-                _ => {}
-            }
-            match member.next()? {
-                Next::Record(record) => self.take_in(record),
-                Next::Idle => self.draining = true,
-                Next::End => (self.draining, self.ended) = (true, true),
-            }
-        }
-    }
-
-    fn take_in(&mut self, record: Record) {
-        if record.time >= self.newest {
-            self.newest = record.time;
-            self.in_order.push_back(record);
-        } else {
-            self.straggled += 1;
-            self.stragglers.insert((record.time, self.straggled), record);
-        }
-    }
-}
-
 /// The records of a set, a merged file or a stream, in time order.
 pub struct Ordered {
     members: Vec<Member>,
@@ -161,7 +106,18 @@ impl Ordered {
         inputs.push(input);
         // Equal times come out in the same order whichever member was named.
         inputs.sort_by(|a, b| a.path.cmp(&b.path));
-        let mut members: Vec<Member> = inputs.into_iter().map(Member::new).collect();
+        let readers = inputs.into_iter().map(RecordReader::new);
+        Ordered::of(readers.map(Feed::new).collect(), set)
+    }
+
+    /// Merges inputs that are each in order, and that never keep their reader waiting.
+    pub(crate) fn merge(inputs: Vec<Input>) -> Result<Ordered, Error> {
+        Ordered::of(inputs.into_iter().map(RecordReader::new).map(Feed::stored).collect(), None)
+    }
+
+    fn of(feeds: Vec<Feed>, set: Option<Set>) -> Result<Ordered, Error> {
+        let window = Window::new(feeds.iter().any(Feed::is_pipe));
+        let mut members: Vec<Member> = feeds.into_iter().map(Member::new).collect();
         let (mut heads, mut queue) = (vec![Record::default(); members.len()], BinaryHeap::new());
         if members.len() > 1 {
             for (at, (member, head)) in members.iter_mut().zip(&mut heads).enumerate() {
@@ -170,14 +126,14 @@ impl Ordered {
                 }
             }
         }
-        Ok(Ordered { members, heads, queue, window: Window::default(), set })
+        Ok(Ordered { members, heads, queue, window, set })
     }
 
     /// The next record.
     #[inline]
     pub fn read(&mut self) -> Result<Next, Error> {
         if let [only] = &mut self.members[..] {
-            return self.window.next(only);
+            return self.window.next(|| only.next());
         }
         let mut record = Record::default();
         Ok(if self.merge_into(&mut record)? { Next::Record(record) } else { Next::End })
@@ -185,10 +141,10 @@ impl Ordered {
 
     /// Writes the next record over `record`, however long it takes to come; false at the end.
     #[inline]
-    pub(super) fn wait(&mut self, record: &mut Record) -> Result<bool, Error> {
+    pub(crate) fn wait(&mut self, record: &mut Record) -> Result<bool, Error> {
         let [only] = &mut self.members[..] else { return self.merge_into(record) };
         loop {
-            match self.window.next(only)? {
+            match self.window.next(|| only.next())? {
                 Next::Record(next) => {
                     *record = next;
                     return Ok(true);

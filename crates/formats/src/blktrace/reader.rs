@@ -1,6 +1,6 @@
 //! The records of one file, in the order in which they are stored.
 
-use super::record::{FIXED, Record, VERSION, identify, length};
+use super::record::{FIXED, Record, VERSION, WIDE_VERSION, identify, length};
 use crate::{Error, Input, Place};
 use std::io::{ErrorKind, Read};
 
@@ -43,7 +43,7 @@ impl RecordReader {
         while !self.buffered(&mut record) {
             let rest = &self.buffer[self.start..self.end];
             match identify(rest) {
-                Some((_, VERSION)) => {}
+                Some((_, VERSION | WIDE_VERSION)) => {}
                 None if rest.len() < 4 => {}
                 other => return Err(self.junk(other)),
             }
@@ -60,11 +60,20 @@ impl RecordReader {
         let rest = &self.buffer[self.start..self.end];
         let (Some((big, VERSION)), Some(fixed)) = (identify(rest), rest.first_chunk::<FIXED>())
         else {
-            return false;
+            return self.buffered_wide(record);
         };
         let length = length(fixed, big);
         let Some(payload) = rest.get(FIXED..length) else { return false };
         record.decode(fixed, payload, big);
+        self.start += length;
+        self.offset += length as u64;
+        true
+    }
+
+    fn buffered_wide(&mut self, record: &mut Record) -> bool {
+        let rest = &self.buffer[self.start..self.end];
+        let Some((big, WIDE_VERSION)) = identify(rest) else { return false };
+        let Some(length) = record.decode_wide(rest, big) else { return false };
         self.start += length;
         self.offset += length as u64;
         true
@@ -92,7 +101,7 @@ impl RecordReader {
     fn junk(&self, found: Option<(bool, u32)>) -> Error {
         self.fault(&match (found, self.offset) {
             (Some((_, version)), _) => {
-                format!("it has version {version} of blktrace's format, and iotape reads {VERSION}")
+                format!("it has version {version} of blktrace's format, and iotape reads {VERSION} and {WIDE_VERSION}")
             }
             (None, 0) => "it is not a blktrace file; record one with `blktrace DEVICE`".into(),
             (None, offset) => format!(

@@ -1,12 +1,15 @@
-//! The kernel's `struct blk_io_trace`, version 7.
+//! The kernel's `struct blk_io_trace` of version 7, and `struct blk_io_trace2` of version 8.
 
 use std::ops::Deref;
 
 /// The length of a record without its payload.
 pub(super) const FIXED: usize = 48;
+const WIDE_FIXED: usize = 64;
 /// The first word of a record, less the version in its low byte.
 pub(super) const MAGIC: u32 = 0x6561_7400;
 pub(super) const VERSION: u32 = 7;
+/// The version with more categories.
+pub(super) const WIDE_VERSION: u32 = 8;
 /// The bit of an action's code which says that the payload starts with a cgroup's id.
 pub(super) const CGROUP: u16 = 0x100;
 
@@ -29,6 +32,10 @@ pub mod action {
     pub const BOUNCE: u16 = 14;
     pub const REMAP: u16 = 15;
     pub const DRIVER_DATA: u16 = 17;
+    pub const ZONE_PLUG: u16 = 18;
+    pub const ZONE_UNPLUG: u16 = 19;
+    /// Not the kernel's: it gives the note of where an append landed the code of a completion.
+    pub const ZONE_LANDING: u16 = 0xff;
 }
 
 /// The codes of [`Record::code`] for notes.
@@ -78,6 +85,33 @@ pub mod category {
         let digits = text.trim_start_matches("0x").trim_start_matches("0X");
         let mask = u16::from_str_radix(digits, 16).ok().filter(|mask| *mask != 0);
         mask.ok_or_else(|| "a mask is a hexadecimal number from 1 to ffff".into())
+    }
+}
+
+/// The bits of [`Record::extended`].
+#[allow(missing_docs)]
+pub mod extended {
+    use super::category;
+
+    pub const ZONE_APPEND: u16 = 1;
+    /// Resetting one zone or all, finishing, opening and closing.
+    pub const ZONE_MANAGEMENT: u16 = 0b11_1110;
+    pub const WRITE_ZEROES: u16 = 1 << 6;
+
+    /// What stands for each in the RWBS field.
+    pub const LETTERS: [(&str, u16); 7] = [
+        ("ZA", ZONE_APPEND),
+        ("ZRA", 1 << 2),
+        ("ZR", 1 << 1),
+        ("ZF", 1 << 3),
+        ("ZO", 1 << 4),
+        ("ZC", 1 << 5),
+        ("WZ", WRITE_ZEROES),
+    ];
+
+    /// The direction that goes with these bits. Managing a zone writes nothing.
+    pub(crate) fn direction(bits: u16) -> u16 {
+        if bits & ZONE_MANAGEMENT == 0 { category::WRITE } else { category::READ }
     }
 }
 
@@ -149,6 +183,8 @@ pub struct Record {
     pub code: u16,
     /// The bits of [`category`].
     pub categories: u16,
+    /// The bits of [`extended`], which only version 8 has.
+    pub extended: u16,
     /// The low bits of a negative error number.
     pub error: u16,
     /// The id of a cgroup, which a file keeps at the start of the payload.
@@ -214,6 +250,7 @@ impl Record {
         self.pid = word(fixed, 32, big);
         self.device = word(fixed, 36, big);
         self.cpu = word(fixed, 40, big);
+        self.extended = 0;
         self.error = half(fixed, 44, big);
         if !(payload.is_empty() && self.payload.is_empty()) {
             self.payload = payload.into();
@@ -225,7 +262,45 @@ impl Record {
         }
     }
 
-    /// Appends the record, little-endian.
+    /// Becomes the record of version 8 at the start of `bytes`, and gives its length if it is whole.
+    pub(super) fn decode_wide(&mut self, bytes: &[u8], big: bool) -> Option<usize> {
+        let wide = bytes.first_chunk::<WIDE_FIXED>()?;
+        let length = WIDE_FIXED + usize::from(half(wide, 50, big));
+        let payload = bytes.get(WIDE_FIXED..length)?;
+        let (low, high) = if big { (36, 32) } else { (32, 36) };
+        let mut fixed = [0; FIXED];
+        fixed[..28].copy_from_slice(&wide[..28]);
+        fixed[28..32].copy_from_slice(&wide[low..low + 4]);
+        fixed[32..36].copy_from_slice(&wide[28..32]);
+        fixed[36..].copy_from_slice(&wide[40..52]);
+        self.decode(&fixed, payload, big);
+        self.extended = word(wide, high, big) as u16;
+        if self.extended != 0 {
+            let others = self.categories & !(category::READ | category::WRITE);
+            self.categories = others | extended::direction(self.extended);
+        }
+        let is_append = self.extended == extended::ZONE_APPEND;
+        if is_append && self.code == action::COMPLETE && !self.is(category::COMPLETE) {
+            self.code = action::ZONE_LANDING;
+        }
+        Some(length)
+    }
+
+    /// Appends the record in a version that keeps all of it.
+    pub(crate) fn encode_whole(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        self.encode(out);
+        if self.extended != 0 {
+            out[start] = WIDE_VERSION as u8;
+            out[start + 28..start + 36].rotate_left(4);
+            let complete = if self.code == action::COMPLETE { category::COMPLETE as u8 } else { 0 };
+            out[start + 34] |= complete;
+            out.splice(start + FIXED..start + FIXED, [0; WIDE_FIXED - FIXED - 4]);
+            out.splice(start + 36..start + 36, u32::from(self.extended).to_le_bytes());
+        }
+    }
+
+    /// Appends the record in version 7, little-endian.
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let id_length = if self.cgroup.is_some() { 8 } else { 0 };

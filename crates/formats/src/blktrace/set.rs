@@ -34,11 +34,11 @@ impl Set {
         let whole = path.file_name()?.as_bytes();
         let prefix = whole.strip_suffix(b".blktrace").or(whole.strip_suffix(INFIX));
         let (name, _, suffix) = member_name(path).unwrap_or((prefix.unwrap_or(whole), 0, b""));
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        // The folder keeps its spelling, which blkparse prints.
+        let directory = path.parent().filter(|directory| !directory.as_os_str().is_empty());
+        // The directory keeps its spelling, which blkparse prints.
         let spelled = path.as_os_str().as_bytes().strip_suffix(whole)?;
         let mut members = BTreeMap::new();
-        for entry in std::fs::read_dir(folder.unwrap_or(Path::new("."))).ok()?.flatten() {
+        for entry in std::fs::read_dir(directory.unwrap_or(Path::new("."))).ok()?.flatten() {
             let member =
                 PathBuf::from(OsStr::from_bytes(&[spelled, entry.file_name().as_bytes()].concat()));
             // A file beside its compressed copy is read once.

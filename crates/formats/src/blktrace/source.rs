@@ -1,6 +1,6 @@
 //! A binary trace as a source of events.
 
-use super::{Ordered, Record, action, category, decode, note, record, set};
+use super::{Ordered, Record, Repeats, action, category, decode, note, record, set};
 use crate::{Error, Input, Reader};
 use foldhash::HashMap;
 use iotape_model::units::counted;
@@ -43,8 +43,19 @@ pub fn open(input: Input) -> Result<Reader, Error> {
         }));
     }
     let event = Event { time: Nanos::ZERO, tid: Tid(0), pid: None, kind: EventKind::Tick };
-    let (record, gaps, late) = Default::default();
-    Ok(Box::new(Events { header, records, ahead, record, start, gaps, late, event, damage }))
+    let (record, gaps, repeats, late) = Default::default();
+    Ok(Box::new(Events {
+        header,
+        records,
+        ahead,
+        record,
+        start,
+        gaps,
+        repeats,
+        late,
+        event,
+        damage,
+    }))
 }
 
 pub(super) fn header() -> Header {
@@ -86,6 +97,7 @@ struct Events {
     record: Record,
     start: u64,
     gaps: Gaps,
+    repeats: Repeats,
     /// The events that came too late to be put in order.
     late: u64,
     event: Event,
@@ -127,11 +139,10 @@ impl Events {
         {
             self.ahead.push_front(record.clone());
             *kind = EventKind::Lost(missing);
-        } else if let EventKind::Block(block) = kind {
-            // An `EventKind` is as large as a call, which is too much to move for each event.
-            *block = decode::block_event(record);
+        } else if self.repeats.has(record) {
+            return false;
         } else {
-            *kind = EventKind::Block(decode::block_event(record));
+            decode::set_block_event(kind, record);
         }
         true
     }
@@ -159,6 +170,7 @@ impl Source for Events {
 
     fn damage(&self) -> Damage {
         let mut damage = self.damage.clone();
+        damage.warnings.extend(self.repeats.warning());
         if self.late > 0 {
             damage.warnings.push(format!(
                 "time steps back at {}, so some latencies may be wrong; record to files, not to a pipe",

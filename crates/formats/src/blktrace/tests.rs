@@ -65,6 +65,7 @@ fn random_events(random: &mut Rng) -> Vec<Event> {
             sequence: Some(sequences[cpu as usize]),
             cgroup: random.bool().then(|| random.u64(..)),
             inode: None,
+            owner: None,
         };
         events.push(at(time * 1000, EventKind::Block(block)));
     }
@@ -83,8 +84,8 @@ fn merged(events: &[Event]) -> Vec<u8> {
 fn events_survive_a_stream_a_set_and_the_sets_files_end_to_end() {
     for seed in 0..30 {
         let events = random_events(&mut Rng::with_seed(seed));
-        let folder = tempfile::tempdir().unwrap();
-        let member = |cpu: u32| folder.path().join(format!("x.blktrace.{cpu}"));
+        let directory = tempfile::tempdir().unwrap();
+        let member = |cpu: u32| directory.path().join(format!("x.blktrace.{cpu}"));
         let mut writer =
             Writer::new(&header(), |_, cpu| std::fs::File::create(member(cpu))).unwrap();
         events.iter().for_each(|event| writer.write(event).unwrap());
@@ -170,5 +171,5 @@ fn text_counts_the_lines_that_it_cannot_read() {
     });
     assert_eq!(Vec::from_iter(blocks), [(0, 0, 8192, 0), (500_000_000, 0, 8192, 5)]);
     assert_eq!((damage.unparsed, damage.truncated), (1, true));
-    assert!(damage.warnings[0].starts_with("test:3: "));
+    assert_eq!(damage.bad_lines[0].place, "test:3");
 }

@@ -1,163 +1,108 @@
-//! blkparse's default text as a source of events.
+//! blkparse's default text.
 
-use super::text_line::{Line, parse};
-use super::{Record, action, decode, source};
-use crate::text::{Blocks, Next, decode_head};
-use crate::{Error, Input, Place, Reader};
-use foldhash::{HashMap, HashSet};
-use iotape_model::{
-    Bytes, Damage, Device, Event, EventKind, Header, Nanos, Source, SourceError, Tid, escape,
-};
-use std::collections::VecDeque;
-use std::ops::Range;
+use super::text_line::{self, Parsed};
+use super::{Record, action, category, source};
+use crate::block_text::{self, Layout, Line, Records};
+use crate::text::decode_head;
+use crate::{Error, Input, Reader};
+use foldhash::HashSet;
 
-const BLOCK: usize = 64 << 10;
-const MOST_WARNINGS: usize = 5;
-/// More remaps in a row than any stack of devices makes.
+/// More remaps in a row than any stack of devices makes. Further ones keep the device that they show.
 const MOST_REMAPS: usize = 64;
 
-/// Whether a file that starts so is of this format.
-pub fn detect_text(head: &[u8]) -> bool {
+/// Whether one of the first `lines` lines of a file that starts so is an event of this format.
+pub fn detect_text(head: &[u8], lines: usize) -> bool {
     let head = decode_head(head);
-    let lines = head.split(|byte| *byte == b'\n').map(parse);
-    let lines = lines.filter(|line| !matches!(line, Line::Remark));
-    lines.take(20).any(|line| matches!(line, Line::Event(..)))
+    let written = head.split(|byte| *byte == b'\n').filter(|line| !text_line::is_remark(line));
+    written
+        .take(lines)
+        .filter_map(text_line::find)
+        .any(|parsed| !parsed.record.is(category::NOTE) || parsed.prefix.is_empty())
 }
 
 /// Reads the trace.
 pub fn open_text(input: Input) -> Result<Reader, Error> {
-    Ok(Box::new(Text {
-        header: source::header(),
-        name: input.name.clone(),
-        blocks: Blocks::new(input, BLOCK)?,
-        block: Vec::new(),
-        after_block: Next::More,
-        line: 0..0,
-        number: 0,
-        names: HashMap::default(),
-        traced: HashSet::default(),
-        ready: VecDeque::new(),
-        event: None,
-        damage: Damage::default(),
-    }))
+    block_text::open(input, Blkparse::default(), source::header())
 }
 
-struct Text {
-    header: Header,
-    name: String,
-    blocks: Blocks,
-    block: Vec<u8>,
-    after_block: Next,
-    /// The current line's place in `block`.
-    line: Range<usize>,
-    number: u64,
-    names: HashMap<Tid, Bytes>,
-    /// The devices that have had events other than remaps.
-    traced: HashSet<Device>,
-    ready: VecDeque<Event>,
-    event: Option<Event>,
-    damage: Damage,
+#[derive(Default)]
+struct Blkparse {
+    /// The devices that have had events other than remaps, and the latest of them.
+    traced: HashSet<u32>,
+    latest: Option<u32>,
+    /// The remaps since the last other event.
+    remaps: Vec<Record>,
+    /// Whether the lines have their last column, so that one without it has been cut.
+    has_last_column: bool,
+    /// What stood before the latest event.
+    prefix: Vec<u8>,
 }
 
-impl Text {
-    /// Reads lines up to an event that is no remap.
-    fn read_on(&mut self) -> Result<(), Error> {
-        while self.ready.len() < MOST_REMAPS && self.read_line()? {
-            let (record, name) = match parse(&self.block[self.line.clone()]) {
-                Line::Event(record, name) => (record, name),
-                Line::Remark => continue,
-                Line::Unknown => {
-                    self.complain();
-                    continue;
-                }
-            };
-            let (time, tid) = (Nanos(record.time), Tid(record.pid));
-            if let Some(name) = name
-                && self.names.get(&tid).is_none_or(|known| **known != *name)
-            {
-                self.names.insert(tid, name.into());
-                self.ready.push_back(Event {
-                    time,
-                    tid,
-                    pid: None,
-                    kind: EventKind::Name(name.into()),
-                });
-            }
-            let kind = match decode::loss(&record) {
-                Some(count) => EventKind::Lost(count),
-                None => EventKind::Block(decode::block_event(&record)),
-            };
-            self.ready.push_back(Event { time, tid, pid: None, kind });
-            if record.code != action::REMAP {
-                self.claim_remaps(&record);
-                break;
-            }
-        }
-        Ok(())
-    }
-
+impl Blkparse {
     /// blkparse shows a remap under its target, which may be a partition of the traced device.
-    fn claim_remaps(&mut self, next: &Record) {
-        let device = Device::from_kernel(next.device);
-        self.traced.insert(device);
-        for event in &mut self.ready {
-            if let EventKind::Block(block) = &mut event.kind
-                && !self.traced.contains(&block.device)
-            {
-                block.device = device;
+    fn claim_remaps(&mut self, device: u32, records: &mut Records) {
+        if self.latest.replace(device) != Some(device) {
+            self.traced.insert(device);
+        }
+        for mut remap in self.remaps.drain(..) {
+            if !self.traced.contains(&remap.device) {
+                remap.device = device;
             }
+            records.push(remap);
         }
     }
 
-    /// Moves `line` on, and says whether there is one.
-    fn read_line(&mut self) -> Result<bool, Error> {
-        self.number += 1;
-        while self.line.end == self.block.len() {
-            match std::mem::replace(&mut self.after_block, Next::End) {
-                Next::More => self.after_block = self.blocks.fill(&mut self.block),
-                last => {
-                    self.damage.truncated |= matches!(last, Next::Cut);
-                    return last.error(&self.name, self.number).map_or(Ok(false), Err);
-                }
+    fn judge(&self, line: &[u8]) -> Line {
+        // A prefix is the same on each line, or at least has as many words.
+        let mut rest = line.trim_ascii();
+        rest = rest.strip_prefix(self.prefix.trim_ascii()).unwrap_or(rest);
+        let words = self.prefix.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        for _ in 0..=words.count() {
+            if text_line::is_remark(rest) {
+                return Line::Remark;
             }
-            self.line = 0..0;
+            let word = rest.iter().take_while(|byte| !byte.is_ascii_whitespace()).count();
+            rest = rest[word..].trim_ascii_start();
         }
-        let start = self.line.end;
-        let length = memchr::memchr(b'\n', &self.block[start..]);
-        self.line = start..length.map_or(self.block.len(), |length| start + length + 1);
-        Ok(true)
-    }
-
-    fn complain(&mut self) {
-        let line = &self.block[self.line.clone()];
-        if !line.ends_with(b"\n") {
-            self.damage.truncated = true;
-            return;
-        }
-        self.damage.unparsed += 1;
-        if self.damage.warnings.len() < MOST_WARNINGS {
-            let start = escape(line[..line.len().min(80)].trim_ascii());
-            let problem = format!("this is not a line of blkparse's default output: {start}");
-            let fault = Error::invalid(&self.name, Place::Line(self.number), problem);
-            self.damage.warnings.push(fault.to_string());
-        }
+        if text_line::cpu(line).is_some() { Line::Damaged } else { Line::Foreign }
     }
 }
 
-impl Source for Text {
-    fn header(&self) -> &Header {
-        &self.header
-    }
+impl Layout for Blkparse {
+    const LINES: &str = "a line of blkparse's default output";
+    const STARTS_AT_ZERO: bool = true;
+    const NAMES_CPUS: bool = true;
 
-    fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
-        if self.ready.is_empty() {
-            self.read_on()?;
+    #[inline]
+    fn parse(&mut self, line: &[u8], records: &mut Records) -> Line {
+        let Some(Parsed { record, name, prefix, last_column }) = text_line::find(line) else {
+            return self.judge(line);
+        };
+        if prefix.trim_ascii_end() == b"#" {
+            return Line::Remark;
         }
-        self.event = self.ready.pop_front();
-        Ok(self.event.as_ref())
+        match last_column {
+            Some(false) if self.has_last_column => return Line::Damaged,
+            Some(is_there) => self.has_last_column = is_there,
+            None => {}
+        }
+        self.prefix.clear();
+        self.prefix.extend_from_slice(prefix);
+        if record.code == action::REMAP && self.remaps.len() < MOST_REMAPS {
+            self.remaps.push(record);
+            return Line::Events;
+        }
+        self.claim_remaps(record.device, records);
+        name.inspect(|name| records.name(&record, name));
+        records.push(record);
+        Line::Events
     }
 
-    fn damage(&self) -> Damage {
-        self.damage.clone()
+    fn finish(&mut self, records: &mut Records) {
+        self.remaps.drain(..).for_each(|remap| records.push(remap));
+    }
+
+    fn cpu(line: &[u8]) -> Option<u32> {
+        text_line::cpu(line)
     }
 }

@@ -1,15 +1,17 @@
 //! One line of blkparse's default text.
 
-use super::{Record, action, category, note};
-use iotape_model::Device;
+use super::{Record, action, category, extended, note};
+use crate::block_text::Cursor;
 
-/// What a line holds.
-pub(super) enum Line<'a> {
-    /// An event, and the name of its thread if the line gives it.
-    Event(Record, Option<&'a [u8]>),
-    /// A blank line, a comment, or part of a summary.
-    Remark,
-    Unknown,
+/// A line that has an event.
+pub(super) struct Parsed<'a> {
+    pub record: Record,
+    /// The name of its thread, if the line gives it.
+    pub name: Option<&'a [u8]>,
+    /// What stands before the event, such as a mail's quote marks or a log collector's stamp.
+    pub prefix: &'a [u8],
+    /// Whether it has the column in brackets, if events of its kind have one.
+    pub last_column: Option<bool>,
 }
 
 /// How the lines of blkparse's and blktrace's summaries start.
@@ -27,20 +29,44 @@ const REMARKS: &[&str] = &[
     "Events (",
     "Skips:",
     "Input file ",
+    "Trace started at ",
     "=== ",
 ];
 
-pub(super) fn parse(line: &[u8]) -> Line<'_> {
+/// The event in a line, behind any prefix.
+#[inline]
+pub(super) fn find(line: &[u8]) -> Option<Parsed<'_>> {
     let line = line.trim_ascii();
-    if let Some((record, name)) = event(&mut Cursor(line)) {
-        return Line::Event(record, name);
-    }
-    let is_remark = REMARKS.iter().any(|start| line.starts_with(start.as_bytes()));
-    if is_remark || line.is_empty() || is_process_heading(line) {
-        Line::Remark
-    } else {
-        Line::Unknown
-    }
+    event(&mut Cursor(line)).or_else(|| {
+        starts(line)
+            .filter(|&at| at > 0)
+            .find_map(|at| Some(Parsed { prefix: &line[..at], ..event(&mut Cursor(&line[at..]))? }))
+    })
+}
+
+/// The places where a device's number could start.
+fn starts(line: &[u8]) -> impl Iterator<Item = usize> {
+    memchr::memchr_iter(b',', line).filter_map(|comma| {
+        let digits = line[..comma].iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+        (digits > 0).then_some(comma - digits)
+    })
+}
+
+/// The CPU of a line that starts as an event does.
+#[inline]
+pub(super) fn cpu(line: &[u8]) -> Option<u32> {
+    starts(line).find_map(|at| {
+        let mut rest = Cursor(&line[at..]);
+        let (_, cpu, _) = (rest.device()?, rest.number()?, rest.wrapped()?);
+        Some(cpu)
+    })
+}
+
+/// Whether it is a blank line, a comment, or part of a summary.
+pub(super) fn is_remark(line: &[u8]) -> bool {
+    let line = line.trim_ascii();
+    let is_known = REMARKS.iter().any(|start| line.starts_with(start.as_bytes()));
+    is_known || line.is_empty() || is_process_heading(line)
 }
 
 /// Whether it is `NAME (PID)` or `NAME (PID, ...)`, from `blkparse -s`.
@@ -50,80 +76,39 @@ fn is_process_heading(line: &[u8]) -> bool {
     rest.number::<u32>().is_some() && matches!(rest.0, b")" | b", ...)")
 }
 
-struct Cursor<'a>(&'a [u8]);
-
-impl<'a> Cursor<'a> {
-    fn run(&mut self, belongs: impl Fn(&u8) -> bool) -> &'a [u8] {
-        let rest = self.0.trim_ascii_start();
-        let (run, rest) = rest.split_at(rest.iter().take_while(|byte| belongs(byte)).count());
-        self.0 = rest;
-        run
-    }
-
-    fn number<N: TryFrom<u64>>(&mut self) -> Option<N> {
-        value(self.run(u8::is_ascii_digit))?.try_into().ok()
-    }
-
-    /// A 32-bit number, which blkparse prints as if it had a sign.
-    fn wrapped(&mut self) -> Option<u32> {
-        if self.take(b"-").is_some() { self.number().map(u32::wrapping_neg) } else { self.number() }
-    }
-
-    fn take(&mut self, text: &[u8]) -> Option<()> {
-        self.0 = self.0.trim_ascii_start().strip_prefix(text)?;
-        Some(())
-    }
-
-    fn device(&mut self) -> Option<u32> {
-        let major = self.number().filter(|major| *major < 1 << 12)?;
-        self.take(b",")?;
-        let minor = self.number().filter(|minor| *minor < 1 << 20)?;
-        Some(Device { major, minor }.to_kernel())
-    }
-
-    fn time(&mut self) -> Option<u64> {
-        let seconds: u64 = self.number()?;
-        self.take(b".")?;
-        let digits = self.run(u8::is_ascii_digit);
-        let nanos = 10u64.pow(9u32.checked_sub(digits.len().try_into().ok()?)?) * value(digits)?;
-        seconds.checked_mul(1_000_000_000)?.checked_add(nanos)
-    }
-
-    /// What stands between `open` and the line's last `close`.
-    fn enclosed(&mut self, open: u8, close: u8) -> Option<&'a [u8]> {
-        let rest = self.0.trim_ascii_start().strip_prefix(&[open])?;
-        let end = match open {
-            b'[' => memchr::memrchr(close, rest)?,
-            _ => memchr::memchr(close, rest)?,
-        };
-        self.0 = &rest[end + 1..];
-        Some(&rest[..end])
-    }
-}
-
-fn value(digits: &[u8]) -> Option<u64> {
-    let add = |sum: u64, digit: &u8| sum.checked_mul(10)?.checked_add(u64::from(digit - b'0'));
-    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
-}
-
-fn event<'a>(line: &mut Cursor<'a>) -> Option<(Record, Option<&'a [u8]>)> {
+#[inline]
+fn event<'a>(line: &mut Cursor<'a>) -> Option<Parsed<'a>> {
     let (device, cpu, sequence) = (line.device()?, line.number()?, line.wrapped()?);
     let (time, pid) = (line.time()?, line.number()?);
     let letters = line.run(u8::is_ascii_alphabetic);
-    let categories = categories(line.run(u8::is_ascii_alphabetic))?;
-    let mut record = Record { device, cpu, sequence, time, pid, categories, ..Record::default() };
+    let (categories, extended) = categories(line.run(u8::is_ascii_alphabetic))?;
+    let mut record =
+        Record { device, cpu, sequence, time, pid, categories, extended, ..Record::default() };
     if letters == b"m" {
         (record.code, record.categories) = (note::MESSAGE, category::NOTE);
         record.payload = line.0.trim_ascii_start().into();
-        return Some((record, None));
+        return Some(Parsed { record, name: None, prefix: &[], last_column: None });
     }
     record.code = code(letters)?;
-    let name = details(line, &mut record)?;
-    line.0.is_empty().then_some((record, name.filter(|name| *name != b"(null)")))
+    details(line, &mut record)?;
+    let column = line.enclosed(b'[', b']');
+    let mut name = None;
+    match record.code {
+        action::COMPLETE | action::REQUEUE => {
+            record.error = column.map_or(Some(0), |error| Cursor(error).wrapped())? as u16;
+        }
+        _ => name = column.filter(|name| *name != b"(null)"),
+    }
+    if column.is_some() && matches!(record.code, action::UNPLUG | action::UNPLUG_TIMER) {
+        record.payload = line.number::<u64>()?.to_be_bytes()[..].into();
+    }
+    let last_column = (record.code != action::REMAP).then_some(column.is_some());
+    line.0.trim_ascii().is_empty().then_some(Parsed { record, name, prefix: &[], last_column })
 }
 
-/// Reads what follows the standard header, and gives the thread's name if it is there.
-fn details<'a>(line: &mut Cursor<'a>, record: &mut Record) -> Option<Option<&'a [u8]>> {
+/// Reads what stands between the standard header and the last column.
+#[inline]
+fn details(line: &mut Cursor, record: &mut Record) -> Option<()> {
     let first: Option<u64> = line.number();
     let has_range = first.is_some() && line.take(b"+").is_some();
     if has_range {
@@ -136,7 +121,6 @@ fn details<'a>(line: &mut Cursor<'a>, record: &mut Record) -> Option<Option<&'a 
             let from = u128::from(line.device()?) << 96 | u128::from(record.device) << 64;
             line.take(b")")?;
             record.payload = (from | u128::from(line.number::<u64>()?)).to_be_bytes()[..].into();
-            return Some(None);
         }
         action::SPLIT => {
             line.take(b"/")?;
@@ -145,10 +129,9 @@ fn details<'a>(line: &mut Cursor<'a>, record: &mut Record) -> Option<Option<&'a 
             record.bytes = sectors.checked_mul(512).unwrap_or(0);
             record.payload = record.sector.checked_add(sectors.into())?.to_be_bytes()[..].into();
         }
-        action::COMPLETE | action::REQUEUE => {
-            parenthesis(line, record, first.is_none())?;
-            record.error = Cursor(line.enclosed(b'[', b']')?).wrapped()? as u16;
-            return Some(None);
+        action::COMPLETE | action::REQUEUE => parenthesis(line, record, first.is_none())?,
+        action::UNPLUG | action::UNPLUG_TIMER => {
+            record.payload = std::mem::take(&mut record.sector).to_be_bytes()[..].into();
         }
         _ => {
             // A passed-through command has a number of bytes in place of a range.
@@ -159,11 +142,7 @@ fn details<'a>(line: &mut Cursor<'a>, record: &mut Record) -> Option<Option<&'a 
             parenthesis(line, record, is_command)?;
         }
     }
-    let name = line.enclosed(b'[', b']')?;
-    if matches!(record.code, action::UNPLUG | action::UNPLUG_TIMER) {
-        record.payload = line.number::<u64>()?.to_be_bytes()[..].into();
-    }
-    Some(Some(name))
+    Some(())
 }
 
 /// Reads a command's bytes, or passes over the elapsed time that `blkparse -t` adds.
@@ -196,30 +175,41 @@ fn code(letters: &[u8]) -> Option<u16> {
         b"X" => action::SPLIT,
         b"B" => action::BOUNCE,
         b"A" => action::REMAP,
+        b"ZP" => action::ZONE_PLUG,
+        b"ZU" => action::ZONE_UNPLUG,
         _ => return None,
     })
 }
 
-/// Reads the RWBS field, where an `F` is a flush before the direction and FUA after it.
-fn categories(letters: &[u8]) -> Option<u16> {
+/// Reads the RWBS field, where an `F` is a flush before the direction and FUA after it. Gives the
+/// bits of [`category`] and of [`extended`].
+#[inline]
+pub(crate) fn categories(letters: &[u8]) -> Option<(u16, u16)> {
     let (flush, letters) = match letters {
         [b'F', rest @ ..] => (category::FLUSH, rest),
         _ => (0, letters),
     };
-    let (direction, flags) = letters.split_first()?;
-    let direction = match direction {
-        b'R' | b'N' => category::READ,
-        b'W' => category::WRITE,
-        b'D' => category::WRITE | category::DISCARD,
+    let (direction, extension, flags) = match letters {
+        [b'Z', ..] | [b'W', b'Z', ..] => extended::LETTERS.iter().find_map(|&(name, bit)| {
+            Some((extended::direction(bit), bit, letters.strip_prefix(name.as_bytes())?))
+        })?,
+        [b'R' | b'N', flags @ ..] => (category::READ, 0, flags),
+        [b'W', flags @ ..] => (category::WRITE, 0, flags),
+        [b'D', b'E', flags @ ..] | [b'D', flags @ ..] => {
+            (category::WRITE | category::DISCARD, 0, flags)
+        }
         _ => return None,
     };
-    flags.iter().try_fold(flush | direction, |all, flag| match flag {
+    let categories = flags.iter().try_fold(flush | direction, |all, flag| match flag {
         b'F' => Some(all | category::FUA),
         b'A' => Some(all | category::AHEAD),
         b'S' => Some(all | category::SYNC),
         b'M' => Some(all | category::META),
         // A barrier, which the flush took the place of.
         b'B' => Some(all | category::FLUSH),
+        // An atomic write, for which blktrace has no category.
+        b'U' => Some(all),
         _ => None,
-    })
+    })?;
+    Some((categories, extension))
 }

@@ -1,5 +1,6 @@
 //! fio's I/O log, versions 2 and 3: a line for each file that is added, opened or closed, and for
-//! each request. Version 3 starts each line with a time in microseconds; version 2 has `wait` lines.
+//! each request. Version 3 starts each line with a time in microseconds; version 2 has `wait`
+//! lines, each with the milliseconds since the start.
 
 mod reader;
 mod writer;

@@ -12,7 +12,6 @@ use iotape_model::{
 };
 
 const BLOCK: usize = 128 << 10;
-const MOST_WARNINGS: u64 = 5;
 
 /// Reads the trace.
 pub fn open(mut input: Input) -> Result<Reader, Error> {
@@ -161,8 +160,8 @@ impl Job {
         self.now = line.micros.map_or(self.now, |micros| self.base + nanos(micros));
         let sys = match (line.action, line.range) {
             (b"add", _) => return Ok(Step::Nothing),
-            (b"wait", Some((micros, _))) if !stamped => {
-                self.now += nanos(micros);
+            (b"wait", Some((millis, _))) if !stamped => {
+                self.now = self.now.max(self.base + nanos(millis.saturating_mul(1000)));
                 return Ok(Step::Nothing);
             }
             (b"open" | b"close", _) => return Ok(self.open_or_close(&line, call)),
@@ -171,6 +170,7 @@ impl Job {
             (b"trim", Some(_)) => Sys::Fallocate,
             (b"sync", _) => Sys::Fsync,
             (b"datasync", _) => Sys::Fdatasync,
+            (b"syncfs", _) => Sys::Syncfs,
             (b"sync_file_range", Some(_)) => Sys::SyncFileRange,
             _ => return Ok(Step::NotUnderstood),
         };
@@ -209,7 +209,8 @@ fn request(call: &mut Call, sys: Sys, fd: i64, range: Option<(i64, i64)>) {
     call.reset(sys);
     call.set(Field::Fd, fd);
     call.outcome = Outcome::Returned(0);
-    let Some((offset, length)) = range.filter(|_| !matches!(sys, Sys::Fsync | Sys::Fdatasync))
+    let Some((offset, length)) =
+        range.filter(|_| !matches!(sys, Sys::Fsync | Sys::Fdatasync | Sys::Syncfs))
     else {
         return;
     };
@@ -251,13 +252,9 @@ impl Source for Log {
                 Step::Nothing => {}
                 Step::NotUnderstood if !text.ends_with(b"\n") => self.lines.cut = true,
                 Step::NotUnderstood => {
-                    self.damage.unparsed += 1;
-                    if self.damage.unparsed <= MOST_WARNINGS {
-                        let shown = escape(text[..text.len().min(100)].trim_ascii());
-                        self.damage
-                            .warnings
-                            .push(at_line(format!("not understood: {shown}")).to_string());
-                    }
+                    let shown = escape(text[..text.len().min(100)].trim_ascii());
+                    let problem = || format!("not understood: {shown}");
+                    self.damage.add_bad_line(&self.lines.name, self.lines.number, problem);
                 }
             }
         }

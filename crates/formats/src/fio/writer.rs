@@ -1,11 +1,14 @@
 //! Writes the reads, writes, syncs and trims of a trace as a log that fio replays.
+//!
+//! fio writes to whatever a log names, so the log names scratch files in fio's working directory,
+//! and a real file or device only where the user's map leads to one.
 
 use crate::LeftOut;
 use foldhash::HashMap;
 use iotape_model::constants::FALLOC_FL_PUNCH_HOLE;
 use iotape_model::{
     Action, BlockOp, BlockRequest, Bytes, CallOp, Device, Field, FileKind, Header, Nanos, OpenFile,
-    OpenId, Operation, Origin, Sys,
+    OpenId, Operation, Origin, PathMap, Placed, Sys, path,
 };
 use std::io::{self, BufWriter, Write};
 
@@ -13,8 +16,8 @@ use std::io::{self, BufWriter, Write};
 const LONGEST_NAME: usize = 256;
 /// fio reads a length into 32 bits.
 const LONGEST_REQUEST: u64 = 1 << 31;
-/// fio discards a shorter wait, in microseconds.
-const SHORTEST_WAIT: u64 = 100;
+/// How much of a traced file's name is in that of its scratch file.
+const NAME_IN_SCRATCH: usize = 64;
 
 /// Which version of the log to write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,18 +29,21 @@ pub enum Version {
     Three,
 }
 
-#[derive(Default)]
 struct File {
+    /// Its name in the log.
+    name: Bytes,
     /// The program's open files that have used it; it is open in the log while there are any.
     users: Vec<Option<OpenId>>,
     /// Where its last request ended, which stands in for an offset that the trace does not show.
     position: u64,
 }
 
-/// Writes a log. Its names are the traced paths; a block trace's are those of its devices.
-pub struct Writer<W: Write> {
+/// Writes a log.
+pub struct Writer<'a, W: Write> {
     lines: Lines<W>,
+    /// By traced path. That of a block trace's device is `/dev/NAME`.
     files: HashMap<Bytes, File>,
+    map: &'a PathMap,
     /// Absent for a trace of calls, whose block requests are the same I/O over again.
     devices: Option<HashMap<Device, Bytes>>,
     left_out: LeftOut,
@@ -62,9 +68,10 @@ impl<W: Write> Lines<W> {
         if self.version == Version::Three {
             self.now = micros;
             write!(self.out, "{micros} ")?;
-        } else if range.is_some() && micros - self.now >= SHORTEST_WAIT {
+        } else if range.is_some() && micros / 1000 > self.now / 1000 {
+            // Whatever its manual says, fio takes this as milliseconds since its start.
             self.out.write_all(name)?;
-            writeln!(self.out, " wait {} 0", micros - self.now)?;
+            writeln!(self.out, " wait {} 0", micros / 1000)?;
             self.now = micros;
         }
         self.out.write_all(name)?;
@@ -77,16 +84,16 @@ impl<W: Write> Lines<W> {
 
 struct Request<'a> {
     time: Nanos,
-    name: &'a Bytes,
+    path: &'a Bytes,
     user: Option<OpenId>,
     action: &'static str,
     offset: Option<u64>,
     length: u64,
 }
 
-impl<W: Write> Writer<W> {
+impl<'a, W: Write> Writer<'a, W> {
     /// Starts a log.
-    pub fn new(out: W, header: &Header, version: Version) -> io::Result<Writer<W>> {
+    pub fn new(out: W, header: &Header, version: Version, map: &'a PathMap) -> io::Result<Self> {
         let mut out = BufWriter::new(out);
         writeln!(out, "fio version {} iolog", if version == Version::Two { 2 } else { 3 })?;
         let names = header
@@ -98,6 +105,7 @@ impl<W: Write> Writer<W> {
         Ok(Writer {
             lines: Lines { out, version, now: 0 },
             files: HashMap::default(),
+            map,
             devices: only_blocks.then(|| names.collect()),
             left_out: LeftOut::default(),
         })
@@ -135,11 +143,16 @@ impl<W: Write> Writer<W> {
         // The log has opens, closes and offsets of its own.
         let mut is_kept = matches!(call.action(), Action::Open | Action::Close | Action::Seek);
         for (file, (action, offset, length)) in transfers.into_iter().flatten().chain(whole) {
-            if matches!(file.kind, FileKind::Regular | FileKind::BlockDevice) {
+            let is_possible = match file.kind {
+                FileKind::Regular => action != "trim",
+                FileKind::BlockDevice => action != "trim" || self.is_mapped(&file.path),
+                _ => false,
+            };
+            if is_possible {
                 is_kept = true;
                 self.request(Request {
                     time: op.start,
-                    name: &file.path,
+                    path: &file.path,
                     user: Some(file.id),
                     action,
                     offset,
@@ -170,10 +183,14 @@ impl<W: Write> Writer<W> {
             .entry(request.device)
             .or_insert_with(|| format!("/dev/block/{major}:{minor}").as_str().into())
             .clone();
+        if action == "trim" && !self.is_mapped(&name) {
+            self.left_out.add(b"discards");
+            return Ok(());
+        }
         let offset = Some(if action == "sync" { 0 } else { request.sector.0.saturating_mul(512) });
         self.request(Request {
             time: request.start(),
-            name: &name,
+            path: &name,
             user: None,
             action,
             offset,
@@ -181,18 +198,36 @@ impl<W: Write> Writer<W> {
         })
     }
 
+    /// fio can trim only a device, and a scratch file is none.
+    fn is_mapped(&self, traced: &[u8]) -> bool {
+        matches!(self.map.place(traced), Placed::Moved(_))
+    }
+
+    fn name_in_log(&self, traced: &[u8]) -> Vec<u8> {
+        if let Placed::Moved(target) = self.map.place(traced) {
+            return target.into();
+        }
+        let is_plain = |byte: &&u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
+        let own = path::split(traced).1.iter().filter(is_plain).take(NAME_IN_SCRATCH);
+        let start = format!("iotape-scratch-{}-", self.files.len() + 1);
+        start.as_bytes().iter().chain(own).copied().collect()
+    }
+
     fn request(&mut self, request: Request) -> io::Result<()> {
-        let Request { time, name, action, length, .. } = request;
-        if !self.files.contains_key(name) {
+        let Request { time, path, action, length, .. } = request;
+        if !self.files.contains_key(path) {
+            let name = self.name_in_log(path);
             // A line feed in a name would let a trace write lines of its own.
             if name.len() > LONGEST_NAME || name.iter().any(|&byte| byte <= b' ') {
-                self.left_out.add(b"requests on names with spaces or over 256 bytes");
+                self.left_out.add(b"requests on mapped names with spaces or over 256 bytes");
                 return Ok(());
             }
-            self.lines.write(time, name, "add", None)?;
-            self.files.insert(name.clone(), File::default());
+            self.lines.write(time, &name, "add", None)?;
+            let file = File { name: name.into(), users: Vec::new(), position: 0 };
+            self.files.insert(path.clone(), file);
         }
-        let Some(file) = self.files.get_mut(name) else { return Ok(()) };
+        let Some(file) = self.files.get_mut(path) else { return Ok(()) };
+        let name = &file.name;
         if file.users.is_empty() {
             self.lines.write(time, name, "open", None)?;
         }
@@ -218,7 +253,7 @@ impl<W: Write> Writer<W> {
         let Some(file) = file else { return Ok(()) };
         file.users.retain(|&user| user != Some(open.id));
         if file.users.is_empty() {
-            self.lines.write(time, &open.path, "close", None)
+            self.lines.write(time, &file.name, "close", None)
         } else {
             Ok(())
         }
@@ -226,8 +261,8 @@ impl<W: Write> Writer<W> {
 
     /// Ends the log, and says what it lacks.
     pub fn finish(mut self) -> io::Result<LeftOut> {
-        let open = self.files.iter().filter(|(_, file)| !file.users.is_empty());
-        let mut open: Vec<&Bytes> = open.map(|(name, _)| name).collect();
+        let open = self.files.values().filter(|file| !file.users.is_empty());
+        let mut open: Vec<&Bytes> = open.map(|file| &file.name).collect();
         open.sort();
         open.into_iter().try_for_each(|name| self.lines.write(Nanos(0), name, "close", None))?;
         self.lines.out.flush()?;

@@ -161,7 +161,10 @@ fn unnamed(call: &Call, result: i64) -> Option<(Tag, [i64; 5])> {
         {
             (Tag::Pipe, [call.get(Field::NewFd)?, call.get(Field::NewFd2)?, 0, result, 0])
         }
-        (Action::Socket | Action::Handle, _) => (Tag::Socket, [result, 0, 0, 0, 0]),
+        (Action::Socket | Action::Handle, _) => {
+            let fd = if call.outcome.failed() { result } else { call.new_descriptor()? };
+            (Tag::Socket, [fd, 0, 0, 0, 0])
+        }
         (Action::Copy, _) if call.sys != Sys::Tee && call.get(Field::Offset2).is_none() => {
             (Tag::Sendfile, [fd2?, fd?, offset.unwrap_or(-1), count, result])
         }

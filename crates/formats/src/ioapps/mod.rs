@@ -82,7 +82,7 @@ impl Source for Ioapps {
 
     fn damage(&self) -> Damage {
         let warnings: Vec<_> = self.records.cut_short().iter().map(Error::to_string).collect();
-        Damage { unparsed: 0, truncated: !warnings.is_empty(), warnings }
+        Damage { truncated: !warnings.is_empty(), warnings, ..Damage::default() }
     }
 }
 

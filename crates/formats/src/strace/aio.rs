@@ -6,14 +6,15 @@
 
 use super::cursor::Cursor;
 use super::structures::vector_bytes;
-use foldhash::HashMap;
+use iotape_model::units::{count, counted};
 use iotape_model::{Call, Completion, EventKind, Field, Outcome, Sys};
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-/// The kernel's default limit on requests in flight. A program that reaps without a system call
-/// would otherwise make the list grow for ever.
-const MOST_IN_FLIGHT: usize = 1 << 16;
-/// How far from the oldest request a result's is looked for.
+/// A program that reaps without a system call would make the requests in flight grow for ever.
+const MOST_IN_FLIGHT: usize = 1 << 17;
+/// How many requests with one `aio_data` are searched for a length that fits. If none does, the
+/// result goes to the oldest.
 const SEARCHED: usize = 4096;
 
 /// An `iocb`, or the `io_event` that answers one.
@@ -73,18 +74,34 @@ fn operation(mut opcode: Cursor) -> Option<Sys> {
     }
 }
 
-#[derive(Default)]
-struct Ring {
-    in_flight: VecDeque<(i64, Request)>,
-    /// Results that one thread reaped before another's `io_submit` had returned.
-    early: VecDeque<Request>,
+/// Requests or results by ring, `aio_data` and order of arrival.
+type ByData = BTreeMap<(i64, i64, i64), Request>;
+
+fn with_data(ring: i64, data: i64) -> RangeInclusive<(i64, i64, i64)> {
+    (ring, data, 0)..=(ring, data, i64::MAX)
 }
 
 /// The requests in flight.
 #[derive(Default)]
 pub(super) struct Rings {
-    rings: HashMap<i64, Ring>,
+    in_flight: ByData,
+    /// Results that one thread reaped before another's `io_submit` had returned.
+    early: ByData,
     submitted: i64,
+    reaped_early: i64,
+    /// The requests and results that were dropped because there were too many.
+    forgotten: u64,
+}
+
+/// Makes room in a full map by dropping the older half, and says how many that was.
+fn make_room(map: &mut ByData) -> u64 {
+    if map.len() < MOST_IN_FLIGHT {
+        return 0;
+    }
+    let mut arrivals: Vec<i64> = map.keys().map(|key| key.2).collect();
+    let middle = *arrivals.select_nth_unstable(MOST_IN_FLIGHT / 2).1;
+    map.retain(|key, _| key.2 >= middle);
+    (MOST_IN_FLIGHT - map.len()) as u64
 }
 
 impl Rings {
@@ -105,31 +122,36 @@ impl Rings {
         for (field, value) in fields {
             value.inspect(|&value| call.set(field, value));
         }
-        let ring = self.rings.entry(id).or_default();
-        if ring.in_flight.len() == MOST_IN_FLIGHT {
-            ring.in_flight.pop_front();
-        }
-        ring.in_flight.push_back((self.submitted, *request));
-        let early = ring.early.iter().position(|result| result.data == request.data);
-        let early = early.and_then(|at| ring.early.remove(at));
-        (EventKind::Submit(call), early.and_then(|result| self.reap(id, &result, true)))
+        self.forgotten += make_room(&mut self.in_flight);
+        self.in_flight.insert((id, request.data, self.submitted), *request);
+        let early = self.early.extract_if(with_data(id, request.data), |_, _| true).next();
+        (EventKind::Submit(call), early.and_then(|(_, result)| self.reap(id, &result, true)))
     }
 
     /// The completion for `result`. `submitting` says that some `io_submit` has yet to return.
     pub fn reap(&mut self, id: i64, result: &Request, submitting: bool) -> Option<EventKind> {
-        let ring = self.rings.entry(id).or_default();
-        let twins = ring.in_flight.iter().take(SEARCHED).enumerate();
-        let mut twins = twins.filter(|(_, (_, request))| request.data == result.data);
-        let exact = twins.clone().find(|(_, (_, request))| request.bytes == result.result);
-        let long_enough = twins.clone().find(|(_, (_, request))| request.bytes >= result.result);
-        let Some((at, _)) = exact.or(long_enough).or_else(|| twins.next()) else {
-            if submitting && ring.early.len() < SEARCHED {
-                ring.early.push_back(*result);
+        let mut twins = self.in_flight.range(with_data(id, result.data)).take(SEARCHED);
+        let exact = twins.clone().find(|(_, request)| request.bytes == result.result);
+        let long_enough = || twins.clone().find(|(_, request)| request.bytes >= result.result);
+        let Some((&key, _)) = exact.or_else(long_enough).or_else(|| twins.next()) else {
+            if submitting {
+                self.forgotten += make_room(&mut self.early);
+                self.reaped_early += 1;
+                self.early.insert((id, result.data, self.reaped_early), *result);
             }
             return None;
         };
-        let (request, _) = ring.in_flight.remove(at)?;
+        self.in_flight.remove(&key);
         let outcome = Outcome::from_kernel(result.result?);
-        Some(EventKind::Complete(Completion { ring: id, request, outcome }))
+        Some(EventKind::Complete(Completion { ring: id, request: key.2, outcome }))
+    }
+
+    /// What the user should know about requests that could not be paired.
+    pub fn warning(&self) -> Option<String> {
+        let requests = (self.forgotten > 0).then(|| counted(self.forgotten, "AIO request"))?;
+        let limit = count(MOST_IN_FLIGHT as u64);
+        Some(format!(
+            "left out the results of {requests}, because more than {limit} were in flight"
+        ))
     }
 }

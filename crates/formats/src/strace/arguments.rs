@@ -3,9 +3,10 @@
 use super::aio::Request;
 use super::cursor::{Cursor, unescape};
 use super::line::Ending;
-use super::names::Flags;
+use super::names::{Flags, note_flags};
 use iotape_model::constants::AT_FDCWD;
-use iotape_model::{Action, Arch, Arg, Field, Outcome, Symbols, Sys, Text};
+use iotape_model::{Action, Arch, Arg, Bytes, Field, Outcome, Symbols, Sys, Text};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 /// The arguments of many calls, one call after another.
@@ -17,6 +18,8 @@ pub(super) struct Arguments {
     pub texts: Vec<(Text, Range<usize>)>,
     pub bytes: Vec<u8>,
     pub requests: Vec<Request>,
+    /// The names of flags of file I/O that meant nothing to us.
+    pub unknown_flags: BTreeSet<Bytes>,
 }
 
 /// A place in [`Arguments`]: one call's lie between two marks.
@@ -29,8 +32,8 @@ pub(super) struct Mark {
 
 impl Arguments {
     pub fn new(arch: Arch) -> Arguments {
-        let (fields, texts, bytes, requests) = Default::default();
-        Arguments { arch, fields, texts, bytes, requests }
+        let (fields, texts, bytes, requests, unknown_flags) = Default::default();
+        Arguments { arch, fields, texts, bytes, requests, unknown_flags }
     }
 
     #[inline(always)]
@@ -64,7 +67,16 @@ impl Arguments {
             Some(Ending { decoration: Some(path), .. }) if sys.action() == Action::Open => {
                 self.descriptor_path(Text::OpenedPath, path);
             }
+            Some(Ending { outcome: Outcome::Returned(result), .. })
+                if sys.action() == Action::Wait =>
+            {
+                let child = super::children::reaped(text, result);
+                child.into_iter().for_each(|child| self.set(Field::EndedChild, child.into()));
+            }
             Some(_) => {}
+        }
+        if ending.is_some_and(|ending| ending.injected) {
+            self.set(Field::Injected, 1);
         }
         ending
     }
@@ -75,6 +87,11 @@ impl Arguments {
             self.clone_flags(text);
         } else {
             for (index, &arg) in sys.args().iter().enumerate() {
+                if arg == Arg::IoctlArgument {
+                    // It can have any form, so it is passed over below with whatever follows it.
+                    self.ioctl_argument(text);
+                    break;
+                }
                 if index > 0 && !text.eat(b", ") {
                     return Self::end_early(sys, arg, text);
                 }
@@ -154,7 +171,7 @@ impl Arguments {
             Arg::Octal => self.set(Field::Mode, Flags::parse(text)?.bits()),
             Arg::Named(field, Symbols::Ioctl) => {
                 let flags = Flags::parse(&mut Cursor(text.skip_value()?));
-                if let Some(flags) = flags.filter(|flags| !flags.unknown) {
+                if let Some(flags) = flags.filter(|flags| flags.unknown.is_empty()) {
                     self.set(field, flags.bits());
                 }
             }
@@ -187,8 +204,27 @@ impl Arguments {
         let flags = Flags::parse(text)?;
         if set == Symbols::Open {
             self.set(field, flags.named | self.arch.canonical_open_flags(flags.numeric));
-        } else if !flags.unknown || field != Field::Command {
+        } else if flags.unknown.is_empty() || field != Field::Command {
             self.set(field, flags.bits());
+        }
+        // Of the other sets, only the names that matter to files are known.
+        use Symbols::*;
+        if matches!(
+            set,
+            Open | Resolve
+                | At
+                | UnlinkAt
+                | Whence
+                | ReadWrite
+                | Splice
+                | SyncRange
+                | Msync
+                | Fallocate
+                | Advice
+                | Rename
+                | Flock
+        ) {
+            note_flags(&mut self.unknown_flags, flags.unknown);
         }
         Some(())
     }

@@ -12,13 +12,16 @@ use super::pieces::Piece;
 use super::survey::Dialect;
 use super::threads::{Deed, Threads};
 use foldhash::{HashMap, HashSet};
+use iotape_model::constants::CLONE_THREAD;
 use iotape_model::{
     Action, Bytes, Call, Damage, Event, EventKind, Field, Nanos, Outcome, Sys, Text, Tid,
 };
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 /// How many strings are kept for reuse, so that a name or a `-y` path costs no allocation.
 const MOST_STRINGS: usize = 4096;
+/// As many as there can be process ids.
+const MOST_CHILDREN: usize = 1 << 22;
 
 /// A call whose text has been read.
 pub(super) struct Finished {
@@ -45,6 +48,12 @@ pub(super) struct Assembler {
     pub event: Event,
     pub queue: VecDeque<Event>,
     pub calls: u64,
+    /// The names of flags that meant nothing to us.
+    pub unknown_flags: BTreeSet<Bytes>,
+    /// Whether a line has told of a thread's exit, so that strace is not keeping quiet about them.
+    pub shows_exits: bool,
+    /// Until then, the children that have started and not ended.
+    children: HashSet<u32>,
     strings: HashSet<Bytes>,
     names: HashMap<u32, Vec<u8>>,
     rings: Rings,
@@ -66,6 +75,9 @@ impl Assembler {
             now,
             queue,
             calls,
+            unknown_flags: BTreeSet::new(),
+            shows_exits: false,
+            children: HashSet::default(),
             strings,
             names,
             rings,
@@ -134,7 +146,12 @@ impl Assembler {
         }
     }
 
+    pub fn is_running(&self, child: u32) -> bool {
+        self.children.contains(&child)
+    }
+
     pub fn forget(&mut self, tid: u32) {
+        self.children.remove(&tid);
         self.threads.remove(tid);
         self.names.remove(&tid);
     }
@@ -160,7 +177,7 @@ impl Assembler {
     #[inline(always)]
     pub fn finish(&mut self, finished: &Finished, arguments: &Arguments) {
         let ((start, last), (from, to)) = (finished.lines, finished.marks);
-        let waited = || (self.dialect.durations && last > start).then(|| last - start);
+        let waited = || (last > start).then(|| last - start);
         let duration = finished.duration.or_else(waited);
         let end = start.saturating_add(duration.unwrap_or(0));
         self.event.time = self.since_start(end);
@@ -190,7 +207,19 @@ impl Assembler {
         let result = call.outcome.value().and_then(|value| u32::try_from(value).ok()).unwrap_or(0);
         let (blind, ring) = (self.watch.see(call, requests.len()), call.get(Field::Ring));
         match call.action() {
-            Action::Clone if result > 0 => self.threads.announce(result),
+            Action::Clone if result > 0 => {
+                self.threads.announce(result);
+                let is_process =
+                    call.get(Field::Flags).is_none_or(|flags| flags & CLONE_THREAD == 0);
+                if is_process && !self.shows_exits && self.children.len() < MOST_CHILDREN {
+                    self.children.insert(result);
+                }
+            }
+            Action::Wait => {
+                call.get(Field::EndedChild)
+                    .into_iter()
+                    .for_each(|child| _ = self.children.remove(&(child as u32)));
+            }
             Action::Exit => self.threads.exiting(tid),
             Action::Other if result > 0 && self.threads.first_id.is_none() => {
                 let name = call.text(Text::Name).map(|name| &name[..]);
@@ -221,11 +250,13 @@ impl Assembler {
 
     /// Queues what is left at the end. `several` says that the trace is a set of files.
     pub fn conclude(&mut self, several: bool) {
+        self.leave_blocked();
         self.mend();
         let mut waiting: Vec<Piece> = self.waiting.drain().map(|(_, piece)| piece).collect();
         waiting.sort_by_key(|piece| (piece.start, piece.tid));
         self.now = self.now.max(self.event.time.0.saturating_add(self.dialect.zero));
         waiting.into_iter().for_each(|piece| self.abandon(piece));
+        self.damage.warnings.extend(self.rings.warning());
         let spots: Vec<_> = self.watch.conclude(several || self.threads.any_named).collect();
         for spot in spots {
             self.emit(self.event.tid.0, self.now, EventKind::Blind(spot));

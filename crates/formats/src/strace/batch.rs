@@ -3,7 +3,7 @@
 use super::arguments::{Arguments, Mark};
 use super::cursor::Cursor;
 use super::line::{Ending, Leader, Naming, before_interruption, split_duration};
-use super::names;
+use super::{names, prefix};
 use crate::text::Next;
 use foldhash::fast::FixedState;
 use iotape_model::{Arch, Outcome, Sys};
@@ -80,6 +80,8 @@ pub(super) struct Record {
 
 pub(super) struct Batch {
     pub block: Vec<u8>,
+    /// Whether each line has something before strace's own text.
+    pub has_prefixes: bool,
     pub next: Next,
     pub records: Vec<Record>,
     pub arguments: Arguments,
@@ -94,7 +96,21 @@ pub(super) struct Batch {
 impl Batch {
     pub fn new(arch: Arch) -> Batch {
         let (block, next, records, open, joined, seen) = Default::default();
-        Batch { block, next, records, arguments: Arguments::new(arch), open, joined, seen }
+        Batch {
+            block,
+            has_prefixes: false,
+            next,
+            records,
+            arguments: Arguments::new(arch),
+            open,
+            joined,
+            seen,
+        }
+    }
+
+    /// An empty batch for more of the same file.
+    pub fn sibling(&self) -> Batch {
+        Batch { has_prefixes: self.has_prefixes, ..Batch::new(self.arguments.arch) }
     }
 
     /// Makes a record of each line of the block.
@@ -103,6 +119,9 @@ impl Batch {
         self.open.clear();
         self.arguments.rewind(Mark::default());
         remove_styling(&mut self.block);
+        if self.has_prefixes {
+            prefix::remove(&mut self.block);
+        }
         let block = std::mem::take(&mut self.block);
         self.seen.clear();
         self.seen.resize((block.len() / 256).next_power_of_two(), (0, 0, 0));
@@ -174,11 +193,24 @@ impl Batch {
             }
             Body::Resumed(name, rest) => _ = self.join(block, &mut record, name, rest),
             Body::End(_) => self.open.retain(|open| open.0 != leader.tid),
+            Body::Other if leader.is_empty() => self.take_wrapped_duration(line),
             _ => {}
         }
         record.duration = record.duration.or(duration);
         record.marks.1 = self.arguments.mark();
         self.records.push(record);
+    }
+
+    /// Gives the call on the line before a duration that was wrapped onto a line of its own.
+    fn take_wrapped_duration(&mut self, line: &[u8]) {
+        if let Some(call) = self.records.last_mut().filter(|last| last.duration.is_none()) {
+            let mut rest = Cursor(line.trim_ascii_start());
+            call.duration = rest
+                .eat(b"<")
+                .then(|| Ending::duration(&mut rest))
+                .flatten()
+                .filter(|_| rest.0.is_empty());
+        }
     }
 
     fn hold(&mut self, record: &Record, from: usize, to: usize) {

@@ -132,7 +132,7 @@ impl<'a> Cursor<'a> {
     /// A number, or `NULL`.
     #[inline(always)]
     pub fn address(&mut self) -> Option<i64> {
-        if self.eat(b"NULL") { Some(0) } else { self.number() }
+        if self.eat(b"NULL") || self.eat(b"(nil)") { Some(0) } else { self.number() }
     }
 
     /// The inside of a comment, if one follows.
@@ -206,11 +206,11 @@ impl<'a> Cursor<'a> {
         self.skip_value().filter(|item| !item.is_empty()).map(Cursor)
     }
 
-    /// The `name=` before a value; empty if there is none.
+    /// The `name=` before a value, or the `name:` of old versions; empty if there is none.
     pub fn label(&mut self) -> &'a [u8] {
         let mut ahead = *self;
         let name = ahead.word();
-        if !ahead.eat(b"=") {
+        if !ahead.eat(b"=") && (name.is_empty() || !ahead.eat(b":")) {
             return &[];
         }
         *self = ahead;

@@ -2,9 +2,12 @@
 
 use super::batch::{Batch, Record};
 use super::line::{SECOND, Stamp};
+use super::names::note_flags;
+use super::steps::{self, LastCall, SMALLEST_STEP};
 use crate::Error;
 use crate::text::{Blocks, Next};
-use iotape_model::Arch;
+use iotape_model::{Bytes, Nanos};
+use std::collections::BTreeSet;
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::{io, mem, thread};
@@ -48,13 +51,13 @@ enum Supply {
 }
 
 impl Supply {
-    fn new(blocks: Blocks, workers: usize, arch: Arch) -> io::Result<Supply> {
+    fn new(blocks: Blocks, workers: usize, first: &Batch) -> io::Result<Supply> {
         if workers == 0 {
             return Ok(Supply::Inline(blocks));
         }
         let ((spare, spare_end), (order_end, order)) = (channel(), channel());
         for _ in 0..2 * workers + 2 {
-            _ = spare.send(Batch::new(arch));
+            _ = spare.send(first.sibling());
         }
         let turn = Turn { blocks: Some(blocks), spare: spare_end, order: order_end };
         let turn = Arc::new(Mutex::new(turn));
@@ -90,6 +93,8 @@ pub(super) struct Clock {
     pub now: u64,
     /// The start of the day of that line.
     pub midnight: u64,
+    /// The sum of the wall clock's steps back, which is added to each stamp.
+    pub stepped: u64,
 }
 
 impl Clock {
@@ -99,9 +104,10 @@ impl Clock {
             _ if stamp != self.stamp => {}
             Stamp::None => {}
             Stamp::Seconds if self.relative => self.now = self.now.saturating_add(nanos),
-            Stamp::Seconds => self.now = nanos,
+            Stamp::Seconds => self.now = nanos.saturating_add(self.stepped),
             Stamp::TimeOfDay => {
                 // A small step back is a call printed late, or the end of summer time.
+                let nanos = nanos.saturating_add(self.stepped);
                 let time = self.midnight.saturating_add(nanos);
                 if time.saturating_add(DAY / 12) < self.now {
                     self.midnight = self.midnight.saturating_add(DAY);
@@ -125,6 +131,12 @@ pub(super) struct Feed {
     position: usize,
     /// Whether compressed data stopped short.
     pub cut: bool,
+    /// The line at which the clock first stepped back, and by how much.
+    pub first_step: Option<(u64, u64)>,
+    /// The names of flags that the batches before this one had, and that mean nothing to us.
+    pub unknown_flags: BTreeSet<Bytes>,
+    /// The last call of the batches before this one.
+    last_call: Option<LastCall>,
     lines_before: u64,
     supply: Supply,
 }
@@ -139,11 +151,25 @@ impl Feed {
     ) -> Result<Feed, Error> {
         let supply = match blocks.filter(|_| matches!(first.next, Next::More)) {
             None => Supply::Nothing,
-            Some(blocks) => Supply::new(blocks, workers, first.arguments.arch)
-                .map_err(|cause| Error::io(&name, cause))?,
+            Some(blocks) => {
+                Supply::new(blocks, workers, &first).map_err(|cause| Error::io(&name, cause))?
+            }
         };
-        let (tid, clock, position, cut, lines_before) = Default::default();
-        Ok(Feed { name, tid, clock, batch: first, position, cut, lines_before, supply })
+        let (tid, clock, position, cut, first_step, unknown_flags, last_call, lines_before) =
+            Default::default();
+        Ok(Feed {
+            name,
+            tid,
+            clock,
+            batch: first,
+            position,
+            cut,
+            first_step,
+            unknown_flags,
+            last_call,
+            lines_before,
+            supply,
+        })
     }
 
     /// Moves to the next record; false at the end.
@@ -154,18 +180,49 @@ impl Feed {
                 return Ok(false);
             }
         }
-        let leader = &mut self.batch.records[self.position].leader;
-        leader.nanos = self.clock.read(leader.stamp, leader.nanos);
+        let (before, leader) = (self.clock.now, self.batch.records[self.position].leader);
+        if self.clock.read(leader.stamp, leader.nanos).saturating_add(SMALLEST_STEP) < before {
+            self.undo_step();
+        }
+        self.batch.records[self.position].leader.nanos = self.clock.now;
         self.position += 1;
         Ok(true)
     }
 
+    /// If the clock has stepped back, goes on from where it was.
+    #[cold]
+    fn undo_step(&mut self) {
+        let Some(time) = steps::find(&self.batch, self.position, self.clock.now, self.last_call)
+        else {
+            return;
+        };
+        let step = time - self.clock.now;
+        self.clock.stepped = self.clock.stepped.saturating_add(step);
+        self.clock.now = time;
+        self.first_step.get_or_insert((self.line_number() + 1, step));
+    }
+
+    /// What the user should know about the clock's steps.
+    pub fn step_warning(&self) -> Option<String> {
+        let (line, step) = self.first_step?;
+        Some(format!(
+            "{}:{line}: the clock stepped back by about {}; the times after each such step go on from the call before it",
+            self.name,
+            Nanos(step)
+        ))
+    }
+
     fn next_batch(&mut self) -> Result<bool, Error> {
+        note_flags(
+            &mut self.unknown_flags,
+            std::mem::take(&mut self.batch.arguments.unknown_flags),
+        );
         let next = mem::replace(&mut self.batch.next, Next::End);
         if !matches!(next, Next::More) {
             self.cut |= matches!(next, Next::Cut);
             return next.error(&self.name, self.line_number() + 1).map_or(Ok(false), Err);
         }
+        self.last_call = LastCall::among(&self.batch, &self.batch.records).or(self.last_call);
         self.lines_before += mem::take(&mut self.position) as u64;
         let stopped = || Error::io(&self.name, io::Error::other("a parsing thread stopped"));
         self.supply.refill(&mut self.batch).ok_or_else(stopped)?;

@@ -60,6 +60,12 @@ impl Leader {
             line.spaces();
             (number, length) = line.digits();
         }
+        // A security context stands before the time.
+        if length == 0 && matches!(line.0, [b'[', b'a'..=b'z', ..]) {
+            line.through(b']')?;
+            line.spaces();
+            (number, length) = line.digits();
+        }
         if length > 0 {
             leader.read_time(line, number, length)?;
         }
@@ -116,12 +122,14 @@ pub(super) struct Ending<'a> {
     pub duration: Option<u64>,
     /// What `-y` says of the result.
     pub decoration: Option<&'a [u8]>,
+    /// Whether strace made up the outcome, and kept the kernel from running the call.
+    pub injected: bool,
 }
 
 impl<'a> Ending<'a> {
     /// Of a call that never returned.
     pub const UNKNOWN: Ending<'static> =
-        Ending { outcome: Outcome::Unknown, duration: None, decoration: None };
+        Ending { outcome: Outcome::Unknown, duration: None, decoration: None, injected: false };
 
     /// Reads from the closing parenthesis to the end of the line.
     #[inline(always)]
@@ -146,11 +154,17 @@ impl<'a> Ending<'a> {
             ending.read_remarks(&mut rest)?;
         }
         if rest.eat(b" <") {
-            let (seconds, 1..=9) = rest.digits() else { return None };
-            ending.duration = Some(seconds * SECOND + rest.fraction()?);
-            rest.expect(b">")?;
+            ending.duration = Some(Ending::duration(&mut rest)?);
         }
         rest.0.is_empty().then_some(ending)
+    }
+
+    /// Reads a duration after its `<`.
+    #[inline(always)]
+    pub fn duration(rest: &mut Cursor) -> Option<u64> {
+        let (seconds, 1..=9) = rest.digits() else { return None };
+        let duration = seconds * SECOND + rest.fraction()?;
+        rest.expect(b">").map(|()| duration)
     }
 
     /// Reads an error's name, and passes over explanations up to the duration.
@@ -166,7 +180,12 @@ impl<'a> Ending<'a> {
         }
         rest.eat(b" <unavailable>");
         let timed = rest.0.ends_with(b">").then(|| memchr::memrchr(b'<', rest.0)).flatten();
-        match rest.take(timed.map_or(usize::MAX, |at| at.saturating_sub(1))) {
+        let remarks = rest.take(timed.map_or(usize::MAX, |at| at.saturating_sub(1)));
+        // `(INJECTED: args)` is of a call that did run, on memory that strace had changed.
+        let marks: [&[u8]; 2] = [b" (INJECTED)", b" (INJECTED: args, retval)"];
+        self.injected = memchr::memchr(b'J', remarks).is_some()
+            && marks.iter().any(|mark| memchr::memmem::find(remarks, mark).is_some());
+        match remarks {
             [] | [b' ', b'(', .., b')'] | [b' ', b'[', .., b']'] | [b' ', b'/', b'*', .., b'/'] => {
                 Some(())
             }

@@ -10,13 +10,17 @@ mod arguments;
 mod assembler;
 mod batch;
 mod blind;
+mod children;
 mod cursor;
 mod feed;
 mod line;
 mod mending;
 mod names;
 mod pieces;
+mod prefix;
+mod runs;
 mod set;
+mod steps;
 mod structures;
 mod survey;
 mod threads;
@@ -47,6 +51,9 @@ pub fn detect(head: &[u8], path: Option<&Path>) -> bool {
     }
     let mut text = decode_head(head);
     batch::remove_styling(&mut text);
+    if prefix::is_used(&text) {
+        return true;
+    }
     let signs = ["% time     seconds", "+++ exited with ", "+++ killed by ", "strace: ", "--- SIG"];
     let starts_with_call = matches!(batch::Body::parse(&text).1, batch::Body::Call(name, _) if Sys::from_name(name).is_some());
     text.split(|&byte| byte == b'\n').any(|line| survey::is_call(line.trim_ascii_end()))
@@ -72,13 +79,15 @@ fn siblings(path: Option<&Path>) -> Vec<(u32, PathBuf)> {
 pub fn open(input: Input) -> Result<Reader, Error> {
     let (name, progress) = (input.name.clone(), input.progress.clone());
     let files = siblings(input.path.as_deref());
+    let named = input.path.as_deref().and_then(split_name).filter(|_| !input.stands_for_set);
     let (batch, blocks) = first_batch(input, BLOCK, None)?;
     let mut dialect = Dialect::of(&batch);
     let names_threads = dialect.naming == Naming::Column
         || batch.records.iter().any(|record| record.leader.naming == Naming::Bracket);
     let (lines, header) = if files.len() > 1 && !names_threads {
         let no_calls = || Error::invalid(&name, Place::Whole, NO_CALLS);
-        let (set, batch) = Set::open(files, &progress)?.ok_or_else(no_calls)?;
+        let (set, batch) =
+            Set::open(files, named.map(|(_, tid)| tid), &progress)?.ok_or_else(no_calls)?;
         dialect = set.dialect();
         (Lines::Set(Box::new(set)), dialect.header(&batch)?)
     } else {
@@ -104,6 +113,8 @@ fn first_batch(input: Input, size: usize, arch: Option<Arch>) -> Result<(Batch, 
     let mut blocks = Blocks::new(input, size)?;
     let mut batch = Batch::new(Arch::HOST);
     batch.next = blocks.fill(&mut batch.block);
+    batch::remove_styling(&mut batch.block);
+    batch.has_prefixes = prefix::is_used(&batch.block);
     batch.arguments.arch = arch.unwrap_or_else(|| survey::architecture(&batch.block));
     batch.parse();
     Ok((batch, blocks))
@@ -132,6 +143,15 @@ impl Strace {
             Lines::Set(set) => (set.len() > 1, set.cut.take()),
         };
         self.assembler.conclude(several);
+        let (warnings, unknown_flags) = match &mut self.lines {
+            Lines::File(feed) => ([feed.step_warning(), None], &mut feed.unknown_flags),
+            Lines::Set(set) => {
+                ([set.step_warning.take(), set.run_warning.take()], &mut set.unknown_flags)
+            }
+        };
+        names::note_flags(unknown_flags, std::mem::take(&mut self.assembler.unknown_flags));
+        let warnings = warnings.into_iter().flatten().chain(names::flag_warning(unknown_flags));
+        self.assembler.damage.warnings.extend(warnings);
         if several && self.assembler.dialect.coarse {
             let warning = format!(
                 "{}: the files of this set have no fine common clock, so the order of their calls is a guess; add -ttt to strace",
@@ -145,7 +165,7 @@ impl Strace {
         if self.assembler.calls > 0 {
             return Ok(());
         }
-        let problem = match self.assembler.damage.warnings.first() {
+        let problem = match self.assembler.damage.messages().next() {
             Some(first) => format!(
                 "no system call in it can be read ({first}); record it again with `strace -f -ttt -T -o FILE CMD`"
             ),

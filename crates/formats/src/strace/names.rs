@@ -3,7 +3,8 @@
 use super::cursor::Cursor;
 use foldhash::HashMap;
 use iotape_model::constants::*;
-use iotape_model::{Symbols, Sys};
+use iotape_model::{Bytes, Symbols, Sys};
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 const CALL_ALIASES: &[(&str, Sys)] = &[
@@ -73,6 +74,26 @@ pub(super) fn signal(name: &[u8]) -> Option<i32> {
     Some(SIGNALS.split(' ').position(|known| known.as_bytes() == name.0)? as i32 + 1)
 }
 
+/// The most unknown flags that a warning names.
+pub(super) const MOST_NAMED_FLAGS: usize = 20;
+
+/// Adds to the unknown flags, keeping one more than can be named.
+pub(super) fn note_flags(known: &mut BTreeSet<Bytes>, more: impl IntoIterator<Item = Bytes>) {
+    for name in more {
+        if known.len() <= MOST_NAMED_FLAGS {
+            known.insert(name);
+        }
+    }
+}
+
+/// What the user should know about flags that meant nothing to us.
+pub(super) fn flag_warning(unknown: &BTreeSet<Bytes>) -> Option<String> {
+    let names: Vec<String> = unknown.iter().take(MOST_NAMED_FLAGS).map(Bytes::to_string).collect();
+    let more = if unknown.len() > MOST_NAMED_FLAGS { " and more" } else { "" };
+    let names = (!names.is_empty()).then(|| names.join(", "))?;
+    Some(format!("calls were read without the flags that iotape does not know: {names}{more}"))
+}
+
 /// Names and numbers joined by `|`.
 #[derive(Default)]
 pub(super) struct Flags {
@@ -80,8 +101,8 @@ pub(super) struct Flags {
     pub named: i64,
     /// The bits that were given as numbers, which can be another architecture's.
     pub numeric: i64,
-    /// Whether some name meant nothing to us.
-    pub unknown: bool,
+    /// The names that meant nothing to us.
+    pub unknown: Vec<Bytes>,
 }
 
 impl Flags {
@@ -98,7 +119,7 @@ impl Flags {
                 match VALUES.get(name) {
                     Some(value) => flags.named |= value,
                     None if name.iter().any(u8::is_ascii_lowercase) => return None,
-                    None => flags.unknown = true,
+                    None => flags.unknown.push(name.into()),
                 }
             } else {
                 let number = text.number()?;

@@ -12,18 +12,22 @@ use super::{mending, names};
 use iotape_model::{Action, EventKind, Field, Outcome, Sys, escape};
 use memchr::memmem;
 
-const MOST_WARNINGS: usize = 5;
+const LONGEST_WRAPPED: usize = 64 << 10;
 
 /// A call that is not whole yet.
 pub(super) struct Piece {
     pub tid: u32,
     pub sys: Sys,
     pub start: u64,
+    /// The time of the line that resumed it.
+    resumed: Option<u64>,
     name: Vec<u8>,
     /// Its text after the parenthesis, which may end in other output.
     head: Vec<u8>,
     /// The text that ends it, which may start with other output.
     tail: Option<Vec<u8>>,
+    /// Its text, if it is on several lines that a mail program may have made of one.
+    unwrapped: Vec<u8>,
     /// Whether it is surely strace's, and not the program's own words.
     credible: bool,
     file: String,
@@ -43,6 +47,9 @@ impl Assembler {
         self.now = record.leader.nanos;
         if feed.is_unterminated() && self.is_cut_off(line) {
             self.broken.take_if(|piece| piece.tail.is_none());
+            if is_blocked(line) {
+                self.take_line(feed, line, record.leader);
+            }
             return self.cut_off(&feed.name, feed.line_number());
         }
         if !self.take_line(feed, line, record.leader) && !self.continue_broken(line) {
@@ -95,6 +102,14 @@ impl Assembler {
                 let tid = self.owner(feed, &leader, Deed::Ends);
                 self.end(tid, Cursor(words));
             }
+            Body::Signal if !self.shows_exits && (self.threads.any_named || feed.tid.is_some()) => {
+                if let Some(child) =
+                    super::children::ended(line).filter(|&child| self.is_running(child))
+                {
+                    self.forget(child);
+                    self.emit(child, self.now, EventKind::Exit { status: None });
+                }
+            }
             Body::Signal | Body::Other => {}
         }
         true
@@ -105,7 +120,9 @@ impl Assembler {
             tid,
             sys: names::call(name),
             start: self.now,
+            resumed: None,
             name: name.to_vec(),
+            unwrapped: Vec::new(),
             head: Vec::new(),
             tail: None,
             credible: true,
@@ -144,7 +161,9 @@ impl Assembler {
             former.min().inspect(|&former| self.supersede(tid, former));
         }
         match self.waiting.remove(&tid) {
-            Some(piece) if piece.name == name => self.extend(piece, rest),
+            Some(piece) if piece.name == name => {
+                self.extend(Piece { resumed: Some(self.now), ..piece }, rest);
+            }
             other => {
                 if let Some(piece) = other {
                     self.abandon(piece);
@@ -153,8 +172,8 @@ impl Assembler {
                 if piece.sys.args().is_empty() {
                     return self.extend(piece, rest);
                 }
-                let problem = format!("{} resumes here, but its start is missing", escape(name));
-                self.count_unparsed(&piece.file, piece.line, &problem);
+                let problem = || format!("{} resumes here, but its start is missing", escape(name));
+                self.damage.add_bad_line(&piece.file, piece.line, problem);
             }
         }
     }
@@ -174,6 +193,7 @@ impl Assembler {
         let status = if words.eat(b"superseded by execve in pid ") {
             return self.supersede(tid, words.digits().0 as u32);
         } else if words.eat(b"exited with ") {
+            self.shows_exits = true;
             words.number().map(|code| (code as i32 & 0xff) << 8)
         } else if words.eat(b"killed by ") {
             let signal = names::signal(words.word());
@@ -197,6 +217,9 @@ impl Assembler {
         if is_open && before_interruption(line).is_some() {
             self.extend(piece, b" <unfinished ...>");
             return true;
+        }
+        if is_open {
+            piece.unwrap(line);
         }
         if is_open && ending.is_some() {
             piece.tail = Some(line.to_vec());
@@ -231,11 +254,27 @@ impl Assembler {
     /// Makes an event of the broken call, if there is one, now that no more of it can come.
     pub(super) fn mend(&mut self) {
         let Some(piece) = self.broken.take() else { return };
-        let mended = piece.tail.as_ref().is_some_and(|tail| self.complete(&piece, tail));
+        let mended = self.complete_unwrapped(&piece)
+            || piece.tail.as_ref().is_some_and(|tail| self.complete(&piece, tail));
         if !mended && piece.credible {
             let text =
                 [&piece.name[..], b"(", &piece.head, &piece.tail.unwrap_or_default()].concat();
             self.count_not_understood(&piece.file, piece.line, &text);
+        }
+    }
+
+    /// At the end of the trace: takes a last call that has no end for one that never returned.
+    pub(super) fn leave_blocked(&mut self) {
+        let is_open = |piece: &mut Piece| {
+            let mut text = Cursor(&piece.head);
+            while text.item().is_some() {}
+            piece.credible
+                && piece.tail.is_none()
+                && piece.unwrapped.is_empty()
+                && text.0.is_empty()
+        };
+        if let Some(piece) = self.broken.take_if(is_open) {
+            self.abandon(piece);
         }
     }
 
@@ -254,7 +293,25 @@ impl Assembler {
     fn complete(&mut self, piece: &Piece, tail: &[u8]) -> bool {
         let mut arguments = Arguments::new(self.dialect.arch);
         let ending = mending::read(&mut arguments, (piece.sys, &piece.name), &piece.head, tail);
-        let Some((outcome, duration)) = ending else { return false };
+        ending.inspect(|&ending| self.queue_call(piece, ending, arguments)).is_some()
+    }
+
+    /// Queues the call that the piece's lines make when they are joined, if they make one.
+    fn complete_unwrapped(&mut self, piece: &Piece) -> bool {
+        let mut arguments = Arguments::new(self.dialect.arch);
+        let ending = arguments.read(piece.sys, &piece.name, &piece.unwrapped);
+        let ending = ending.map(|ending| (ending.outcome, ending.duration));
+        ending.inspect(|&ending| self.queue_call(piece, ending, arguments)).is_some()
+    }
+
+    fn queue_call(
+        &mut self,
+        piece: &Piece,
+        ending: (Outcome, Option<u64>),
+        mut arguments: Arguments,
+    ) {
+        let (outcome, duration) = ending;
+        names::note_flags(&mut self.unknown_flags, std::mem::take(&mut arguments.unknown_flags));
         // Output that starts with digits runs into the count of the write that made it.
         if let (Sys::Write, Outcome::Returned(bytes), [(_, 1 | 2), ..]) =
             (piece.sys, outcome, &arguments.fields[..])
@@ -262,13 +319,14 @@ impl Assembler {
         {
             arguments.set(Field::Count, bytes);
         }
-        let (lines, marks) = ((piece.start, self.now), (Mark::default(), arguments.mark()));
+        let last =
+            if self.dialect.durations { self.now } else { piece.resumed.unwrap_or(piece.start) };
+        let (lines, marks) = ((piece.start, last), (Mark::default(), arguments.mark()));
         self.finish(
             &Finished { tid: piece.tid, sys: piece.sys, outcome, duration, lines, marks },
             &arguments,
         );
         self.queue.push_back(self.event.clone());
-        true
     }
 
     /// Whether a last line without a line feed is less than strace meant to write.
@@ -307,24 +365,45 @@ impl Assembler {
 
     fn count_not_understood(&mut self, file: &str, line: u64, text: &[u8]) {
         let (shown, more) = if text.len() > 100 { (&text[..100], "…") } else { (text, "") };
-        self.count_unparsed(file, line, &format!("not understood: {}{more}", escape(shown)));
-    }
-
-    fn count_unparsed(&mut self, file: &str, line: u64, problem: &str) {
-        self.damage.unparsed += 1;
-        if self.damage.unparsed <= MOST_WARNINGS as u64 {
-            self.damage.warnings.push(format!("{file}:{line}: {problem}"));
-        }
+        self.damage.add_bad_line(file, line, || format!("not understood: {}{more}", escape(shown)));
     }
 }
 
 impl Piece {
+    /// Adds a line to the text that it has if it was wrapped at a space.
+    fn unwrap(&mut self, line: &[u8]) {
+        if self.unwrapped.is_empty() {
+            self.unwrapped.extend_from_slice(&self.head);
+            self.unwrapped.extend(self.tail.iter().flatten());
+        }
+        // No mail program makes so long a call of so many lines.
+        if self.unwrapped.len() < LONGEST_WRAPPED {
+            self.unwrapped.push(b' ');
+            self.unwrapped.extend_from_slice(line.trim_ascii_start());
+        }
+    }
+
     fn append(&mut self, text: &[u8]) {
         // A call that resumes over and over must not grow for ever.
         if self.head.len() < crate::LINE_LIMIT {
             self.head.extend_from_slice(text);
         }
     }
+}
+
+/// Whether a line that has no end stops where strace waits for a call: after its inputs.
+fn is_blocked(line: &[u8]) -> bool {
+    let Body::Call(name, rest) = Body::parse(line).1 else { return false };
+    let (sys, mut text, mut given) = (names::call(name), Cursor(rest), 0);
+    while text.item().is_some() {
+        given += 1;
+    }
+    let has_inputs = if rest.ends_with(b",") {
+        given == 1 && sys.action() == Action::Read
+    } else {
+        given == sys.args().len() && sys.action() != Action::Read
+    };
+    has_inputs && given > 0 && text.0.is_empty()
 }
 
 /// Whether the text after `name(` reads like a program's `open(a.txt): No such file`.

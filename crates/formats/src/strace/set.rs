@@ -6,10 +6,13 @@
 use super::batch::{Batch, Kind};
 use super::feed::{DAY, Feed};
 use super::line::{Naming, Stamp};
+use super::names::note_flags;
+use super::runs;
 use super::survey::Dialect;
 use super::{BLOCK, first_batch};
 use crate::{Error, Input, Progress};
-use iotape_model::{Action, Arch, Sys};
+use iotape_model::units::counted;
+use iotape_model::{Action, Arch, Bytes, Sys};
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::ffi::OsStr;
@@ -35,9 +38,9 @@ pub(crate) fn split_name(path: &Path) -> Option<(PathBuf, u32)> {
 
 /// The files that have this prefix, in the order of their threads' ids.
 pub(super) fn members(prefix: &Path) -> Vec<(u32, PathBuf)> {
-    let folder =
-        prefix.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let directory =
+        prefix.parent().filter(|directory| *directory != Path::new("")).unwrap_or(Path::new("."));
+    let names = directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
     let mut members: Vec<_> = names
         .filter_map(|name| {
             let (stem, tid) = split_name(name.as_ref())?;
@@ -89,12 +92,20 @@ pub(super) struct Set {
     large: u64,
     /// The place where a compressed member stopped short.
     pub cut: Option<(String, u64)>,
+    /// The first member's warning that the clock stepped.
+    pub step_warning: Option<String>,
+    /// That files of other runs were left out.
+    pub run_warning: Option<String>,
+    pub unknown_flags: BTreeSet<Bytes>,
 }
 
 impl Set {
     /// The set, and the first lines of the file that starts it; `None` if no file has a call.
+    ///
+    /// Of several runs, it is that of the `named` thread, or else the latest.
     pub fn open(
         files: Vec<(u32, PathBuf)>,
+        named: Option<u32>,
         progress: &Arc<Progress>,
     ) -> Result<Option<(Set, Batch)>, Error> {
         let mut members = Vec::new();
@@ -117,6 +128,7 @@ impl Set {
         if clock == Some(Stamp::TimeOfDay) {
             carry_past_midnight(&mut members);
         }
+        let run_warning = keep_one_run(&mut members, named)?;
         let Some(first) = members.iter().min_by_key(|member| (member.start, member.precedence))
         else {
             return Ok(None);
@@ -143,6 +155,9 @@ impl Set {
             ready: BinaryHeap::new(),
             current: None,
             cut: None,
+            step_warning: None,
+            run_warning,
+            unknown_flags: BTreeSet::new(),
         };
         Ok(Some((set, batch)))
     }
@@ -204,6 +219,8 @@ impl Set {
             if feed.cut {
                 self.cut = Some((feed.name.clone(), feed.line_number()));
             }
+            self.step_warning = self.step_warning.take().or_else(|| feed.step_warning());
+            note_flags(&mut self.unknown_flags, std::mem::take(&mut feed.unknown_flags));
             self.members[index].feed = None;
             return Ok(());
         }
@@ -216,6 +233,27 @@ impl Set {
         self.ready.push((Reverse(time), rank, index));
         Ok(())
     }
+}
+
+/// Drops the members that other runs of strace left behind, and gives a warning if there are any.
+fn keep_one_run(members: &mut Vec<Member>, named: Option<u32>) -> Result<Option<String>, Error> {
+    let files = members.iter().map(|member| runs::File {
+        tid: member.tid,
+        path: &member.path,
+        start: member.start,
+        starts_program: !member.precedence.0,
+    });
+    let starts = runs::later_starts(files.collect())?;
+    let named = members.iter().find(|member| Some(member.tid) == named);
+    let run_of = |member: &Member| starts.partition_point(|&start| start <= member.start);
+    let (run, all) = (named.map_or(starts.len(), run_of), members.len());
+    members.retain(|member| run_of(member) == run);
+    Ok((members.len() < all).then(|| {
+        let files = counted((all - members.len()) as u64, "file");
+        format!(
+            "left out {files} of other runs of strace -ff; name a file of a run to read that run"
+        )
+    }))
 }
 
 /// Ids start again from the bottom once they reach the kernel's limit.

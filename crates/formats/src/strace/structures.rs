@@ -4,8 +4,9 @@
 use super::aio::Request;
 use super::arguments::Arguments;
 use super::cursor::Cursor;
-use iotape_model::constants::F_SETFL;
-use iotape_model::{Arg, Device, Field, Symbols, Sys, Text};
+use super::names::Flags;
+use iotape_model::constants::{F_SETFL, FICLONE, FICLONERANGE, FIONBIO};
+use iotape_model::{Arg, Device, Field, Symbols, Sys, Text, handle_digest, takes_range};
 
 impl Arguments {
     pub(super) fn structure(&mut self, sys: Sys, arg: Arg, mut value: Cursor) {
@@ -27,6 +28,12 @@ impl Arguments {
                 let set = if sets_flags { Symbols::Open } else { Symbols::DescriptorFlags };
                 self.named(Field::Value, set, &mut value);
             }
+            Arg::RangePointer => self.numbers(&[Field::Offset, Field::Count], value),
+            Arg::XattrArguments => self.xattr_arguments(value),
+            Arg::FileHandle | Arg::FileHandleOut => {
+                let handle = value.members().find(|(name, _)| *name == b"f_handle");
+                self.maybe(Field::Value, handle.map(|(_, bytes)| handle_digest(bytes.0)));
+            }
             Arg::SocketAddress => self.socket_path(value),
             Arg::Iocbs | Arg::IoEventsOut => {
                 let parse = if sys == Sys::IoSubmit { Request::submitted } else { Request::reaped };
@@ -43,6 +50,45 @@ impl Arguments {
     fn pointed_to(&mut self, field: Field, mut value: Cursor) {
         if value.eat(b"[") || value.eat(b"{") {
             self.maybe(field, value.number());
+        }
+    }
+
+    /// Keeps the source of a clone, and the range of a request that has one.
+    pub(super) fn ioctl_argument(&mut self, mut rest: Cursor) {
+        let Some(&(Field::Command, request)) = self.fields.last() else { return };
+        if !rest.eat(b", ") {
+            return;
+        }
+        match request {
+            FICLONE => self.maybe(Field::Fd2, rest.number()),
+            FICLONERANGE => {
+                self.numbers(&[Field::Fd2, Field::Offset2, Field::Count, Field::Offset], rest)
+            }
+            FIONBIO => self.numbers(&[Field::Value], rest),
+            _ if takes_range(request) => self.numbers(&[Field::Offset, Field::Count], rest),
+            _ => {}
+        }
+    }
+
+    /// An array of numbers, or a struct of them.
+    fn numbers(&mut self, fields: &[Field], value: Cursor) {
+        for (&field, mut number) in fields.iter().zip(value.items().into_iter().flatten()) {
+            number.label();
+            self.maybe(field, number.number());
+        }
+    }
+
+    fn xattr_arguments(&mut self, value: Cursor) {
+        for (name, mut member) in value.members() {
+            if name == b"size" {
+                self.maybe(Field::Count, member.number());
+            } else if name == b"flags"
+                && let Some(flags) = Flags::parse(&mut member)
+                && let Some((_, earlier)) =
+                    self.fields.iter_mut().rfind(|(field, _)| *field == Field::Flags)
+            {
+                *earlier |= flags.bits();
+            }
         }
     }
 

@@ -82,7 +82,12 @@ impl Dialect {
             } else {
                 Naming::None
             },
-            clock: Clock { stamp, relative, now: if relative { 0 } else { first }, midnight: 0 },
+            clock: Clock {
+                stamp,
+                relative,
+                now: if relative { 0 } else { first },
+                ..Clock::default()
+            },
             zero,
             coarse: times.iter().all(|time| time % SECOND == 0),
             durations: lines.iter().any(|line| line.1),
@@ -128,6 +133,7 @@ impl Dialect {
         (copy.block, copy.next) = (batch.block.clone(), Next::End);
         copy.parse();
         let mut feed = Feed::new(String::new(), copy, None, 0)?;
+        feed.clock = self.clock;
         let mut assembler = Assembler::new(*self);
         let mut events = Vec::new();
         while feed.advance()? {
@@ -136,8 +142,16 @@ impl Dialect {
         }
         assembler.mend();
         events.extend(assembler.queue.drain(..));
+        if let Some((line, _)) = feed.first_step {
+            // The stamps after a step back are no earlier than the first.
+            let before = batch.records.iter().take(line as usize - 1);
+            let leaders = before.filter_map(|record| Some(own_line(batch, record)?.0));
+            let stamped = leaders.filter(|leader| leader.stamp == self.clock.stamp);
+            let times = stamped.map(|leader| leader.nanos).filter(|&time| time >= self.zero);
+            self.zero = times.min().unwrap_or(self.zero);
+        }
         self.first_id = assembler.threads.first_id;
-        let command = command(batch).unwrap_or_default();
+        let command = Vec::from_iter(program(batch));
         let is_date = self.clock.stamp == Stamp::Seconds && self.zero >= PLAUSIBLE_DATE;
         Ok(Header {
             origin: Origin::Strace,
@@ -149,7 +163,7 @@ impl Dialect {
             wall_clock: is_date.then_some(Nanos(self.zero)),
             attached: command.is_empty(),
             command,
-            cwd: starting_folder(&events),
+            cwd: starting_directory(&events),
             ..Header::default()
         })
     }
@@ -165,7 +179,7 @@ fn own_line(batch: &Batch, record: &Record) -> Option<(Leader, bool)> {
     is_call(line).then_some((record.leader, timed))
 }
 
-fn is_telltale(name: &[u8]) -> bool {
+pub(super) fn is_telltale(name: &[u8]) -> bool {
     names::call(name) != Sys::Other || TELLTALES.contains(&name)
 }
 
@@ -190,8 +204,9 @@ pub(super) fn architecture(block: &[u8]) -> Arch {
     if !mentions(&x86) && mentions(&arm) { Arch::Aarch64 } else { Arch::X86_64 }
 }
 
-/// The arguments of the `execve` that starts the trace, or its path where they are not all shown.
-fn command(batch: &Batch) -> Option<Vec<Bytes>> {
+/// The program of the `execve` that starts the trace: its first word, or its path where that is
+/// not shown. The other words can hold passwords, and stay in the text.
+fn program(batch: &Batch) -> Option<Bytes> {
     let first = batch.records.iter().find(|record| own_line(batch, record).is_some())?;
     let (_, Body::Call(b"execve", rest)) = Body::parse(batch.line(first)) else { return None };
     let text = |mut item: Cursor| {
@@ -203,15 +218,15 @@ fn command(batch: &Batch) -> Option<Vec<Bytes>> {
     };
     let mut rest = Cursor(rest);
     let path = text(rest.item()?)?;
-    let words = rest.item().and_then(|mut list| {
+    let name = rest.item().and_then(|mut list| {
         list.label();
-        list.items()?.map(text).collect::<Option<Vec<_>>>()
+        text(list.items()?.next()?)
     });
-    Some(words.filter(|words| !words.is_empty()).unwrap_or(vec![path]))
+    Some(name.unwrap_or(path))
 }
 
-/// What `-y` shows for `AT_FDCWD` before any change of folder.
-fn starting_folder(events: &[Event]) -> Option<Bytes> {
+/// What `-y` shows for `AT_FDCWD` before any change of directory.
+fn starting_directory(events: &[Event]) -> Option<Bytes> {
     let calls = events.iter().filter_map(|event| match &event.kind {
         EventKind::Call(call) if event.tid == events[0].tid => Some(call),
         _ => None,

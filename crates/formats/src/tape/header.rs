@@ -1,5 +1,6 @@
 //! The header and end frames: lists of named strings.
 
+use super::audit;
 use super::column::Plain;
 use super::wire::{Cursor, Malformed, put_string};
 use iotape_model::{
@@ -13,10 +14,10 @@ const TIMES: [(&str, Times); 3] =
 const MOST_ENTRIES: usize = 1 << 20;
 
 #[derive(Default)]
-struct Entries(Plain);
+pub struct Entries(Plain);
 
 impl Entries {
-    fn put(&mut self, key: &str, value: &[u8]) {
+    pub fn put(&mut self, key: &str, value: &[u8]) {
         put_string(&mut self.0.bytes, key.as_bytes());
         put_string(&mut self.0.bytes, value);
     }
@@ -25,7 +26,7 @@ impl Entries {
         values.into_iter().for_each(|value| self.put(key, value));
     }
 
-    fn number(&mut self, key: &str, value: Option<impl Into<u64>>) {
+    pub fn number(&mut self, key: &str, value: Option<impl Into<u64>>) {
         if let Some(value) = value {
             self.put(key, value.into().to_string().as_bytes());
         }
@@ -43,7 +44,7 @@ fn each_entry(content: &[u8], mut each: impl FnMut(&[u8], &[u8])) -> Result<(), 
     Err(Malformed("it has too many entries"))
 }
 
-fn number<T: FromStr>(value: &[u8]) -> Option<T> {
+pub fn number<T: FromStr>(value: &[u8]) -> Option<T> {
     str::from_utf8(value).ok()?.parse().ok()
 }
 
@@ -55,7 +56,8 @@ pub fn encode(header: &Header) -> Plain {
         host,
         kernel,
         architecture,
-        command,
+        command: _,
+        with_arguments,
         cwd,
         umask,
         uid,
@@ -76,7 +78,8 @@ pub fn encode(header: &Header) -> Plain {
     out.texts("host", host);
     out.texts("kernel", kernel);
     out.texts("architecture", architecture);
-    out.texts("argument", command);
+    out.texts("argument", &header.shareable_command());
+    out.number("with_arguments", with_arguments.then_some(1u64));
     out.texts("cwd", cwd);
     out.number("umask", *umask);
     out.number("uid", *uid);
@@ -86,8 +89,10 @@ pub fn encode(header: &Header) -> Plain {
     for (name, on) in [
         ("faults", layers.faults),
         ("lookups", layers.lookups),
+        ("stacks", layers.stacks),
         ("block", layers.block),
         ("waits", layers.waits),
+        ("first-waits", layers.first_waits),
     ] {
         if on {
             out.put("layer", name.as_bytes());
@@ -127,6 +132,7 @@ fn apply(header: &mut Header, key: &[u8], value: &[u8]) {
         (b"kernel", ..) => header.kernel = Some(value.into()),
         (b"architecture", ..) => header.architecture = Some(value.into()),
         (b"argument", ..) => header.command.push(value.into()),
+        (b"with_arguments", b"1", _) => header.with_arguments = true,
         (b"cwd", ..) => header.cwd = Some(value.into()),
         (b"umask", ..) => header.umask = number(value),
         (b"uid", ..) => header.uid = number(value),
@@ -135,8 +141,10 @@ fn apply(header: &mut Header, key: &[u8], value: &[u8]) {
         (b"anonymized", b"1", _) => header.anonymized = true,
         (b"layer", b"faults", _) => header.layers.faults = true,
         (b"layer", b"lookups", _) => header.layers.lookups = true,
+        (b"layer", b"stacks", _) => header.layers.stacks = true,
         (b"layer", b"block", _) => header.layers.block = true,
         (b"layer", b"waits", _) => header.layers.waits = true,
+        (b"layer", b"first-waits", _) => header.layers.first_waits = true,
         (b"cost_inside", ..) => {
             header.cost.get_or_insert_with(RecorderCost::default).inside = time()
         }
@@ -155,11 +163,12 @@ fn apply(header: &mut Header, key: &[u8], value: &[u8]) {
     }
 }
 
-/// The end frame keeps what was wrong with the trace that the tape was converted from.
+/// The end frame keeps the audit, and what was wrong with the trace that the tape was converted from.
 pub fn encode_end(damage: &Damage) -> Plain {
     let mut out = Entries::default();
     out.number("unparsed", Some(damage.unparsed).filter(|&lines| lines > 0));
     out.number("truncated", damage.truncated.then_some(1u64));
+    audit::encode(&damage.audit, &mut out);
     out.0
 }
 
@@ -167,6 +176,6 @@ pub fn decode_end(content: &[u8], damage: &mut Damage) -> Result<(), Malformed> 
     each_entry(content, |key, value| match key {
         b"unparsed" => damage.unparsed = number(value).unwrap_or(0),
         b"truncated" => damage.truncated |= value == b"1",
-        _ => {}
+        _ => audit::apply(&mut damage.audit, key, value),
     })
 }

@@ -9,6 +9,7 @@
 //! From the outside in: `frame` finds frames, `chunk` lays a chunk out as tables, `column` codes
 //! one column, and `row` says which columns an event has.
 
+mod audit;
 mod chunk;
 mod column;
 mod frame;

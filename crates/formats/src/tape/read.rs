@@ -16,7 +16,7 @@ enum Piece {
     Header(Box<Header>),
     Chunk(Box<Chunk>),
     Lost(Nanos, u64),
-    End(Damage),
+    End(Box<Damage>),
 }
 
 /// Reads the tape.
@@ -113,7 +113,10 @@ impl Source for Tape {
                         Event { time, tid: Tid(0), pid: None, kind: EventKind::Lost(count) };
                     return Ok(Some(&self.event));
                 }
-                Piece::End(damage) => self.damage = damage,
+                Piece::End(mut damage) => {
+                    let audit = std::mem::take(&mut damage.audit);
+                    self.damage = damage.audited(audit, &self.header);
+                }
                 Piece::Header(_) => {}
             }
         }
@@ -149,7 +152,7 @@ struct Scanner {
 
 impl Scanner {
     fn run(mut self, frames: Frames<Box<dyn BufRead + Send>>) {
-        let end = self.scan(frames).map(|()| Piece::End(self.damage.clone()));
+        let end = self.scan(frames).map(|()| Piece::End(Box::new(self.damage.clone())));
         // If the reader is gone, nobody needs to know.
         let _ = self.pieces.send(end);
     }
@@ -188,7 +191,7 @@ impl Scanner {
                 return Ok(());
             }
             if header.is_none() {
-                self.warn(Place::Whole, "the header is damaged, so the command and its starting folder are unknown; give that with --cwd".into());
+                self.warn(Place::Whole, "the header is damaged, so the command and its starting directory are unknown; give that with --cwd".into());
             }
             self.started = true;
             self.send(Piece::Header(Box::new(header.unwrap_or_default())))?;

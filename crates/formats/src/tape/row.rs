@@ -1,9 +1,9 @@
 //! Events as rows: a kind, a name, and some numbers and strings, each in a named column.
 
 use iotape_model::{
-    BlindSpot, BlockAction, BlockEvent, BlockOp, Bytes, Call, Completion, Descriptor, Device,
-    Errno, EventKind, Fault, Fd, Field, Fields, Lookup, LookupResult, Mapping, Mount, Nanos,
-    Outcome, Sector, Sys, Text, Tid, Wait,
+    BlindSpot, BlockAction, BlockEvent, BlockOp, Bytes, Call, Cause, Completion, Descriptor,
+    Device, Errno, EventKind, Extent, ExtentState, Fault, Fd, Field, Fields, Holder, KernelWait,
+    Lookup, LookupResult, Mapping, Mount, Nanos, Outcome, Pid, Sector, Sys, Text, Tid, Wait,
 };
 
 macro_rules! named {
@@ -22,9 +22,9 @@ named! {
     /// The kinds of event that tapes store.
     Kind {
         Call "call", Pending "pending", Submit "submit", Complete "complete", Spawn "spawn",
-        Superseded "superseded", Exit "exit", Name "name", Folder "folder", Descriptor "descriptor",
+        Superseded "superseded", Exit "exit", Name "name", Directory "folder", Descriptor "descriptor",
         Mapping "mapping", Mount "mount", Wait "wait", Fault "fault", Lookup "lookup", Block "block",
-        Lost "lost", Blind "blind",
+        Extent "extent", Lost "lost", Blind "blind", Cgroup "cgroup", KernelWait "kernel_wait",
     }
 }
 
@@ -35,7 +35,7 @@ named! {
         Runnable "runnable", Uninterruptible "uninterruptible", AroundOffset "around_offset",
         AroundBytes "around_bytes", Write "write", Major "major", Slow "slow", Op "op", Sector "sector",
         Cpu "cpu", Sequence "sequence", Cgroup "cgroup", From "from", To "to", Object "object",
-        Moved "moved", Slowdown "slowdown",
+        Moved "moved", Slowdown "slowdown", Owner "owner", Unfinished "unfinished",
     }
 }
 
@@ -194,15 +194,27 @@ fn split_other(event: &EventKind, keys: &mut Keys, rest: &mut Call) -> Option<Ti
             rest.set_text(Text::Name, name.clone());
             Kind::Name
         }
-        EventKind::Folder(path) => {
+        EventKind::Cgroup(path) => {
             rest.set_text(Text::Path, path.clone());
-            Kind::Folder
+            Kind::Cgroup
+        }
+        EventKind::KernelWait(wait) => return Some(split_kernel_wait(wait, keys, rest)),
+        EventKind::Directory(path) => {
+            rest.set_text(Text::Path, path.clone());
+            Kind::Directory
         }
         EventKind::Descriptor(descriptor) => split_descriptor(descriptor, keys, rest),
         EventKind::Mapping(Mapping { path, fields }) => {
             rest.fields = fields.clone();
             rest.set_text(Text::Path, path.clone());
             Kind::Mapping
+        }
+        EventKind::Extent(Extent { file: (device, inode), range, state }) => {
+            rest.set(Field::Device, device.to_kernel().into());
+            rest.set(Field::Inode, *inode as i64);
+            rest.set(Field::Offset, range.start as i64);
+            rest.set(Field::Count, range.end.wrapping_sub(range.start) as i64);
+            return Some((Kind::Extent, state.name()));
         }
         EventKind::Mount(Mount { path, device, file_system }) => {
             rest.set(Field::Device, device.to_kernel().into());
@@ -245,6 +257,19 @@ fn split_other(event: &EventKind, keys: &mut Keys, rest: &mut Call) -> Option<Ti
     Some((kind, ""))
 }
 
+fn split_kernel_wait(wait: &KernelWait, keys: &mut Keys, rest: &mut Call) -> Title {
+    let KernelWait { duration, cause, function, holder, unfinished } = wait;
+    keys.set(Key::Duration, duration.0 as i64);
+    keys.set_some(Key::Unfinished, unfinished.then_some(1));
+    function.iter().for_each(|function| rest.set_text(Text::Target, function.clone()));
+    if let Some(Holder { tid, pid, name }) = holder {
+        keys.set(Key::Other, tid.0.into());
+        keys.set(Key::Owner, pid.0.into());
+        rest.set_text(Text::Name, name.clone());
+    }
+    (Kind::KernelWait, cause.id())
+}
+
 fn split_descriptor(descriptor: &Descriptor, keys: &mut Keys, rest: &mut Call) -> Kind {
     let Descriptor { fd, ring, path, same_as, facts } = descriptor;
     rest.fields = facts.clone();
@@ -259,7 +284,7 @@ fn split_descriptor(descriptor: &Descriptor, keys: &mut Keys, rest: &mut Call) -
 }
 
 fn split_fault(fault: &Fault, keys: &mut Keys, rest: &mut Call) -> Kind {
-    let Fault { address, file, offset, bytes, around, write, major, duration } = *fault;
+    let Fault { address, file, offset, bytes, around, write, major, fetched, duration } = *fault;
     address.into_iter().for_each(|address| rest.set(Field::Address, address as i64));
     if let Some((device, inode)) = file {
         rest.set(Field::Device, device.to_kernel().into());
@@ -269,6 +294,7 @@ fn split_fault(fault: &Fault, keys: &mut Keys, rest: &mut Call) -> Kind {
     rest.set(Field::Count, bytes as i64);
     keys.set_some(Key::AroundOffset, around.map(|(offset, _)| offset as i64));
     keys.set_some(Key::AroundBytes, around.map(|(_, bytes)| bytes as i64));
+    fetched.into_iter().for_each(|bytes| rest.set(Field::Fetched, bytes as i64));
     keys.set(Key::Write, write.into());
     keys.set_some(Key::Major, major.map(i64::from));
     keys.set_some(Key::Duration, duration.map(|time| time.0 as i64));
@@ -288,6 +314,7 @@ fn split_block(block: &BlockEvent, keys: &mut Keys, rest: &mut Call) -> &'static
         sequence,
         cgroup,
         inode,
+        owner,
         payload,
     } = block;
     rest.set(Field::Device, device.to_kernel().into());
@@ -300,6 +327,7 @@ fn split_block(block: &BlockEvent, keys: &mut Keys, rest: &mut Call) -> &'static
     keys.set_some(Key::Sequence, sequence.map(i64::from));
     keys.set_some(Key::Cgroup, cgroup.map(|id| id as i64));
     inode.iter().for_each(|&inode| rest.set(Field::Inode, inode as i64));
+    keys.set_some(Key::Owner, owner.map(|pid| pid.0.into()));
     payload.iter().for_each(|payload| rest.set_text(Text::Name, payload.clone()));
     let (name, value) = match *action {
         BlockAction::Unplug { requests, timer } => {
@@ -334,10 +362,29 @@ pub fn join(kind: Kind, name: &[u8], keys: &Keys, rest: &Call) -> Option<EventKi
         Kind::Superseded => EventKind::Superseded { former: other? },
         Kind::Exit => EventKind::Exit { status: keys.get(Key::Status).map(|status| status as i32) },
         Kind::Name => EventKind::Name(text(Text::Name)?),
-        Kind::Folder => EventKind::Folder(text(Text::Path)?),
+        Kind::Cgroup => EventKind::Cgroup(text(Text::Path)?),
+        Kind::KernelWait => EventKind::KernelWait(KernelWait {
+            duration: keys.duration()?,
+            cause: Cause::of_id(name),
+            function: text(Text::Target),
+            holder: other
+                .zip(keys.get(Key::Owner))
+                .zip(text(Text::Name))
+                .map(|((tid, pid), name)| Holder { tid, pid: Pid(pid as u32), name }),
+            unfinished: keys.is(Key::Unfinished),
+        }),
+        Kind::Directory => EventKind::Directory(text(Text::Path)?),
         Kind::Descriptor => EventKind::Descriptor(join_descriptor(other, text(Text::Path), rest)?),
         Kind::Mapping => {
             EventKind::Mapping(Mapping { path: text(Text::Path)?, fields: rest.fields.clone() })
+        }
+        Kind::Extent => {
+            let offset = unsigned(Field::Offset)?;
+            EventKind::Extent(Extent {
+                file: rest.device(Field::Device).zip(unsigned(Field::Inode))?,
+                range: offset..offset.wrapping_add(unsigned(Field::Count)?),
+                state: item_of(&ExtentState::ALL, name)?,
+            })
         }
         Kind::Mount => EventKind::Mount(Mount {
             path: text(Text::Path)?,
@@ -364,6 +411,7 @@ pub fn join(kind: Kind, name: &[u8], keys: &Keys, rest: &Call) -> Option<EventKi
                 .map(|(offset, bytes)| (offset as u64, bytes as u64)),
             write: keys.is(Key::Write),
             major: keys.get(Key::Major).map(|major| major != 0),
+            fetched: rest.get(Field::Fetched).map(|bytes| bytes as u64),
             duration: keys.duration(),
         }),
         Kind::Lookup => EventKind::Lookup(Lookup {
@@ -415,6 +463,7 @@ fn join_block(name: &[u8], keys: &Keys, rest: &Call) -> Option<BlockEvent> {
         sequence: keys.get(Key::Sequence).map(|number| number as u32),
         cgroup: keys.get(Key::Cgroup).map(|id| id as u64),
         inode: rest.get(Field::Inode).map(|inode| inode as u64),
+        owner: keys.get(Key::Owner).map(|pid| Pid(pid as u32)),
         payload: rest.text(Text::Name).cloned(),
     })
 }

@@ -95,6 +95,7 @@ fn block(random: &mut Rng) -> BlockEvent {
         sequence: maybe(random, |random| random.u32(..)),
         cgroup: maybe(random, number),
         inode: maybe(random, number),
+        owner: maybe(random, |random| Pid(random.u32(..))),
         payload: maybe(random, text),
     }
 }
@@ -113,7 +114,7 @@ fn kind(random: &mut Rng) -> EventKind {
         4 => EventKind::Superseded { former: tid(random) },
         5 => EventKind::Exit { status: maybe(random, |random| random.i32(..)) },
         6 => EventKind::Name(text(random)),
-        7 => EventKind::Folder(text(random)),
+        7 => EventKind::Directory(text(random)),
         8 => EventKind::Descriptor(Descriptor {
             fd: Fd(random.i32(..)),
             ring: maybe(random, |random| random.i64(..)),
@@ -122,6 +123,11 @@ fn kind(random: &mut Rng) -> EventKind {
             facts: fields(random, &facts),
         }),
         9 => EventKind::Mapping(Mapping { path: text(random), fields: fields(random, Field::ALL) }),
+        10 if random.bool() => EventKind::Extent(Extent {
+            file: (device(random), number(random)),
+            range: number(random)..number(random),
+            state: random.choice(ExtentState::ALL).unwrap().0,
+        }),
         10 => EventKind::Mount(Mount {
             path: text(random),
             device: device(random),
@@ -144,6 +150,7 @@ fn kind(random: &mut Rng) -> EventKind {
             around: maybe(random, |random| (number(random), number(random))),
             write: random.bool(),
             major: maybe(random, Rng::bool),
+            fetched: maybe(random, |random| random.u64(..)),
             duration: maybe(random, time),
         }),
         13 => EventKind::Lookup(Lookup {
@@ -156,7 +163,19 @@ fn kind(random: &mut Rng) -> EventKind {
         }),
         14 => EventKind::Lost(number(random)),
         15 => EventKind::Blind(*random.choice(BlindSpot::ALL).unwrap()),
-        16..19 => EventKind::Block(block(random)),
+        16..18 => EventKind::Block(block(random)),
+        18 if random.bool() => EventKind::Cgroup(text(random)),
+        18 => EventKind::KernelWait(KernelWait {
+            duration: time(random),
+            cause: *random.choice(Cause::ALL).unwrap(),
+            function: maybe(random, text),
+            holder: maybe(random, |random| Holder {
+                tid: tid(random),
+                pid: Pid(random.u32(..)),
+                name: text(random),
+            }),
+            unfinished: random.bool(),
+        }),
         _ => EventKind::Call(call(random)),
     }
 }
@@ -174,6 +193,7 @@ fn events(random: &mut Rng, count: usize) -> Vec<Event> {
 fn header(random: &mut Rng) -> Header {
     let small = |random: &mut Rng| random.u32(..);
     Header {
+        with_arguments: true,
         origin: *random.choice(Origin::ALL).unwrap(),
         times: random.choice([Times::None, Times::Starts, Times::Full]).unwrap(),
         wall_clock: maybe(random, time),
@@ -188,6 +208,8 @@ fn header(random: &mut Rng) -> Header {
         attached: random.bool(),
         anonymized: random.bool(),
         layers: Layers {
+            stacks: random.bool(),
+            first_waits: random.bool(),
             faults: random.bool(),
             lookups: random.bool(),
             block: random.bool(),
@@ -237,6 +259,39 @@ fn any_header_and_events_read_back() {
             read(&tape(&header, &events, 1000)).unwrap(),
             (header, events, Damage::default())
         );
+    }
+}
+
+fn checks(random: &mut Rng) -> Vec<AuditCheck> {
+    let check = |counter| {
+        let [kernel, recorded, missing] = [(); 3].map(|()| number(random));
+        random.bool().then_some(AuditCheck { counter, kernel, recorded, missing })
+    };
+    KernelCounter::ALL.into_iter().filter_map(check).collect()
+}
+
+#[test]
+fn any_audit_reads_back_and_its_shortfalls_are_warnings() {
+    let mut random = Rng::with_seed(9);
+    for _ in 0..60 {
+        let tasks = maybe(&mut random, |random| TaskAudit {
+            threads: number(random),
+            unchecked: number(random),
+            checks: checks(random),
+            bytes_dirtied: number(random),
+            bytes_cancelled: number(random),
+            cpu_time: time(random),
+        });
+        let devices = (0..random.usize(..3))
+            .map(|_| DeviceAudit { device: device(&mut random), checks: checks(&mut random) })
+            .collect();
+        let audit = Audit { tasks, devices, excerpt: random.bool() };
+        let mut bytes = Vec::new();
+        let writer = Writer::new(&mut bytes, &Header::default()).unwrap();
+        writer.finish(&Damage { audit: audit.clone(), ..Damage::default() }).unwrap();
+        let (_, _, damage) = read(&bytes).unwrap();
+        assert_eq!(damage.warnings.is_empty(), !audit.has_shortfall());
+        assert_eq!(damage.audit, audit);
     }
 }
 
@@ -319,7 +374,7 @@ fn a_chunk_with_sound_checksums_and_unsound_content_is_no_panic() {
 fn kinds_columns_and_calls_from_a_later_version_are_passed_over_or_kept_by_name() {
     use super::chunk::{Builder, Chunk};
     let call = Call::new(Sys::Readahead).with(Field::Fd, 3).with(Field::Fetched, 9);
-    let kinds = [EventKind::Folder("/".into()), EventKind::Call(call)];
+    let kinds = [EventKind::Directory("/".into()), EventKind::Call(call)];
     let mut builder = Builder::new();
     kinds.into_iter().for_each(|kind| builder.push(&Event { time: Nanos(5), kind, ..LATE_TICK }));
     let mut content = builder.take(0).unwrap().1.bytes;

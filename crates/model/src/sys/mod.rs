@@ -93,6 +93,7 @@ pub enum Action {
     RemoveAttribute,
     Chmod,
     Chown,
+    /// Sets a file's times, or its inode flags.
     Utimes,
     Mkdir,
     Mknod,
@@ -111,6 +112,7 @@ pub enum Action {
     AdviseMap,
     Pipe,
     Socket,
+    /// Any other call on a socket; its result is no count of bytes.
     Socketcall,
     Bind,
     Connect,
@@ -127,7 +129,8 @@ pub enum Action {
     AsyncEnter,
     /// Waits for time to pass or for another thread. The recorders leave these out.
     Sleep,
-    /// A call outside the table; its name is in [`Text::Name`].
+    /// A call whose effects are not followed, such as `mount`. One outside the table has its name
+    /// in [`Text::Name`].
     Other,
 }
 
@@ -175,11 +178,11 @@ pub enum Arg {
     PositionOut,
     /// An array of buffers; their summed length goes to [`Field::Count`].
     Iovec,
-    /// A `struct stat`, to the facts of the first file.
+    /// A `struct stat`, to the attributes of the first file.
     StatOut,
-    /// A `struct statx`, to the facts of the first file.
+    /// A `struct statx`, to the attributes of the first file.
     StatxOut,
-    /// A buffer of folder entries; their number, if known, goes to [`Field::Value`].
+    /// A buffer of directory entries; their number, if known, goes to [`Field::Value`].
     Listing,
     /// Two new descriptors, to [`Field::NewFd`] and [`Field::NewFd2`].
     FdPairOut,
@@ -190,6 +193,18 @@ pub enum Arg {
     /// A number, to [`Field::Value`]; or for the lock commands a `struct flock` as passed in:
     /// type to `Value`, whence to `Mode`, start to `Offset`, length to `Count`.
     FcntlArgument,
+    /// For a request that [takes a range](takes_range), as [`Arg::RangePointer`]. For a clone, the
+    /// source goes to [`Field::Fd2`], and a range to `Offset2`, `Count` and `Offset`. `FIONBIO`'s
+    /// switch goes to [`Field::Value`], where the source reads it. Else not kept.
+    IoctlArgument,
+    /// Points to two 64-bit numbers, which go to [`Field::Offset`] and [`Field::Count`].
+    RangePointer,
+    /// A `struct xattr_args`; its size goes to [`Field::Count`], and its flags join [`Field::Flags`].
+    XattrArguments,
+    /// A `struct file_handle`; its [digest](handle_digest) goes to [`Field::Value`].
+    FileHandle,
+    /// The same, filled in by the call.
+    FileHandleOut,
     /// A socket address; only the path of a named Unix socket is kept, in [`Text::Path`].
     SocketAddress,
     /// A new AIO context, to [`Field::Ring`].
@@ -200,6 +215,17 @@ pub enum Arg {
     Iocbs,
     /// AIO results; each becomes a completion event, before the call's own.
     IoEventsOut,
+}
+
+/// Whether the argument of this `ioctl` request points to a range of a block device's bytes.
+pub fn takes_range(request: i64) -> bool {
+    matches!(request, constants::BLKDISCARD | constants::BLKSECDISCARD | constants::BLKZEROOUT)
+}
+
+/// A number that stands for a file handle throughout a trace: FNV-1a of its bytes.
+pub fn handle_digest(handle: &[u8]) -> i64 {
+    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    handle.iter().fold(0xcbf2_9ce4_8422_2325, step) as i64
 }
 
 impl Arg {
@@ -304,6 +330,42 @@ mod tests {
             (Sys::Newfstatat, libc::SYS_newfstatat),
             (Sys::CopyFileRange, libc::SYS_copy_file_range),
             (Sys::IoUringEnter, libc::SYS_io_uring_enter),
+            (Sys::OpenByHandleAt, libc::SYS_open_by_handle_at),
+            (Sys::NameToHandleAt, libc::SYS_name_to_handle_at),
+            (Sys::OpenTree, libc::SYS_open_tree),
+            (Sys::PidfdGetfd, libc::SYS_pidfd_getfd),
+            (Sys::Mlock, libc::SYS_mlock),
+            (Sys::Mlock2, libc::SYS_mlock2),
+            (Sys::Mlockall, libc::SYS_mlockall),
+            (Sys::Recvmmsg, libc::SYS_recvmmsg),
+            (Sys::Sendmmsg, libc::SYS_sendmmsg),
+            (Sys::MemfdSecret, libc::SYS_memfd_secret),
+            (Sys::Userfaultfd, libc::SYS_userfaultfd),
+            (Sys::FanotifyInit, libc::SYS_fanotify_init),
+            (Sys::PerfEventOpen, libc::SYS_perf_event_open),
+            (Sys::MqOpen, libc::SYS_mq_open),
+            (Sys::Fsopen, libc::SYS_fsopen),
+            (Sys::Fsmount, libc::SYS_fsmount),
+            (Sys::Fspick, libc::SYS_fspick),
+            (Sys::Fsconfig, libc::SYS_fsconfig),
+            (Sys::Bpf, libc::SYS_bpf),
+            (Sys::Seccomp, libc::SYS_seccomp),
+            (Sys::LandlockCreateRuleset, libc::SYS_landlock_create_ruleset),
+            (Sys::IoCancel, libc::SYS_io_cancel),
+            (Sys::Mount, libc::SYS_mount),
+            (Sys::Umount2, libc::SYS_umount2),
+            (Sys::MoveMount, libc::SYS_move_mount),
+            (Sys::PivotRoot, libc::SYS_pivot_root),
+            (Sys::Quotactl, libc::SYS_quotactl),
+            (Sys::QuotactlFd, libc::SYS_quotactl_fd),
+            (Sys::Swapon, libc::SYS_swapon),
+            (Sys::Swapoff, libc::SYS_swapoff),
+            (Sys::Acct, libc::SYS_acct),
+            (Sys::FinitModule, libc::SYS_finit_module),
+            (Sys::KexecFileLoad, libc::SYS_kexec_file_load),
+            (Sys::ProcessMadvise, libc::SYS_process_madvise),
+            (Sys::RemapFilePages, libc::SYS_remap_file_pages),
+            (Sys::FutexWaitv, libc::SYS_futex_waitv),
         ] {
             assert_eq!(sys.number(Arch::HOST).map(i64::from), Some(number));
         }

@@ -12,6 +12,7 @@ const ADDRESS: Arg = Address(F::Address);
 const ADVICE: Arg = Named(F::Command, S::Advice);
 const AT: Arg = Named(F::Flags, S::At);
 const ATTRIBUTE: Arg = TextIn(T::Attribute);
+const ATTRIBUTE_AT: Arg = Named(F::Flags, S::AttributeAt);
 const COUNT: Arg = Size(F::Count);
 const FD: Arg = Descriptor(F::Fd);
 const FD2: Arg = Descriptor(F::Fd2);
@@ -51,12 +52,17 @@ macro_rules! table {
     };
 }
 
-// The numbers are for x86-64, i386 and aarch64.
+// The numbers are for x86-64, i386 and aarch64. No kernel has the calls named `ioctl_…`: they are
+// the resolver's names for the requests of `ioctl` that change the data of a file or a device.
 table! {
     Open "open" [2, 5, NO] Open (PATH, OFLAGS, Octal);
     Creat "creat" [85, 8, NO] Open (PATH, Octal);
     Openat "openat" [257, 295, 56] Open (FD, PATH, OFLAGS, Octal);
     Openat2 "openat2" [437, 437, 437] Open (FD, PATH, OpenHow);
+    OpenByHandleAt "open_by_handle_at" [304, 342, 265] Open (FD, FileHandle, OFLAGS);
+    OpenTree "open_tree" [428, 428, 428] Open (FD, PATH, Named(F::Mode, S::OpenTree));
+    OpenTreeAttr "open_tree_attr" [467, 467, 467] Open (FD, PATH, Named(F::Mode, S::OpenTree));
+    PidfdGetfd "pidfd_getfd" [438, 438, 438] Open (FD, Int(F::Value));
     Close "close" [3, 6, 57] Close (FD);
     CloseRange "close_range" [436, 436, 436] CloseRange (FD, Unsigned(F::Value), Named(F::Flags, S::CloseRange));
     Dup "dup" [32, 41, 23] Dup (FD);
@@ -64,7 +70,7 @@ table! {
     Dup3 "dup3" [292, 330, 24] Dup (FD, FD2, OFLAGS);
     Fcntl "fcntl" [72, 55, 25] Fcntl (FD, Named(F::Command, S::Fcntl), FcntlArgument);
     Fcntl64 "fcntl64" [NO, 221, NO] Fcntl (FD, Named(F::Command, S::Fcntl), FcntlArgument);
-    Ioctl "ioctl" [16, 54, 29] Ioctl (FD, Named(F::Command, S::Ioctl));
+    Ioctl "ioctl" [16, 54, 29] Ioctl (FD, Named(F::Command, S::Ioctl), IoctlArgument);
     Lseek "lseek" [8, 19, 62] Seek (FD, Long(F::Offset), WHENCE);
     Llseek "_llseek" [NO, 140, NO] Seek (FD, HighLow(F::Offset), PositionOut, WHENCE);
     Read "read" [0, 3, 63] Read (FD, Skip, COUNT);
@@ -82,6 +88,7 @@ table! {
     Splice "splice" [275, 313, 76] Copy (FD, WidePointer(F::Offset), FD2, WidePointer(F::Offset2), COUNT, SPLICE);
     Tee "tee" [276, 315, 77] Copy (FD, FD2, COUNT, SPLICE);
     CopyFileRange "copy_file_range" [326, 377, 285] Copy (FD, WidePointer(F::Offset), FD2, WidePointer(F::Offset2), COUNT, Unsigned(F::Flags));
+    IoctlClone "ioctl_clone" [NO, NO, NO] Copy (FD, OFFSET, FD2, Wide(F::Offset2), COUNT);
     Vmsplice "vmsplice" [278, 316, 75] Vmsplice (FD, Iovec, VECTORS, SPLICE);
     Fsync "fsync" [74, 118, 82] Sync (FD);
     Fdatasync "fdatasync" [75, 148, 83] Sync (FD);
@@ -95,6 +102,8 @@ table! {
     Ftruncate "ftruncate" [77, 93, 46] Truncate (FD, Long(F::Count));
     Ftruncate64 "ftruncate64" [NO, 194, NO] Truncate (FD, LENGTH);
     Fallocate "fallocate" [285, 324, 47] Allocate (FD, Named(F::Flags, S::Fallocate), OFFSET, LENGTH);
+    IoctlDiscard "ioctl_discard" [NO, NO, NO] Allocate (FD, Named(F::Command, S::Ioctl), OFFSET, LENGTH);
+    IoctlZeroout "ioctl_zeroout" [NO, NO, NO] Allocate (FD, Named(F::Command, S::Ioctl), OFFSET, LENGTH);
     Fadvise64 "fadvise64" [221, 250, 223] Advise (FD, OFFSET, COUNT, ADVICE);
     Fadvise64Wide "fadvise64_64" [NO, 272, NO] Advise (FD, OFFSET, LENGTH, ADVICE);
     Readahead "readahead" [187, 225, 213] Advise (FD, OFFSET, COUNT);
@@ -107,6 +116,9 @@ table! {
     Newfstatat "newfstatat" [262, NO, 79] Stat (FD, PATH, StatOut, AT);
     Fstatat64 "fstatat64" [NO, 300, NO] Stat (FD, PATH, StatOut, AT);
     Statx "statx" [332, 383, 291] Stat (FD, PATH, AT, Named(F::Mode, S::StatxMask), StatxOut);
+    NameToHandleAt "name_to_handle_at" [303, 341, 264] Stat (FD, PATH, FileHandleOut, Skip, Named(F::Mode, S::At));
+    FileGetattr "file_getattr" [468, 468, 468] Stat (FD, PATH, Skip, Skip, AT);
+    Cachestat "cachestat" [451, 451, 451] Stat (FD, RangePointer);
     Statfs "statfs" [137, 99, 43] Statfs (PATH);
     Fstatfs "fstatfs" [138, 100, 44] Statfs (FD);
     Statfs64 "statfs64" [NO, 268, NO] Statfs (PATH);
@@ -121,15 +133,19 @@ table! {
     Getxattr "getxattr" [191, 229, 8] GetAttribute (PATH, ATTRIBUTE, Skip, COUNT);
     Lgetxattr "lgetxattr" [192, 230, 9] GetAttribute (PATH, ATTRIBUTE, Skip, COUNT);
     Fgetxattr "fgetxattr" [193, 231, 10] GetAttribute (FD, ATTRIBUTE, Skip, COUNT);
+    Getxattrat "getxattrat" [464, 464, 464] GetAttribute (FD, PATH, ATTRIBUTE_AT, ATTRIBUTE, XattrArguments);
     Listxattr "listxattr" [194, 232, 11] ListAttributes (PATH, Skip, COUNT);
     Llistxattr "llistxattr" [195, 233, 12] ListAttributes (PATH, Skip, COUNT);
     Flistxattr "flistxattr" [196, 234, 13] ListAttributes (FD, Skip, COUNT);
+    Listxattrat "listxattrat" [465, 465, 465] ListAttributes (FD, PATH, ATTRIBUTE_AT, Skip, COUNT);
     Setxattr "setxattr" [188, 226, 5] SetAttribute (PATH, ATTRIBUTE, Skip, COUNT, XATTR);
     Lsetxattr "lsetxattr" [189, 227, 6] SetAttribute (PATH, ATTRIBUTE, Skip, COUNT, XATTR);
     Fsetxattr "fsetxattr" [190, 228, 7] SetAttribute (FD, ATTRIBUTE, Skip, COUNT, XATTR);
+    Setxattrat "setxattrat" [463, 463, 463] SetAttribute (FD, PATH, ATTRIBUTE_AT, ATTRIBUTE, XattrArguments);
     Removexattr "removexattr" [197, 235, 14] RemoveAttribute (PATH, ATTRIBUTE);
     Lremovexattr "lremovexattr" [198, 236, 15] RemoveAttribute (PATH, ATTRIBUTE);
     Fremovexattr "fremovexattr" [199, 237, 16] RemoveAttribute (FD, ATTRIBUTE);
+    Removexattrat "removexattrat" [466, 466, 466] RemoveAttribute (FD, PATH, ATTRIBUTE_AT, ATTRIBUTE);
     Chmod "chmod" [90, 15, NO] Chmod (PATH, Octal);
     Fchmod "fchmod" [91, 94, 52] Chmod (FD, Octal);
     Fchmodat "fchmodat" [268, 306, 53] Chmod (FD, PATH, Octal);
@@ -146,6 +162,7 @@ table! {
     Futimesat "futimesat" [261, 299, NO] Utimes (FD, PATH);
     Utimensat "utimensat" [280, 320, 88] Utimes (FD, PATH, Skip, AT);
     UtimensatTime64 "utimensat_time64" [NO, 412, NO] Utimes (FD, PATH, Skip, AT);
+    FileSetattr "file_setattr" [469, 469, 469] Utimes (FD, PATH, Skip, Skip, AT);
     Mkdir "mkdir" [83, 39, NO] Mkdir (PATH, Octal);
     Mkdirat "mkdirat" [258, 296, 34] Mkdir (FD, PATH, Octal);
     Mknod "mknod" [133, 14, NO] Mknod (PATH, Octal);
@@ -164,6 +181,7 @@ table! {
     Chdir "chdir" [80, 12, 49] Chdir (PATH);
     Fchdir "fchdir" [81, 133, 50] Chdir (FD);
     Chroot "chroot" [161, 61, 51] Chroot (PATH);
+    Fchroot "fchroot" [472, 472, 472] Chroot (FD);
     Getcwd "getcwd" [79, 183, 17] Getcwd (TextOut(T::Target), COUNT);
     Umask "umask" [95, 60, 166] Umask (Octal);
     Mmap "mmap" [9, NO, 222] Map (ADDRESS, COUNT, PROTECTION, Named(F::Flags, S::Map), FD, Long(F::Offset));
@@ -171,6 +189,9 @@ table! {
     Munmap "munmap" [11, 91, 215] Unmap (ADDRESS, COUNT);
     Mremap "mremap" [25, 163, 216] Remap (ADDRESS, Size(F::Value), COUNT, Named(F::Flags, S::Remap));
     Madvise "madvise" [28, 219, 233] AdviseMap (ADDRESS, COUNT, Named(F::Command, S::MapAdvice));
+    Mlock "mlock" [149, 150, 228] AdviseMap (ADDRESS, COUNT);
+    Mlock2 "mlock2" [325, 376, 284] AdviseMap (ADDRESS, COUNT, Named(F::Mode, S::Mlock));
+    Mlockall "mlockall" [151, 152, 230] AdviseMap ();
     Pipe "pipe" [22, 42, NO] Pipe (FdPairOut);
     Pipe2 "pipe2" [293, 331, 59] Pipe (FdPairOut, OFLAGS);
     Socket "socket" [41, 359, 198] Socket (Skip, SOCKET);
@@ -186,6 +207,9 @@ table! {
     Sendto "sendto" [44, 369, 206] Write (FD, Skip, COUNT);
     Send "send" [NO, NO, NO] Write (FD, Skip, COUNT);
     Sendmsg "sendmsg" [46, 370, 211] Write (FD);
+    Recvmmsg "recvmmsg" [299, 337, 243] Socketcall (FD, Skip, Unsigned(F::Vectors));
+    RecvmmsgTime64 "recvmmsg_time64" [NO, 417, NO] Socketcall (FD, Skip, Unsigned(F::Vectors));
+    Sendmmsg "sendmmsg" [307, 345, 269] Socketcall (FD, Skip, Unsigned(F::Vectors));
     MemfdCreate "memfd_create" [319, 356, 279] Handle (Skip, Named(F::Flags, S::Memfd));
     Eventfd "eventfd" [284, 323, NO] Handle ();
     Eventfd2 "eventfd2" [290, 328, 19] Handle (Skip, HANDLE);
@@ -197,6 +221,17 @@ table! {
     InotifyInit "inotify_init" [253, 291, NO] Handle ();
     InotifyInit1 "inotify_init1" [294, 332, 26] Handle (HANDLE);
     PidfdOpen "pidfd_open" [434, 434, 434] Handle ();
+    MemfdSecret "memfd_secret" [447, 447, 447] Handle (HANDLE);
+    Userfaultfd "userfaultfd" [323, 374, 282] Handle (HANDLE);
+    FanotifyInit "fanotify_init" [300, 338, 262] Handle ();
+    PerfEventOpen "perf_event_open" [298, 336, 241] Handle ();
+    MqOpen "mq_open" [240, 277, 180] Handle ();
+    Fsopen "fsopen" [430, 430, 430] Handle ();
+    Fsmount "fsmount" [432, 432, 432] Handle ();
+    Fspick "fspick" [433, 433, 433] Handle ();
+    Bpf "bpf" [321, 357, 280] Handle (Unsigned(F::Command));
+    Seccomp "seccomp" [317, 354, 277] Handle (Skip, Named(F::Flags, S::Seccomp));
+    LandlockCreateRuleset "landlock_create_ruleset" [444, 444, 444] Handle (Skip, COUNT);
     Clone "clone" [56, 120, 220] Clone (Named(F::Flags, S::Clone));
     Clone3 "clone3" [435, 435, 435] Clone (CloneArguments);
     Fork "fork" [57, 2, NO] Clone ();
@@ -211,6 +246,7 @@ table! {
     Waitid "waitid" [247, 284, 95] Wait (Skip, Int(F::Value), Skip, WAIT);
     IoSetup "io_setup" [206, 245, 0] AsyncSetup (Unsigned(F::Count), RingOut);
     IoDestroy "io_destroy" [207, 246, 1] AsyncControl (Address(F::Ring));
+    IoCancel "io_cancel" [210, 249, 3] Other (Address(F::Ring));
     IoSubmit "io_submit" [209, 248, 2] AsyncEnter (Address(F::Ring), Long(F::Count), Iocbs);
     IoGetevents "io_getevents" [208, 247, 4] AsyncEnter (Address(F::Ring), Long(F::Value), Long(F::Count), IoEventsOut);
     IoPgetevents "io_pgetevents" [333, 385, 292] AsyncEnter (Address(F::Ring), Long(F::Value), Long(F::Count), IoEventsOut);
@@ -218,6 +254,20 @@ table! {
     IoUringSetup "io_uring_setup" [425, 425, 425] AsyncSetup (Unsigned(F::Count), RingParameters);
     IoUringEnter "io_uring_enter" [426, 426, 426] AsyncEnter (FD, Unsigned(F::Count), Unsigned(F::Value), Named(F::Flags, S::RingEnter));
     IoUringRegister "io_uring_register" [427, 427, 427] AsyncControl (FD, Unsigned(F::Command), Skip, Unsigned(F::Count));
+    Mount "mount" [165, 21, 40] Other ();
+    Umount2 "umount2" [166, 52, 39] Other ();
+    Fsconfig "fsconfig" [431, 431, 431] Other ();
+    MoveMount "move_mount" [429, 429, 429] Other ();
+    PivotRoot "pivot_root" [155, 217, 41] Other ();
+    Quotactl "quotactl" [179, 131, 60] Other ();
+    QuotactlFd "quotactl_fd" [443, 443, 443] Other (FD);
+    Swapon "swapon" [167, 87, 224] Other ();
+    Swapoff "swapoff" [168, 115, 225] Other ();
+    Acct "acct" [163, 51, 89] Other ();
+    FinitModule "finit_module" [313, 350, 273] Other (FD);
+    KexecFileLoad "kexec_file_load" [320, NO, 294] Other (FD);
+    ProcessMadvise "process_madvise" [440, 440, 440] Other (FD);
+    RemapFilePages "remap_file_pages" [216, 257, 234] Other ();
     Poll "poll" [7, 168, NO] Sleep ();
     Ppoll "ppoll" [271, 309, 73] Sleep ();
     Select "select" [23, NO, NO] Sleep ();
@@ -229,6 +279,8 @@ table! {
     Nanosleep "nanosleep" [35, 162, 101] Sleep ();
     ClockNanosleep "clock_nanosleep" [230, 267, 115] Sleep ();
     Futex "futex" [202, 240, 98] Sleep ();
+    FutexWait "futex_wait" [455, 455, 455] Sleep ();
+    FutexWaitv "futex_waitv" [449, 449, 449] Sleep ();
     Pause "pause" [34, 29, NO] Sleep ();
     RtSigsuspend "rt_sigsuspend" [130, 179, 133] Sleep ();
     RtSigtimedwait "rt_sigtimedwait" [128, 177, 137] Sleep ();

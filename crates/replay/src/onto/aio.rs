@@ -4,6 +4,7 @@
 
 use super::engine::{Buffers, Engine, Transfer};
 use super::plan::MOST_DEPTH;
+use crate::run::IoEvent;
 use iotape_model::{BlockOp, Nanos};
 use std::fs::File;
 use std::io;
@@ -13,8 +14,7 @@ pub struct Aio<'a> {
     context: libc::c_ulong,
     file: &'a File,
     buffers: &'a mut Buffers,
-    /// Room for `struct io_event`s: tag, request, result, second result.
-    events: Vec<[i64; 4]>,
+    events: Vec<IoEvent>,
 }
 
 fn checked(status: libc::c_long) -> io::Result<usize> {
@@ -26,7 +26,7 @@ impl<'a> Aio<'a> {
         let mut context: libc::c_ulong = 0;
         // SAFETY: the call writes one word, to `context`.
         checked(unsafe { libc::syscall(libc::SYS_io_setup, MOST_DEPTH, &raw mut context) })?;
-        Ok(Aio { context, file, buffers, events: vec![[0; 4]; MOST_DEPTH as usize] })
+        Ok(Aio { context, file, buffers, events: vec![IoEvent::default(); MOST_DEPTH as usize] })
     }
 }
 
@@ -61,7 +61,7 @@ impl Engine for Aio<'_> {
             tv_nsec: (patience.0 % Nanos::SECOND.0) as _,
         };
         let (room, events) = (self.events.len(), self.events.as_mut_ptr());
-        // SAFETY: the call writes at most `room` events, each of four words.
+        // SAFETY: the call writes at most `room` events.
         let reaped = checked(unsafe {
             libc::syscall(
                 libc::SYS_io_getevents,
@@ -74,7 +74,7 @@ impl Engine for Aio<'_> {
         });
         match reaped {
             Ok(count) => {
-                done.extend(self.events[..count].iter().map(|event| (event[0] as u64, event[2])))
+                done.extend(self.events[..count].iter().map(|event| (event.data, event.res)))
             }
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
             Err(_) => {}

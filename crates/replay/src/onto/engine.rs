@@ -1,5 +1,8 @@
 //! What the two async interfaces have in common.
 
+use super::contents::sign;
+use super::plan::MOST_DEPTH;
+use crate::payload::Payload;
 use iotape_model::{BlockOp, Nanos};
 use std::io;
 
@@ -24,38 +27,56 @@ pub trait Engine {
     fn reap(&mut self, patience: Nanos, done: &mut Vec<(u64, i64)>) -> io::Result<()>;
 }
 
-/// The memory that transfers use. All reads share one buffer, since nobody looks at it, and
-/// writes come from changing places in random bytes, so that a device cannot compress them.
+/// The memory that transfers use. All reads share one buffer, since nobody looks at it, and each
+/// write in flight has new random bytes of its own.
 ///
 /// It must not be dropped while the kernel has a transfer.
 pub struct Buffers {
     read: Vec<u8>,
-    written: Vec<u8>,
+    /// By tag, each of which is in flight only once.
+    written: Vec<Option<Payload>>,
     longest: usize,
-    random: fastrand::Rng,
+    /// The bytes that further payloads may take. After that, writes repeat the data of `repeated`.
+    allowance: usize,
+    repeated: Payload,
 }
 
 impl Buffers {
     const ALIGNMENT: usize = 4096;
-    const VARIETY: usize = 16 << 20;
+    const ALL_WRITES: usize = 1 << 30;
 
     /// Buffers for transfers of up to `longest` bytes.
-    pub fn new(longest: usize) -> Buffers {
-        let mut random = fastrand::Rng::new();
-        // Touching the pages now keeps their faults out of the replay.
-        let read = vec![1; longest + Self::ALIGNMENT];
-        let mut written = vec![0; longest + Self::VARIETY + Self::ALIGNMENT];
-        random.fill(&mut written);
-        Buffers { read, written, longest, random }
+    pub fn new(longest: usize) -> io::Result<Buffers> {
+        let mut repeated = Payload::new(longest).ok_or(io::ErrorKind::OutOfMemory)?;
+        sign(repeated.renew(longest));
+        Ok(Buffers {
+            // Touching the pages now keeps their faults out of the replay.
+            read: vec![1; longest + Self::ALIGNMENT],
+            written: (0..MOST_DEPTH).map(|_| None).collect(),
+            longest,
+            allowance: Self::ALL_WRITES,
+            repeated,
+        })
     }
 
     /// The address of a buffer that is long enough for `transfer`.
     pub fn address(&mut self, transfer: &Transfer) -> *mut u8 {
-        assert!(transfer.bytes as usize <= self.longest);
-        let (memory, start) = match transfer.op {
-            BlockOp::Read => (self.read.as_mut_ptr(), 0),
-            _ => (self.written.as_mut_ptr(), self.random.usize(..Self::VARIETY / Self::ALIGNMENT)),
-        };
-        memory.wrapping_add(memory.align_offset(Self::ALIGNMENT) + start * Self::ALIGNMENT)
+        let bytes = transfer.bytes as usize;
+        assert!(bytes <= self.longest);
+        if transfer.op != BlockOp::Write {
+            let memory = self.read.as_mut_ptr();
+            return memory.wrapping_add(memory.align_offset(Self::ALIGNMENT));
+        }
+        let own = &mut self.written[transfer.tag as usize];
+        if own.as_ref().is_none_or(|payload| payload.capacity() < bytes) {
+            self.allowance += own.take().map_or(0, |payload| payload.capacity());
+            let capacity = bytes.next_power_of_two().max(Self::ALIGNMENT);
+            *own = Some(capacity).filter(|&it| it <= self.allowance).and_then(Payload::new);
+            self.allowance -= own.as_ref().map_or(0, Payload::capacity);
+        }
+        let Some(payload) = own else { return self.repeated.bytes().as_ptr().cast_mut() };
+        let data = payload.renew(bytes);
+        sign(data);
+        data.as_mut_ptr()
     }
 }

@@ -4,8 +4,11 @@
 //! in flight at each. [`run`] issues the [`Plan`] to a [`Target`], which has passed the guards.
 
 mod aio;
+mod audit;
+mod contents;
 mod engine;
 mod fit;
+mod holes;
 mod plan;
 mod run;
 mod signatures;
@@ -14,7 +17,7 @@ mod uring;
 
 pub use fit::Fit;
 pub use plan::{Level, Plan, Planner, Request};
-pub use run::{Options, run};
+pub use run::{Finished, Options, run};
 pub use target::{Access, Target};
 
 use iotape_model::Bytes;

@@ -1,9 +1,9 @@
 //! The requests to issue, in start order, kept in a temporary file.
 
 use super::OntoError;
-use crate::report::Skip;
 use bytemuck::{Pod, Zeroable};
 use iotape_model::{BlockOp, BlockRequest, Nanos, block_flags};
+use iotape_workload::{FineHistogram, Skip};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::fs::File;
@@ -15,7 +15,7 @@ const WINDOW: usize = 1 << 17;
 pub(super) const MOST_DEPTH: u32 = 1024;
 /// The depth for a trace that shows no completions.
 const BLIND_DEPTH: u32 = 32;
-const SPOOLING: &str = "write the replay's plan to a temporary file (TMPDIR chooses its folder)";
+const SPOOLING: &str = "write the replay's plan to a temporary file (TMPDIR chooses its directory)";
 
 /// Which of a request's events to replay.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,12 +75,12 @@ pub struct Planner {
     first_start: Option<Nanos>,
     last_start: Nanos,
     out: BufWriter<File>,
-    facts: Facts,
+    summary: Summary,
 }
 
 /// What is known of a plan as a whole.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Facts {
+pub(super) struct Summary {
     pub requests: u64,
     pub skipped: BTreeMap<&'static str, u64>,
     pub span: Option<(Nanos, Nanos)>,
@@ -90,19 +90,25 @@ pub(super) struct Facts {
     pub longest: u64,
     /// The number of each of [`OPS`], and their recorded time if each has one.
     pub recorded: [(u64, Option<Nanos>); OPS.len()],
+    /// The bytes and the recorded durations of each.
+    pub bytes: [u64; OPS.len()],
+    pub latencies: [FineHistogram; OPS.len()],
+    /// The recorded time of the requests that are skipped, and the bytes of the writes among them.
+    pub left_out: (Nanos, u64),
 }
 
 /// The requests of one replay.
 pub struct Plan {
     file: File,
-    pub(super) facts: Facts,
+    pub(super) summary: Summary,
 }
 
 impl Planner {
     /// Unless it `allows_writes`, requests that change data are counted as skipped.
     pub fn new(allows_writes: bool) -> Result<Planner, OntoError> {
         let out = BufWriter::new(tempfile::tempfile().map_err(OntoError::io(SPOOLING))?);
-        let facts = Facts { recorded: [(0, Some(Nanos::ZERO)); OPS.len()], ..Facts::default() };
+        let summary =
+            Summary { recorded: [(0, Some(Nanos::ZERO)); OPS.len()], ..Summary::default() };
         let (waiting, finishes) = Default::default();
         Ok(Planner {
             allows_writes,
@@ -111,13 +117,13 @@ impl Planner {
             first_start: None,
             last_start: Nanos::ZERO,
             out,
-            facts,
+            summary,
         })
     }
 
     /// Counts time from `start`, so that several plans keep in step; else from the first request.
     pub fn begin_at(&mut self, start: Nanos) {
-        self.facts.span = Some((start, start));
+        self.summary.span = Some((start, start));
     }
 
     /// Adds a traced request. Where the trace lacks one level, the other stands in.
@@ -148,11 +154,11 @@ impl Planner {
 
     /// Adds a request. They may come a little out of order.
     pub fn push(&mut self, request: Request) -> Result<(), OntoError> {
-        let facts = &mut self.facts;
-        facts.requests += 1;
+        let summary = &mut self.summary;
+        summary.requests += 1;
         let finish = request.finish.unwrap_or(request.start);
-        let (first, last) = facts.span.unwrap_or((request.start, finish));
-        facts.span = Some((first.min(request.start), last.max(finish)));
+        let (first, last) = summary.span.unwrap_or((request.start, finish));
+        summary.span = Some((first.min(request.start), last.max(finish)));
         let skip = match request.op {
             BlockOp::Flush => None,
             _ if request.op == BlockOp::Other || request.bytes == 0 => Some(Skip::Unsupported),
@@ -160,10 +166,13 @@ impl Planner {
             _ => (!self.allows_writes).then_some(Skip::Device),
         };
         if let Some(reason) = skip {
-            *facts.skipped.entry(reason.name()).or_default() += 1;
+            *summary.skipped.entry(reason.name()).or_default() += 1;
+            let written = if request.op == BlockOp::Write { request.bytes } else { 0 };
+            summary.left_out.0 += finish - request.start;
+            summary.left_out.1 = summary.left_out.1.saturating_add(written);
             return Ok(());
         }
-        self.waiting.push(Reverse((request.start, facts.requests, request)));
+        self.waiting.push(Reverse((request.start, summary.requests, request)));
         if self.waiting.len() > WINDOW { self.write_earliest() } else { Ok(()) }
     }
 
@@ -174,13 +183,13 @@ impl Planner {
         }
         let file =
             self.out.into_inner().map_err(|error| OntoError::io(SPOOLING)(error.into_error()))?;
-        Ok(Plan { file, facts: self.facts })
+        Ok(Plan { file, summary: self.summary })
     }
 
     fn write_earliest(&mut self) -> Result<(), OntoError> {
         let Some(Reverse((start, _, request))) = self.waiting.pop() else { return Ok(()) };
         let first = *self.first_start.get_or_insert_with(|| {
-            self.last_start = self.facts.span.map_or(start, |(first, _)| first);
+            self.last_start = self.summary.span.map_or(start, |(first, _)| first);
             self.last_start
         });
         let start = start.max(self.last_start);
@@ -208,16 +217,20 @@ impl Planner {
         };
         self.last_start = start;
         self.finishes.extend(request.finish.map(Reverse));
-        self.facts.note(op, &request);
+        self.summary.note(op, &request);
         self.out.write_all(bytemuck::bytes_of(&step)).map_err(OntoError::io(SPOOLING))
     }
 }
 
-impl Facts {
+impl Summary {
     fn note(&mut self, op: usize, request: &Request) {
         let (count, time) = &mut self.recorded[op];
         *count += 1;
         *time = time.zip(request.finish).map(|(time, finish)| time + (finish - request.start));
+        self.bytes[op] = self.bytes[op].saturating_add(request.bytes);
+        if let Some(finish) = request.finish {
+            self.latencies[op].add(finish - request.start);
+        }
         if request.op != BlockOp::Flush {
             self.extent = self.extent.max(request.offset.saturating_add(request.bytes));
         }
@@ -230,13 +243,13 @@ impl Facts {
 impl Plan {
     /// Whether no request was added at all.
     pub fn is_empty(&self) -> bool {
-        self.facts.requests == 0
+        self.summary.requests == 0
     }
 
     pub(super) fn steps(&self) -> io::Result<impl Iterator<Item = io::Result<Step>>> {
         let mut reader = BufReader::new(&self.file);
         reader.rewind()?;
-        let count: u64 = self.facts.recorded.iter().map(|(count, _)| count).sum();
+        let count: u64 = self.summary.recorded.iter().map(|(count, _)| count).sum();
         Ok((0..count).map(move |_| {
             let mut step = Step::zeroed();
             reader.read_exact(bytemuck::bytes_of_mut(&mut step)).map(|()| step)
@@ -266,6 +279,6 @@ mod tests {
             .map(|step| (step.start, step.gap, step.others, step.follows_completion))
             .collect();
         assert_eq!(steps, [(0, 0, 0, 0), (10, 10, 1, 0), (47, 7, 0, 1)]);
-        assert_eq!(plan.facts.skipped["device-write"], 1);
+        assert_eq!(plan.summary.skipped["device-write"], 1);
     }
 }

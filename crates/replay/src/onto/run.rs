@@ -4,15 +4,16 @@ use super::aio::Aio;
 use super::engine::{Buffers, Engine, Transfer};
 use super::fit::Placer;
 use super::plan::{MOST_DEPTH, OPS, Step};
-use super::{Fit, OntoError, Plan, Target, uring};
-use crate::pace::{self, Lateness, Pacer};
-use crate::report::Skip;
+use super::{Fit, OntoError, Plan, Target, audit, holes, uring};
+use crate::pace::{self, Pacer};
 use crate::{CallTimes, Mismatch, Report, Timing};
 use iotape_model::units::{Size, counted};
 use iotape_model::{BlockOp, Nanos, Outcome};
+use iotape_workload::{FineHistogram, Histogram, Skip};
 use std::collections::VecDeque;
 use std::io;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, Receiver, Sender};
 
@@ -33,6 +34,19 @@ pub struct Options {
     pub scale: f64,
     /// What becomes of offsets that the target is too small for.
     pub fit: Fit,
+}
+
+/// A request that the replay has made, and that has ended.
+#[derive(Clone, Debug)]
+pub struct Finished {
+    /// What it did.
+    pub op: BlockOp,
+    /// Its bytes on the target.
+    pub range: Range<u64>,
+    /// Its start and its end, since the replay's start.
+    pub span: Range<Nanos>,
+    /// Its error number, or 0.
+    pub error: u16,
 }
 
 /// A request in flight.
@@ -56,24 +70,46 @@ struct Run<'a> {
     /// When the latest completions came, oldest first.
     completions: VecDeque<Nanos>,
     pacer: Pacer,
-    lateness: Lateness,
-    times: [Nanos; OPS.len()],
+    lateness: Histogram,
+    times: [(Nanos, FineHistogram); OPS.len()],
+    /// The flushes that succeeded.
+    flushes: u64,
+    begin: Nanos,
+    watch: &'a mut dyn FnMut(Finished),
     report: Report,
 }
 
-/// Replays `plan` onto `target`.
-pub fn run(plan: &Plan, target: &Target, options: Options) -> Result<Report, OntoError> {
-    let facts = &plan.facts;
-    if facts.longest > LONGEST.0 {
+/// Replays `plan` onto `target`, and gives `watch` each request as it ends.
+pub fn run(
+    plan: &Plan,
+    target: &Target,
+    options: Options,
+    watch: &mut dyn FnMut(Finished),
+) -> Result<Report, OntoError> {
+    let summary = &plan.summary;
+    if summary.longest > LONGEST.0 {
         let reason = format!(
             "the trace has a request of {}, over the limit of {LONGEST}",
-            Size(facts.longest)
+            Size(summary.longest)
         );
         return Err(OntoError::Refused { target: target.name.clone(), reason });
     }
+    let placer = || Placer::new(options.fit, summary.extent, target.size, target.block);
+    let ranges = |ops| ranges(plan, placer(), ops).map_err(OntoError::io("read the plan"));
+    target.require_expendable(ranges(&[
+        BlockOp::Write,
+        BlockOp::Discard,
+        BlockOp::WriteZeroes,
+    ])?)?;
+    let holes = if target.writes {
+        holes::fill(target, ranges(&[BlockOp::Read, BlockOp::Write])?).map(|()| 0)
+    } else {
+        holes::count(target, ranges(&[BlockOp::Read])?)
+    };
+    let holes = holes.map_err(OntoError::io(format!("prepare {}", target.name)))?;
+    let buffers = Buffers::new(summary.longest.next_multiple_of(target.block) as usize);
     // After an error or a panic the kernel may still use them, so only a whole run frees them.
-    let mut buffers =
-        ManuallyDrop::new(Buffers::new(facts.longest.next_multiple_of(target.block) as usize));
+    let mut buffers = ManuallyDrop::new(buffers.map_err(OntoError::io("make the buffers"))?);
     let mut engine: Box<dyn Engine> = match uring::ring() {
         Some(ring) => Box::new(uring::Uring::new(ring, &target.file, &mut buffers)),
         None => Box::new(
@@ -81,19 +117,37 @@ pub fn run(plan: &Plan, target: &Target, options: Options) -> Result<Report, Ont
                 .map_err(OntoError::io("use io_uring or Linux AIO"))?,
         ),
     };
-    let mut placer = Placer::new(options.fit, facts.extent, target.size, target.block);
-    let mut report = std::thread::scope(|scope| {
+    let mut placer = placer();
+    let (mut report, flushes) = std::thread::scope(|scope| {
         let ((to_eraser, erasures), (erased, from_eraser)) = (mpsc::channel(), mpsc::channel());
         scope.spawn(move || {
             erasures.into_iter().try_for_each(|flight| erased.send(erase(target, flight)))
         });
-        Run::new(target, options, &mut *engine, (to_eraser, from_eraser)).all(plan, &mut placer)
+        let eraser = (to_eraser, from_eraser);
+        Run::new(target, options, &mut *engine, eraser, watch).all(plan, &mut placer)
     })
     .map_err(OntoError::io(format!("replay onto {}", target.name)))?;
     drop(engine);
     drop(ManuallyDrop::into_inner(buffers));
     report.warnings = warnings(plan, target, &placer, options.fit);
+    report.load = audit::load(summary, &report, flushes, holes);
+    report.untraced_s = Some(report.original_s);
+    report.conclude();
     Ok(report)
+}
+
+/// The ranges of the target that the plan's requests of these kinds go to.
+fn ranges<'a>(
+    plan: &'a Plan,
+    mut placer: Placer,
+    ops: &'a [BlockOp],
+) -> io::Result<impl Iterator<Item = io::Result<Range<u64>>> + 'a> {
+    let is_wanted = |step: &Step| ops.contains(&OPS[usize::from(step.op)]);
+    let wanted = plan.steps()?.filter(move |step| step.as_ref().map_or(true, is_wanted));
+    Ok(wanted.map(move |step| {
+        let (offset, bytes) = step.map(|step| placer.place(step.offset, step.bytes))?;
+        Ok(offset..offset + bytes)
+    }))
 }
 
 fn erase(target: &Target, Flight { transfer, bytes, .. }: Flight) -> (u64, i64) {
@@ -107,16 +161,16 @@ fn erase(target: &Target, Flight { transfer, bytes, .. }: Flight) -> (u64, i64) 
 fn warnings(plan: &Plan, target: &Target, placer: &Placer, fit: Fit) -> Vec<String> {
     let requests = |count| counted(count, "request");
     let mut warnings = Vec::new();
-    if let Some(&count) = plan.facts.skipped.get(Skip::Device.name()) {
+    if let Some(&count) = plan.summary.skipped.get(Skip::Device.name()) {
         warnings.push(format!(
             "left out {} that would change {}; --allow-writes issues them",
             requests(count),
             target.name
         ));
     }
-    if plan.facts.extent > target.size {
+    if plan.summary.extent > target.size {
         let how = if fit == Fit::Wrap { "wrapped" } else { "scaled" };
-        let (extent, size) = (Size(plan.facts.extent), Size(target.size));
+        let (extent, size) = (Size(plan.summary.extent), Size(target.size));
         warnings.push(format!(
             "the trace reaches {extent} and {} has {size}, so the offsets of {} were {how}",
             target.name,
@@ -145,6 +199,7 @@ impl<'a> Run<'a> {
         options: Options,
         engine: &'a mut dyn Engine,
         eraser: (Sender<Flight>, Receiver<(u64, i64)>),
+        watch: &'a mut dyn FnMut(Finished),
     ) -> Self {
         Run {
             target,
@@ -157,9 +212,12 @@ impl<'a> Run<'a> {
             done: Vec::new(),
             completions: VecDeque::new(),
             pacer: Pacer::for_this_thread(),
-            lateness: Lateness::default(),
+            lateness: Histogram::default(),
             times: Default::default(),
-            report: Report { timing: options.timing, ..Report::default() },
+            flushes: 0,
+            begin: Nanos::ZERO,
+            watch,
+            report: Report { timing: options.timing, untraced_time: true, ..Report::default() },
         }
     }
 
@@ -167,8 +225,10 @@ impl<'a> Run<'a> {
         self.flights.len() - self.free.len()
     }
 
-    fn all(mut self, plan: &Plan, placer: &mut Placer) -> io::Result<Report> {
-        let begin = pace::now();
+    /// Gives the report, and the number of flushes that succeeded.
+    fn all(mut self, plan: &Plan, placer: &mut Placer) -> io::Result<(Report, u64)> {
+        self.begin = pace::now();
+        let begin = self.begin;
         let mut deadline = begin;
         for step in plan.steps()? {
             let step = step?;
@@ -181,27 +241,29 @@ impl<'a> Run<'a> {
         }
         self.wait_for_room(0)?;
         let elapsed_s = (pace::now() - begin).seconds();
-        let by_call = OPS
-            .iter()
-            .zip(plan.facts.recorded)
-            .zip(self.times)
-            .filter(|((_, (count, _)), _)| *count > 0);
-        let by_call = by_call.map(|((op, (count, recorded)), replayed)| CallTimes {
-            name: op.name(),
-            count,
-            recorded_s: recorded.map(Nanos::seconds),
-            replayed_s: Some(replayed.seconds()),
+        let by_call = (0..OPS.len()).map(|op| {
+            let ((count, recorded), (time, replayed)) =
+                (plan.summary.recorded[op], &self.times[op]);
+            CallTimes {
+                name: OPS[op].name(),
+                count,
+                recorded_s: recorded.map(Nanos::seconds),
+                replayed_s: Some(time.seconds()),
+                recorded_us: recorded.map(|_| plan.summary.latencies[op].summary()),
+                replayed_us: Some(replayed.summary()),
+            }
         });
-        Ok(Report {
-            calls: plan.facts.requests,
-            skipped: plan.facts.skipped.clone(),
-            original_s: plan.facts.span.map_or(0.0, |(first, last)| (last - first).seconds()),
+        let report = Report {
+            calls: plan.summary.requests,
+            skipped: plan.summary.skipped.clone(),
+            original_s: plan.summary.span.map_or(0.0, |(first, last)| (last - first).seconds()),
             elapsed_s,
             runs_s: vec![elapsed_s],
             lateness_us: self.lateness.summary(),
-            by_call: by_call.collect(),
+            by_call: by_call.filter(|call| call.count > 0).collect(),
             ..self.report
-        })
+        };
+        Ok((report, self.flushes))
     }
 
     /// Waits until the step's depth allows it, and gives the time that it is due. That counts from
@@ -287,7 +349,17 @@ impl<'a> Run<'a> {
             self.completions.pop_front();
         }
         self.completions.push_back(time);
-        self.times[OPS.iter().position(|&op| op == transfer.op).unwrap_or(0)] += time - started;
+        let (sum, durations) =
+            &mut self.times[OPS.iter().position(|&op| op == transfer.op).unwrap_or(0)];
+        *sum += time - started;
+        durations.add(time - started);
+        self.flushes += u64::from(transfer.op == BlockOp::Flush && result == 0);
+        (self.watch)(Finished {
+            op: transfer.op,
+            range: transfer.offset..transfer.offset + bytes,
+            span: started - self.begin..time - self.begin,
+            error: result.min(0).unsigned_abs() as u16,
+        });
         let report = &mut self.report;
         let (expected, moved) = match transfer.op {
             BlockOp::Read => (bytes, &mut report.bytes_read),

@@ -1,4 +1,4 @@
-//! Telling whether a device or an image holds something.
+//! Names what a device or an image holds, for the message that refuses it.
 
 use std::fs::File;
 use std::io;

@@ -2,11 +2,13 @@
 
 #![allow(unsafe_code)]
 
+use super::contents::Scanner;
 use super::{OntoError, signatures};
 use iotape_model::{BlockOp, Bytes};
 use rustix::fs::{AtFlags, FallocateFlags, OFlags, StatxFlags};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -16,7 +18,7 @@ use std::path::Path;
 pub enum Access {
     /// Read it.
     Read,
-    /// Write it, unless it seems to hold something.
+    /// Write it, if it is blank but for what replays have written.
     Write,
     /// Write it, whatever it holds. A device that is in use is still refused.
     Destroy,
@@ -30,7 +32,11 @@ pub struct Target {
     pub(super) size: u64,
     /// The unit of direct I/O on it.
     pub(super) block: u64,
-    is_device: bool,
+    pub(super) is_device: bool,
+    /// Whether it is open for writing.
+    pub(super) writes: bool,
+    /// Whether it may hold data that was not seen, and that must not be destroyed.
+    is_only_sampled: bool,
 }
 
 impl Target {
@@ -58,19 +64,6 @@ impl Target {
                 opened => opened.map_err(failed)?,
             };
         let size = file.seek(SeekFrom::End(0)).map_err(failed)?;
-        if access == Access::Write {
-            let held = signatures::find(&file, size)
-                .map_err(failed)?
-                .map(|what| format!("it holds {what}"));
-            let opened = file.metadata().map_err(failed)?;
-            if let Some(reason) =
-                held.or_else(|| loop_device_on(&opened).map(|device| format!("it backs {device}")))
-            {
-                return Err(refuse(format!(
-                    "{reason}, which the replay's writes would destroy; if that is what you want, add --destroy"
-                )));
-            }
-        }
         let block = block_size(&file, is_device);
         if size < block {
             return Err(refuse("it is empty; make an image with `fallocate -l SIZE FILE`".into()));
@@ -78,7 +71,52 @@ impl Target {
         if rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).is_err() {
             return Err(refuse("its file system has no direct I/O, so the replay would measure the page cache; put the image on another".into()));
         }
-        Ok(Target { name, file, size: size - size % block, block, is_device })
+        let size = size - size % block;
+        let is_only_sampled = access == Access::Write && !Scanner::reads_whole(size);
+        let target =
+            Target { name: name.clone(), file, size, block, is_device, writes, is_only_sampled };
+        if access == Access::Write {
+            if let Some(offset) = Scanner::new(&target.file, block).survey(size).map_err(failed)? {
+                return Err(target.holds_data(offset));
+            }
+            if let Some(device) = loop_device_on(&target.file.metadata().map_err(failed)?) {
+                return Err(target.needs_destroy(format!("it backs {device}")));
+            }
+        }
+        Ok(target)
+    }
+
+    /// Fails if any of these ranges, which the replay is to change, holds data that the samples of
+    /// a large target missed.
+    pub(super) fn require_expendable(
+        &self,
+        ranges: impl Iterator<Item = io::Result<Range<u64>>>,
+    ) -> Result<(), OntoError> {
+        let mut scanner = Scanner::new(&self.file, self.block);
+        for range in ranges.take_while(|_| self.is_only_sampled) {
+            let found = range.and_then(|range| scanner.data_in(range));
+            if let Some(offset) = found.map_err(OntoError::io(format!("read {}", self.name)))? {
+                return Err(self.holds_data(offset));
+            }
+        }
+        Ok(())
+    }
+
+    fn holds_data(&self, offset: u64) -> OntoError {
+        // Signatures are short and unaligned, so they are read through the page cache.
+        let buffered = rustix::fs::fcntl_setfl(&self.file, OFlags::empty());
+        let known = buffered.ok().and_then(|()| signatures::find(&self.file, self.size).ok()?);
+        self.needs_destroy(match known {
+            Some(what) => format!("it holds {what}"),
+            None => format!("it holds data that iotape did not write, from byte {offset}"),
+        })
+    }
+
+    fn needs_destroy(&self, cause: String) -> OntoError {
+        let reason = format!(
+            "{cause}, which the replay's writes would destroy; if that is what you want, add --destroy"
+        );
+        OntoError::Refused { target: self.name.clone(), reason }
     }
 
     /// Discards or zeroes a range, and returns when that is done.

@@ -1,31 +1,30 @@
-//! Makes the files, folders and links of a layout.
+//! Makes the files, directories and links of a layout.
 
+use super::contents::fill;
 use super::layout::{Layout, Placed};
-use super::removal::FOLDER;
+use super::removal::DIRECTORY;
 use super::{PrepareError, Prepared, unless_stopped};
 use foldhash::HashMap;
 use iotape_model::{Bytes, FileId, path};
-use iotape_resolve::{Content, Data, Padding};
+use iotape_resolve::{Content, Padding};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 const NEW_FILE: OFlags =
     OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
-const CHUNK: u64 = 1 << 20;
 /// The kernel's limit on an extended attribute.
 const LONGEST_ATTRIBUTE: u64 = 64 << 10;
 const MOST_WARNINGS: usize = 10;
 
 /// Is told of each amount of data written, and can end the work with an error.
-type Wrote<'a> = &'a mut dyn FnMut(u64) -> io::Result<()>;
+pub type Wrote<'a> = &'a mut dyn FnMut(u64) -> io::Result<()>;
 
-/// An open folder under the root, which moves as paths ask for others.
+/// An open directory under the root, which moves as paths ask for others.
 pub struct Cursor<'a> {
     root: BorrowedFd<'a>,
     at: Option<(Vec<u8>, OwnedFd)>,
@@ -36,24 +35,24 @@ impl<'a> Cursor<'a> {
         Cursor { root, at: None }
     }
 
-    /// The folder of the absolute `path`, made if need be, and its last name.
+    /// The directory of the absolute `path`, made if need be, and its last name.
     pub fn enter<'p>(&mut self, path: &'p [u8]) -> io::Result<(BorrowedFd<'_>, &'p [u8])> {
-        let (folder, name) = path::split(path);
-        let near = self.at.take().and_then(|(at, open)| Some((path::under(folder, &at)?, open)));
+        let (directory, name) = path::split(path);
+        let near = self.at.take().and_then(|(at, open)| Some((path::under(directory, &at)?, open)));
         let (rest, mut open) = match near {
             Some(near) => near,
-            None => (folder, self.root.try_clone_to_owned()?),
+            None => (directory, self.root.try_clone_to_owned()?),
         };
         for step in path::components(rest) {
             if step == b".." {
                 return Err(Errno::INVAL.into());
             }
-            open = match fs::openat(&open, step, FOLDER, Mode::empty()) {
-                Err(Errno::NOENT) => make_folder(open.as_fd(), step, 0o755)?,
+            open = match fs::openat(&open, step, DIRECTORY, Mode::empty()) {
+                Err(Errno::NOENT) => make_directory(open.as_fd(), step, 0o755)?,
                 opened => opened?,
             };
         }
-        Ok((self.at.insert((folder.into(), open)).1.as_fd(), name))
+        Ok((self.at.insert((directory.into(), open)).1.as_fd(), name))
     }
 }
 
@@ -84,12 +83,13 @@ pub fn build(
         progress,
         warnings: Vec::new(),
     };
-    let (mut files, mut folders) = (0, 0);
+    let (mut files, mut directories) = (0, 0);
     for placed in layout.items.iter().filter(|placed| placed.path.len() > 1) {
-        let is_folder = placed.link.is_none() && matches!(placed.item.content, Content::Folder(_));
+        let is_directory =
+            placed.link.is_none() && matches!(placed.item.content, Content::Directory(_));
         let outcome = builder.place(placed);
         if builder.judge(outcome, &placed.path, root_path)? {
-            *if is_folder { &mut folders } else { &mut files } += 1;
+            *if is_directory { &mut directories } else { &mut files } += 1;
         }
     }
     for holder in &layout.holders {
@@ -101,7 +101,7 @@ pub fn build(
         warnings.truncate(MOST_WARNINGS);
         warnings.push(format!("and {more} more like these"));
     }
-    Ok(Prepared { root, files, folders, bytes, warnings })
+    Ok(Prepared { root, files, directories, bytes, unwritten: Default::default(), warnings })
 }
 
 /// Whether the rest of the tree is still worth making: the map put one file in another's way, or
@@ -133,16 +133,22 @@ impl<'a> Builder<'a> {
     fn place(&mut self, placed: &'a Placed) -> io::Result<()> {
         unless_stopped(self.stop)?;
         let (item, root) = (placed.item, self.cursor.root);
-        let (folder, name) = self.cursor.enter(&placed.path)?;
+        let (directory, name) = self.cursor.enter(&placed.path)?;
         if let Some(target) = &placed.link {
-            return Ok(link(&target[..], folder, name)?);
+            return Ok(link(&target[..], directory, name)?);
         }
         if placed.data().is_some() {
             let first = *self.first_names.entry(item.file).or_insert(&placed.path);
             if *first != placed.path {
                 let mut other = Cursor::new(root);
-                let (first_folder, first_name) = other.enter(first)?;
-                return Ok(fs::linkat(first_folder, first_name, folder, name, AtFlags::empty())?);
+                let (first_directory, first_name) = other.enter(first)?;
+                return Ok(fs::linkat(
+                    first_directory,
+                    first_name,
+                    directory,
+                    name,
+                    AtFlags::empty(),
+                )?);
             }
         }
         let mut wrote = |bytes| {
@@ -150,7 +156,7 @@ impl<'a> Builder<'a> {
             (self.progress)(self.written, self.total);
             unless_stopped(self.stop)
         };
-        let Some(made) = create(folder, name, &item.content, &mut wrote)? else { return Ok(()) };
+        let Some(made) = create(directory, name, &item.content, &mut wrote)? else { return Ok(()) };
         for (attribute, length) in &item.attributes {
             let value = vec![b'x'; *length.min(&LONGEST_ATTRIBUTE) as usize];
             if let Err(error) = fs::fsetxattr(&made, &attribute[..], &value, XattrFlags::empty()) {
@@ -164,18 +170,18 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Makes `name`, which must not exist, in `folder`.
-pub fn make(folder: BorrowedFd, name: &[u8], content: &Content) -> io::Result<()> {
+/// Makes `name`, which must not exist, in `directory`.
+pub fn make(directory: BorrowedFd, name: &[u8], content: &Content) -> io::Result<()> {
     if name.contains(&b'/') {
         return Err(Errno::INVAL.into());
     }
-    super::space::require(folder, content)?;
-    create(folder, name, content, &mut |_| Ok(())).map(drop)
+    super::space::require(directory, content)?;
+    create(directory, name, content, &mut |_| Ok(())).map(drop)
 }
 
-/// Gives the new file or folder, open.
+/// Gives the new file or directory, open.
 fn create(
-    folder: BorrowedFd,
+    directory: BorrowedFd,
     name: &[u8],
     content: &Content,
     wrote: Wrote,
@@ -183,54 +189,36 @@ fn create(
     let mode = Mode::from(0o644);
     match content {
         Content::File(data) => {
-            let file = File::from(fs::openat(folder, name, NEW_FILE, mode)?);
+            let file = File::from(fs::openat(directory, name, NEW_FILE, mode)?);
             fill(&file, data, wrote)?;
             return Ok(Some(file.into()));
         }
-        Content::Folder(padding) => {
-            let made = make_folder(folder, name, 0o755)?;
+        Content::Directory(padding) => {
+            let made = make_directory(directory, name, 0o755)?;
             pad(made.as_fd(), padding, wrote)?;
             return Ok(Some(made));
         }
-        Content::Link(target) => link(&target[..], folder, name)?,
-        Content::Pipe => fs::mknodat(folder, name, FileType::Fifo, mode, 0)?,
-        Content::Special => drop(fs::openat(folder, name, NEW_FILE, mode)?),
+        Content::Link(target) => link(&target[..], directory, name)?,
+        Content::Pipe => fs::mknodat(directory, name, FileType::Fifo, mode, 0)?,
+        Content::Special => drop(fs::openat(directory, name, NEW_FILE, mode)?),
     }
     Ok(None)
 }
 
-fn make_folder(folder: BorrowedFd, name: &[u8], mode: u32) -> io::Result<OwnedFd> {
-    fs::mkdirat(folder, name, Mode::from(mode))?;
-    Ok(fs::openat(folder, name, FOLDER, Mode::empty())?)
-}
-
-/// Every block is different, so that storage can neither compress nor share them.
-fn fill(file: &File, data: &Data, wrote: Wrote) -> io::Result<()> {
-    let mut random = fastrand::Rng::new();
-    let mut buffer = vec![0; data.size.min(CHUNK) as usize];
-    for extent in data.extents() {
-        for offset in extent.clone().step_by(CHUNK as usize) {
-            let chunk = &mut buffer[..(extent.end - offset).min(CHUNK) as usize];
-            random.fill(chunk);
-            file.write_all_at(chunk, offset)?;
-            wrote(chunk.len() as u64)?;
-        }
-    }
-    if data.extents().last().map_or(0, |extent| extent.end) < data.size {
-        file.set_len(data.size)?;
-    }
-    Ok(())
+fn make_directory(directory: BorrowedFd, name: &[u8], mode: u32) -> io::Result<OwnedFd> {
+    fs::mkdirat(directory, name, Mode::from(mode))?;
+    Ok(fs::openat(directory, name, DIRECTORY, Mode::empty())?)
 }
 
 /// Adds empty files whose entries take up the padding's bytes in a listing.
-fn pad(folder: BorrowedFd, padding: &Padding, wrote: Wrote) -> io::Result<()> {
+fn pad(directory: BorrowedFd, padding: &Padding, wrote: Wrote) -> io::Result<()> {
     let mut bytes = padding.bytes;
     for left in (1..=padding.entries).rev() {
         // An entry is a head of 19 bytes, the name and a zero, rounded up to 8 bytes.
         let length = (bytes / left / 8 * 8).clamp(24, 272);
         bytes = bytes.saturating_sub(length);
         let name = format!("{:~>width$x}", left, width = length as usize - 21);
-        match fs::openat(folder, format!("~{name}"), NEW_FILE, Mode::from(0o644)) {
+        match fs::openat(directory, format!("~{name}"), NEW_FILE, Mode::from(0o644)) {
             Ok(_) | Err(Errno::EXIST) => wrote(0)?,
             Err(error) => return Err(error.into()),
         }
@@ -239,7 +227,7 @@ fn pad(folder: BorrowedFd, padding: &Padding, wrote: Wrote) -> io::Result<()> {
 }
 
 /// Makes a link, which never leads to the root's marker.
-fn link(target: &[u8], folder: BorrowedFd, name: &[u8]) -> rustix::io::Result<()> {
+fn link(target: &[u8], directory: BorrowedFd, name: &[u8]) -> rustix::io::Result<()> {
     let reaches_marker = iotape_model::names_root_marker(target);
-    fs::symlinkat(if reaches_marker { b".iotape-nowhere" } else { target }, folder, name)
+    fs::symlinkat(if reaches_marker { b".iotape-nowhere" } else { target }, directory, name)
 }

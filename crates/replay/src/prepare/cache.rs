@@ -3,11 +3,14 @@
 
 use super::build::{Cursor, is_about_one_file};
 use super::layout::Layout;
-use super::unless_stopped;
+use super::{Step, unless_stopped};
+use crate::Unwritten;
+use iotape_model::{Ranges, pages_of};
 use iotape_resolve::Data;
 use rustix::fs::{self, Advice, Mode, OFlags};
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::num::NonZeroU64;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicBool;
@@ -15,14 +18,14 @@ use std::sync::atomic::AtomicBool;
 pub const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 /// Above this many files, one flush of the file system is quicker than one of each.
 const MOST_SINGLE_FLUSHES: usize = 500;
-const PAGE: u64 = 4096;
+const LONGEST_READ: u64 = 1 << 20;
 
-/// What the page cache holds of the prepared files.
+/// What the page cache holds of the prepared files at the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Cache {
     /// Nothing.
     Cold,
-    /// Everything.
+    /// Everything, and nothing is evicted or read in place of metadata later.
     Warm,
     /// What it held when the trace was recorded.
     #[default]
@@ -30,11 +33,12 @@ pub enum Cache {
 }
 
 impl Cache {
-    fn bytes_of(self, data: &Data) -> u64 {
+    fn ranges_of(self, data: &Data) -> Ranges {
         match self {
-            Cache::Cold => 0,
-            Cache::Warm => data.size,
-            Cache::Recorded => data.cached,
+            _ if Step::Cache.is_left_out() => (0..data.size).into(),
+            Cache::Cold => Ranges::default(),
+            Cache::Warm => (0..data.size).into(),
+            Cache::Recorded => data.cached.clone(),
         }
     }
 }
@@ -45,8 +49,10 @@ pub fn settle(
     root: BorrowedFd,
     cache: Cache,
     stop: &AtomicBool,
-) -> io::Result<()> {
-    let files: Vec<_> = layout.files().filter(|(_, data)| data.size > 0).collect();
+) -> io::Result<Unwritten> {
+    let mut unwritten = Unwritten::default();
+    let files: Vec<_> =
+        layout.files().filter(|(_, data)| data.size > 0 || !data.unwritten.is_empty()).collect();
     let singly = files.len() <= MOST_SINGLE_FLUSHES;
     if !singly {
         fs::syncfs(root)?;
@@ -54,8 +60,8 @@ pub fn settle(
     let mut cursor = Cursor::new(root);
     for (path, data) in files {
         unless_stopped(stop)?;
-        let opened = cursor.enter(path).and_then(|(folder, name)| {
-            Ok(fs::openat(folder, name, READ | OFlags::NOFOLLOW, Mode::empty())?)
+        let opened = cursor.enter(path).and_then(|(directory, name)| {
+            Ok(fs::openat(directory, name, READ | OFlags::NOFOLLOW, Mode::empty())?)
         });
         let file = match opened {
             Ok(file) => File::from(file),
@@ -65,9 +71,10 @@ pub fn settle(
         if singly {
             file.sync_data()?;
         }
-        set(&file, data, cache);
+        unwritten.add(&file, data);
+        set(&file, data, &cache.ranges_of(data));
     }
-    Ok(())
+    Ok(unwritten)
 }
 
 /// Whether the file could not be made, which has had its warning, or the trace could not read it.
@@ -76,31 +83,32 @@ fn is_never_read(error: &io::Error) -> bool {
         || matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied)
 }
 
-/// As [`set`], for a file that may have dirty pages, which cannot be evicted.
+/// As [`set`], for a file that iotape did not write. Dirty pages cannot be evicted, nor a part of a folio.
 pub fn flush_and_set(file: &File, data: &Data, cache: Cache) {
-    if cache.bytes_of(data) < data.size {
+    let cached = cache.ranges_of(data);
+    if !cached.covers(0..data.size) {
         let _ = file.sync_data();
+        let _ = fs::fadvise(file, 0, None, Advice::DontNeed);
     }
-    set(file, data, cache);
+    set(file, data, &cached);
 }
 
 /// The kernel takes all of this as advice, so a failure is no error.
-fn set(file: &File, data: &Data, cache: Cache) {
-    let cached = cache.bytes_of(data);
-    if cached < data.size {
-        let _ = fs::fadvise(file, 0, None, Advice::DontNeed);
+fn set(file: &File, data: &Data, cached: &Ranges) {
+    for cold in cached.gaps(0..data.size).map(pages_of) {
+        let _ =
+            fs::fadvise(file, cold.start, NonZeroU64::new(cold.end - cold.start), Advice::DontNeed);
+    }
+    if !cached.covers(0..data.size) {
         // Readahead would load more than is asked for.
         let _ = fs::fadvise(file, 0, None, Advice::Random);
     }
-    let mut buffer = vec![0; cached.next_multiple_of(PAGE).min(1 << 20) as usize];
-    let mut left = cached;
-    for extent in data.extents() {
-        let mut offset = extent.start;
-        while offset < extent.end && left > 0 {
-            let length = left.min(extent.end - offset).min(buffer.len() as u64);
-            match file.read_at(&mut buffer[..length as usize], offset) {
-                Ok(0) | Err(_) => return,
-                Ok(read) => (offset, left) = (offset + read as u64, left - read as u64),
+    let mut buffer = vec![0; cached.bytes().min(LONGEST_READ) as usize];
+    for warm in data.extents().flat_map(|extent| cached.within(extent)) {
+        for offset in warm.clone().step_by(LONGEST_READ as usize) {
+            let length = (warm.end - offset).min(LONGEST_READ) as usize;
+            if file.read_exact_at(&mut buffer[..length], offset).is_err() {
+                return;
             }
         }
     }

@@ -1,19 +1,25 @@
 //! Decides where under the root each item of a starting tree goes.
 
 use foldhash::{HashMap, HashSet};
-use iotape_model::{Bytes, PathMap, path};
-use iotape_resolve::{Content, Data, Item, Padding, StartingTree};
+use iotape_model::{Bytes, PathMap, Pattern, RuleEffect, path};
+use iotape_resolve::{Alteration, Content, Data, Item, Padding, StartingTree};
 
 /// As many links as the kernel follows in one path.
 const MOST_LINKS: usize = 40;
 
 pub struct Layout<'a> {
-    /// Each folder comes before what is in it.
+    /// Each directory comes before what is in it.
     pub items: Vec<Placed<'a>>,
-    /// Folders that the replay may make files in, and that the map may leave no item for.
+    /// Directories that the replay may make files in, and that the map may leave no item for.
     pub holders: Vec<Bytes>,
     /// The space that the replay's own writes need.
     pub growth: u64,
+    /// The paths at which the replay may make a name.
+    pub created: Vec<Bytes>,
+    /// The paths that it may move a directory to, with names in it that are listed elsewhere.
+    pub renamed: Vec<Bytes>,
+    /// The traced paths that the rules leave out. A rename can still bring them in.
+    pub left_out: Vec<&'a Bytes>,
 }
 
 pub struct Placed<'a> {
@@ -38,7 +44,7 @@ impl<'a> Placed<'a> {
 struct Links(HashMap<Bytes, Vec<u8>>);
 
 impl Links {
-    /// `path` with the links among its folders followed.
+    /// `path` with the links among its directories followed.
     fn resolve(&self, mut path: Bytes) -> Bytes {
         for _ in 0..if self.0.is_empty() { 0 } else { MOST_LINKS } {
             let mut cuts = (1..path.len()).filter(|&at| path[at] == b'/');
@@ -74,6 +80,8 @@ impl<'a> Layout<'a> {
                 _ => items.push(Placed { path, item, link: None }),
             }
         }
+        let unlinked = tree.unlinked.iter().filter(|(_, item)| map.apply(&item.path).is_some());
+        items.extend(unlinked.map(|(path, item)| Placed { path: path.clone(), item, link: None }));
         // Of two files that the map merges, the longer serves both.
         let size = |placed: &Placed| placed.data().map_or(0, |data| data.size);
         items.sort_by(|one, other| {
@@ -82,9 +90,16 @@ impl<'a> Layout<'a> {
         });
         items.dedup_by(|later, first| later.path == first.path);
         let growth = growth(tree, map).fold(0, |sum: u64, (_, bytes)| sum.saturating_add(bytes));
-        let inside = |folder: &Bytes| links.resolve(path::absolute(folder, b"file").into());
+        let inside = |directory: &Bytes| links.resolve(path::absolute(directory, b"file").into());
         let holders = holders(tree, map).into_iter().map(|at| path::split(&inside(&at)).0.into());
-        Layout { items, holders: holders.collect(), growth }
+        let real = |traced: &Bytes| Some(links.resolve(map.apply(traced)?[..].into()));
+        let created = tree.created.iter().filter_map(real).collect();
+        let renamed = tree.altered.iter().filter(|(_, how)| *how >= Alteration::Rename);
+        let renamed = renamed.filter_map(|(path, _)| real(path)).collect();
+        let traced = tree.items.iter().map(|item| &item.path).chain(&tree.created);
+        let left_out =
+            traced.filter(|path| map.leaves_out() && map.apply(path).is_none()).collect();
+        Layout { items, holders: holders.collect(), growth, created, renamed, left_out }
     }
 
     /// The bytes of data to write; a file with several names counts once.
@@ -92,16 +107,16 @@ impl<'a> Layout<'a> {
         self.files().fold(0, |sum: u64, (_, data)| sum.saturating_add(data.bytes()))
     }
 
-    /// How many names there are to make, with the folders' padding.
+    /// How many names there are to make, with the directories' padding.
     pub fn names(&self) -> u64 {
         let add = |sum: u64, padding: Padding| sum.saturating_add(padding.entries);
-        self.folders().fold(self.items.len() as u64, add)
+        self.directories().fold(self.items.len() as u64, add)
     }
 
-    /// The padding of each folder.
-    pub fn folders(&self) -> impl Iterator<Item = Padding> {
+    /// The padding of each directory.
+    pub fn directories(&self) -> impl Iterator<Item = Padding> {
         self.items.iter().filter_map(|placed| match (&placed.link, &placed.item.content) {
-            (None, Content::Folder(padding)) => Some(*padding),
+            (None, Content::Directory(padding)) => Some(*padding),
             _ => None,
         })
     }
@@ -116,26 +131,31 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// The folders that the replay writes in, as placed, each with the space that this takes.
+/// The directories that the replay writes in, as placed, each with the space that this takes.
 pub fn growth(tree: &StartingTree, map: &PathMap) -> impl Iterator<Item = (Bytes, u64)> {
-    tree.growth.iter().filter_map(|(folder, bytes)| {
-        let inside = path::absolute(folder, b"file");
+    tree.growth.iter().filter_map(|(directory, bytes)| {
+        let inside = path::absolute(directory, b"file");
         Some((path::split(&map.apply(&inside)?).0.into(), *bytes))
     })
 }
 
-/// The folders above the paths that the rules keep or lead to. An item brings its folders along,
-/// but a path that the trace makes is no item.
+/// The directories above the paths that the rules keep or lead to. An item brings its directories
+/// along, but a path that the trace makes is no item.
 fn holders(tree: &StartingTree, map: &PathMap) -> Vec<Bytes> {
     let cwd = tree.cwd.as_deref().unwrap_or(b"/");
-    let moved = map.files.iter().chain(&map.folders).map(|(old, _)| old);
-    let mut holders: Vec<Bytes> = (map.only.iter().chain(moved))
-        .filter_map(|rule| Some(path::split(&map.apply(&path::absolute(cwd, rule))?).0.into()))
-        .collect();
+    let keeping = map.rules().iter().filter(|rule| rule.effect != RuleEffect::Ignore);
+    let holder = |pattern: &Pattern| match pattern {
+        Pattern::Path(rule) => Some(path::split(&map.apply(&path::absolute(cwd, rule))?).0.into()),
+        Pattern::Glob(_) => None,
+    };
+    let mut holders: Vec<Bytes> =
+        keeping.flat_map(|rule| &rule.patterns).filter_map(holder).collect();
+    holders.sort_unstable();
+    holders.dedup();
     if holders.is_empty() {
         return holders;
     }
-    // A folder that the replay makes, or must not find, may not be there before.
+    // A directory that the replay makes, or must not find, may not be there before.
     let absent: HashSet<_> = tree.absent.iter().filter_map(|path| map.apply(path)).collect();
     holders.retain(|holder| {
         let mut ends = (1..=holder.len()).filter(|&at| holder.get(at).is_none_or(|&b| b == b'/'));

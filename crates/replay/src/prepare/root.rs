@@ -1,179 +1,220 @@
-//! Decides whether a folder may be used as a root, and takes it.
+//! Decides whether a directory may be used as a root, and takes it.
 //!
-//! A root is reset only if its marker names that very folder by inode number and time of birth.
-//! A copy of a marker therefore counts for nothing, and a replay, which writes only random bytes,
-//! cannot forge one.
+//! A root holds a marker and what the marker's [`Inventory`] accounts for, and nothing else. The
+//! iotape that uses it holds a lock on the marker. NFS shares the locks on a file between its
+//! clients, and keeps those on a directory to each.
 
-use super::{PrepareError, removal};
-use iotape_model::ROOT_MARKER;
-use rustix::fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags, StatxFlags};
+use super::PrepareError;
+use super::inventory::{HEADING, Inventory, Owner, Seal};
+use super::layout::Layout;
+use super::removal::{self, Then};
+use iotape_model::{Bytes, ROOT_MARKER};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx};
 use rustix::io::Errno;
-use std::fs::{DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::path::{Component, Path, PathBuf};
 
-const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const MARKER: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
-/// A folder that is new, empty, or prepared before.
+/// A directory that is new, empty, or holds only what iotape made.
 pub struct Root<'a> {
     pub path: &'a Path,
-    /// The folder, or if it is new the nearest one above it.
-    pub folder: OwnedFd,
-    state: State,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    New,
-    Empty,
-    Prepared,
+    /// The directory, or if it is new the nearest one above it.
+    pub directory: OwnedFd,
+    /// The bytes and the files that a reset would free.
+    pub reclaimable: (u64, u64),
+    is_new: bool,
 }
 
 impl<'a> Root<'a> {
     /// Changes nothing.
     pub fn examine(path: &'a Path) -> Result<Root<'a>, PrepareError> {
-        let root = match fs::open(path, FOLDER, Mode::empty()) {
-            Ok(folder) => Root { path, state: state(folder.as_fd(), path)?, folder },
-            Err(Errno::NOENT) => {
-                let folder = nearest(path).map_err(PrepareError::io("make", path))?;
-                Root { path, folder, state: State::New }
-            }
+        let mut reclaimable = (0, 0);
+        let (directory, is_new) = match fs::open(path, DIRECTORY, Mode::empty()) {
+            Ok(directory) => (directory, false),
+            Err(Errno::NOENT) => (nearest(path).map_err(PrepareError::io("make", path))?, true),
             Err(error) => return Err(PrepareError::io("open", path)(error)),
         };
-        let wanted = fs::Access::WRITE_OK | fs::Access::EXEC_OK;
-        fs::accessat(&root.folder, ".", wanted, AtFlags::EACCESS)
-            .map_err(PrepareError::io("write in", path))?;
-        Ok(root)
-    }
-
-    /// The bytes and the files that a reset would free.
-    pub fn reclaimable(&self) -> io::Result<(u64, u64)> {
-        let mut total = (0, 0);
-        if self.state == State::Prepared {
-            for name in contents(self.folder.as_fd())? {
-                removal::measure(self.folder.as_fd(), &name, &mut total)?;
+        if !is_new {
+            if is_shared(directory.as_fd()) {
+                return Err(PrepareError::Shared(path.into()));
             }
+            let inventory = match open_marker(directory.as_fd(), path, OFlags::RDONLY)? {
+                Some(marker) => read_locked(&marker, marker.try_lock_shared(), path)?,
+                None => Inventory::default(),
+            };
+            each_own(directory.as_fd(), path, &inventory, Then::Enter, |found| {
+                let names = if removal::is_directory(found) { 1 } else { found.stx_nlink.max(1) };
+                reclaimable.0 += found.stx_blocks * 512 / u64::from(names);
+                reclaimable.1 += 1;
+            })?;
         }
-        Ok(total)
+        let wanted = fs::Access::WRITE_OK | fs::Access::EXEC_OK;
+        fs::accessat(&directory, ".", wanted, AtFlags::EACCESS)
+            .map_err(PrepareError::io("write in", path))?;
+        Ok(Root { path, directory, reclaimable, is_new })
     }
 
-    /// Makes, locks, marks and empties the folder.
-    pub fn claim(self) -> Result<OwnedFd, PrepareError> {
-        let Root { path, mut folder, state: before } = self;
-        if before == State::New {
+    /// Makes, locks and empties the directory, and notes what `layout` will make in each of these
+    /// directories of it.
+    pub fn claim(self, layout: &Layout, directories: &[String]) -> Result<Claim, PrepareError> {
+        let Root { path, mut directory, is_new, .. } = self;
+        if is_new {
             // No other user can then swap a file under a replay that runs as root.
             let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
             made.map_err(PrepareError::io("make", path))?;
-            folder =
-                fs::open(path, FOLDER, Mode::empty()).map_err(PrepareError::io("open", path))?;
+            directory =
+                fs::open(path, DIRECTORY, Mode::empty()).map_err(PrepareError::io("open", path))?;
         }
-        // Some network file systems have no locks on folders; there the marker has to do.
-        if fs::flock(&folder, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
-            return Err(PrepareError::Busy(path.into()));
-        }
-        if state(folder.as_fd(), path)? == State::Empty {
-            mark(folder.as_fd()).map_err(PrepareError::io("write in", path))?;
-            return Ok(folder);
-        }
-        let reset = || {
-            let names = contents(folder.as_fd())?;
-            names.iter().try_for_each(|name| removal::remove(folder.as_fd(), name))
+        let marker = open_marker(directory.as_fd(), path, OFlags::RDWR | OFlags::CREATE)?;
+        let marker = marker.ok_or_else(|| PrepareError::io("write in", path)(Errno::NOENT))?;
+        let earlier = read_locked(&marker, marker.try_lock(), path)?;
+        each_own(directory.as_fd(), path, &earlier, Then::Remove, |_| {})?;
+        let write_plan = || {
+            marker.set_len(0)?;
+            marker.write_all_at(HEADING, 0)?;
+            let inventory = Inventory::plan(layout, directories, marker.metadata()?.mtime());
+            marker.write_all_at(&inventory.encode_plan(), HEADING.len() as u64)?;
+            marker.sync_data()?;
+            Ok::<_, io::Error>(inventory)
         };
-        reset().map_err(PrepareError::io("reset", path))?;
-        Ok(folder)
+        let inventory = write_plan().map_err(PrepareError::io("write in", path))?;
+        Ok(Claim { path: path.into(), directory, marker, inventory })
     }
 }
 
-/// The nearest folder at or above `path` that exists.
+/// A root that no other iotape can take. Dropping it seals its inventory.
+pub struct Claim {
+    pub path: PathBuf,
+    pub directory: OwnedFd,
+    marker: File,
+    inventory: Inventory,
+}
+
+impl Claim {
+    /// Removes what has been made since the root was claimed.
+    pub fn reset(&self) -> Result<(), PrepareError> {
+        let (directory, path) = (self.directory.as_fd(), &self.path);
+        each_own(directory, path, &self.inventory, Then::Enter, |_| {})?;
+        each_own(directory, path, &self.inventory, Then::Remove, |_| {})
+    }
+
+    fn seal(&self) -> io::Result<()> {
+        let (mut seal, directory) = (Seal::default(), self.directory.as_fd());
+        removal::walk(directory, contents(directory)?, |path, found| {
+            if self.inventory.owner(path, found) != Owner::Iotape {
+                return Ok(Then::Skip);
+            }
+            seal.add(path, found);
+            Ok(Then::Enter)
+        })?;
+        self.marker.write_all_at(&seal.encode(), self.marker.metadata()?.len())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // Without a seal the plan holds, as it does after a crash.
+        _ = self.seal();
+    }
+}
+
+/// The nearest directory at or above `path` that exists.
 pub fn nearest(path: &Path) -> io::Result<OwnedFd> {
     let path = std::path::absolute(path)?;
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let mut tries = path.ancestors().map(|folder| fs::open(folder, flags, Mode::empty()));
-    Ok(tries.find(|opened| !matches!(opened, Err(Errno::NOENT))).unwrap_or(Err(Errno::NOENT))?)
+    for above in path.ancestors() {
+        match fs::open(above, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) {
+            // Where `new/..` leads would show only once `new` had been made.
+            Err(Errno::NOENT) if above.components().next_back() != Some(Component::ParentDir) => {}
+            opened => return Ok(opened?),
+        }
+    }
+    Err(Errno::NOENT.into())
 }
 
-fn state(folder: BorrowedFd, path: &Path) -> Result<State, PrepareError> {
-    if is_shared(folder) {
-        return Err(PrepareError::Shared(path.into()));
-    }
-    if is_marked(folder).unwrap_or(false) {
-        return Ok(State::Prepared);
-    }
-    let names = removal::names(folder).map_err(PrepareError::io("list", path))?;
-    match names.iter().all(|name| belongs_to_file_system(folder, name) || is_blank(folder, name)) {
-        true => Ok(State::Empty),
-        false => Err(PrepareError::Foreign(path.into())),
-    }
-}
-
-/// These can be empty now, and hold other programs' files at the next reset.
-fn is_shared(folder: BorrowedFd) -> bool {
+/// Other programs put their files in these at any time.
+fn is_shared(directory: BorrowedFd) -> bool {
     let identity = |found: fs::Stat| (found.st_dev, found.st_ino);
-    let Ok(own) = fs::fstat(folder).map(identity) else { return false };
+    let Ok(own) = fs::fstat(directory).map(identity) else { return false };
     let shared = ["/tmp", "/var/tmp", "/dev/shm", "/run/lock"];
     shared.into_iter().any(|shared| fs::stat(shared).map(identity) == Ok(own))
 }
 
-/// Whether this is the marker of an iotape that was killed before it could write the text.
-fn is_blank(folder: BorrowedFd, name: &[u8]) -> bool {
-    name == ROOT_MARKER.as_bytes()
-        && fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|found| {
-            FileType::from_raw_mode(found.st_mode) == FileType::RegularFile && found.st_size == 0
-        })
+fn foreign(root: &Path, entry: &[u8], owner: Owner) -> PrepareError {
+    let entry = Bytes::from(entry.strip_prefix(b"/").unwrap_or(entry));
+    PrepareError::Foreign { root: root.into(), entry, changed: owner == Owner::Changed }
 }
 
-/// A new ext4 file system has a `lost+found`, and is empty all the same.
-fn belongs_to_file_system(folder: BorrowedFd, name: &[u8]) -> bool {
-    let device = |path| fs::statat(folder, path, AtFlags::empty()).map(|found| found.st_dev);
-    name == b"lost+found" && device("..") != device(".")
+fn open_marker(
+    directory: BorrowedFd,
+    path: &Path,
+    how: OFlags,
+) -> Result<Option<File>, PrepareError> {
+    let failed = || PrepareError::io::<Errno>("open the marker of", path);
+    match fs::statat(directory, ROOT_MARKER, AtFlags::SYMLINK_NOFOLLOW) {
+        Ok(found) => {
+            // Whoever can write in a shared directory must not be able to have it wiped.
+            let own = fs::fstat(directory).map_err(failed())?;
+            let owners = [0, own.st_uid, rustix::process::geteuid().as_raw()];
+            let is_file = FileType::from_raw_mode(found.st_mode) == FileType::RegularFile;
+            if !is_file || !owners.contains(&found.st_uid) {
+                return Err(foreign(path, ROOT_MARKER.as_bytes(), Owner::Other));
+            }
+        }
+        Err(Errno::NOENT) if how.contains(OFlags::CREATE) => {}
+        Err(Errno::NOENT) => return Ok(None),
+        Err(error) => return Err(failed()(error)),
+    }
+    let marker = fs::openat(directory, ROOT_MARKER, how | MARKER, Mode::from(0o644));
+    Ok(Some(marker.map_err(failed())?.into()))
 }
 
-/// The names that a reset removes.
-fn contents(folder: BorrowedFd) -> io::Result<Vec<Vec<u8>>> {
-    let mut names = removal::names(folder)?;
-    names.retain(|name| name != ROOT_MARKER.as_bytes() && !belongs_to_file_system(folder, name));
+/// Reads a marker, given how the attempt to lock it ended.
+fn read_locked(
+    mut marker: &File,
+    locked: Result<(), TryLockError>,
+    path: &Path,
+) -> Result<Inventory, PrepareError> {
+    // Any other failure means that the file system has no locks.
+    if matches!(locked, Err(TryLockError::WouldBlock)) {
+        return Err(PrepareError::Busy(path.into()));
+    }
+    let mut content = Vec::new();
+    marker.read_to_end(&mut content).map_err(PrepareError::io("read the marker of", path))?;
+    Inventory::decode(&content).ok_or_else(|| foreign(path, ROOT_MARKER.as_bytes(), Owner::Other))
+}
+
+/// Goes through a root, and fails at the first entry that `inventory` does not account for.
+fn each_own(
+    directory: BorrowedFd,
+    path: &Path,
+    inventory: &Inventory,
+    then: Then,
+    mut each: impl FnMut(&Statx),
+) -> Result<(), PrepareError> {
+    let judge = |entry: &[u8], found: &Statx| match inventory.owner(entry, found) {
+        Owner::Iotape => {
+            each(found);
+            Ok(then)
+        }
+        owner => Err(io::Error::other(foreign(path, entry, owner))),
+    };
+    let walked = contents(directory).and_then(|names| removal::walk(directory, names, judge));
+    walked.map_err(|error| error.downcast().unwrap_or_else(PrepareError::io("reset", path)))
+}
+
+/// The names in a root, but for the marker. A new ext4 file system has a `lost+found`, and is
+/// empty all the same.
+fn contents(directory: BorrowedFd) -> io::Result<Vec<Vec<u8>>> {
+    let device = |path| fs::statat(directory, path, AtFlags::empty()).map(|found| found.st_dev);
+    let is_mount_point = device("..") != device(".");
+    let mut names = removal::names(directory)?;
+    names.retain(|name| {
+        name != ROOT_MARKER.as_bytes() && !(is_mount_point && name == b"lost+found")
+    });
     Ok(names)
-}
-
-fn marker_text(folder: BorrowedFd) -> io::Result<String> {
-    let found = fs::statx(folder, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::BTIME)?;
-    let born = (found.stx_mask & StatxFlags::BTIME.bits() != 0).then_some(found.stx_btime);
-    let (seconds, nanos) = born.map_or((0, 0), |time| (time.tv_sec, time.tv_nsec));
-    Ok(format!(
-        "iotape prepared this folder, and removes all that is in it before the next replay.\n\
-         inode {} born {seconds}.{nanos:09}\n",
-        found.stx_ino
-    ))
-}
-
-fn is_marked(folder: BorrowedFd) -> io::Result<bool> {
-    let found = fs::statat(folder, ROOT_MARKER, AtFlags::SYMLINK_NOFOLLOW)?;
-    // Whoever can write in a shared folder must not be able to have it wiped.
-    let owners = [0, fs::fstat(folder)?.st_uid, rustix::process::geteuid().as_raw()];
-    if FileType::from_raw_mode(found.st_mode) != FileType::RegularFile
-        || !owners.contains(&found.st_uid)
-    {
-        return Ok(false);
-    }
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let mut text = String::new();
-    File::from(fs::openat(folder, ROOT_MARKER, flags, Mode::empty())?)
-        .take(1024)
-        .read_to_string(&mut text)?;
-    Ok(text == marker_text(folder)?)
-}
-
-fn mark(folder: BorrowedFd) -> io::Result<()> {
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let text = marker_text(folder)?;
-    if is_blank(folder, ROOT_MARKER.as_bytes()) {
-        fs::unlinkat(folder, ROOT_MARKER, AtFlags::empty())?;
-    }
-    let mut marker = File::from(fs::openat(folder, ROOT_MARKER, flags, Mode::from(0o444))?);
-    // Half a marker would make the folder look like the user's.
-    marker
-        .write_all(text.as_bytes())
-        .inspect_err(|_| _ = fs::unlinkat(folder, ROOT_MARKER, AtFlags::empty()))
 }

@@ -1,45 +1,71 @@
-//! Has the kernel keep a thread, and the threads that it starts, inside a folder.
+//! Has the kernel keep a thread, and the threads that it starts, inside a directory.
 //!
 //! A root and a Landlock domain belong to a thread, so the rest of the process stays free.
 
 use super::kernel;
-use crate::{Confinement, ReplayError};
+use crate::{Confinement, Fences, ReplayError};
+use iotape_model::path::under;
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreatedAttr, RulesetError,
+    RulesetCreatedAttr, RulesetError, RulesetStatus,
 };
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 const MOST_RULES: usize = 4096;
 
-/// Confines the calling thread to `root` for good, in the way asked for or the first that works.
-/// `folders` are those in it that the replay will use.
+/// The directories that one copy of a replay runs in. A replay in place has none.
+#[derive(Default)]
+pub struct Roots<'a> {
+    /// The one that stands for `/`.
+    pub main: Option<BorrowedFd<'a>>,
+    /// The replayed directories that lie under another root, each with that root; the longest first.
+    pub placed: Vec<(&'a [u8], BorrowedFd<'a>)>,
+}
+
+impl<'a> Roots<'a> {
+    pub fn all(&self) -> impl Iterator<Item = BorrowedFd<'a>> {
+        self.main.into_iter().chain(self.placed.iter().map(|&(_, root)| root))
+    }
+
+    /// The root that holds an absolute path.
+    pub fn of(&self, path: &[u8]) -> Option<BorrowedFd<'a>> {
+        let path = path.strip_suffix(b"\0").unwrap_or(path);
+        let placed = self.placed.iter().find(|(directory, _)| under(path, directory).is_some());
+        placed.map(|&(_, root)| root).or(self.main)
+    }
+}
+
+/// Confines the calling thread to `roots` for good, in the way asked for or the first that works.
+/// `directories` are those in them that the replay will use. In place, it does nothing.
 pub fn confine(
-    root: BorrowedFd,
-    way: Option<Confinement>,
-    folders: impl Iterator<Item = impl AsRef<[u8]>>,
-) -> Result<Confinement, ReplayError> {
+    roots: &Roots,
+    resolution: Option<Confinement>,
+    directories: impl Iterator<Item = impl AsRef<[u8]>>,
+) -> Result<Option<Fences>, ReplayError> {
+    let Some(root) = roots.main else { return Ok(None) };
     let private = || private_root(root).map(|()| Confinement::PrivateRoot);
     let descriptors = || can_resolve_in(root).map(|()| Confinement::Descriptors);
-    let taken = match way {
+    let taken = match resolution {
+        // A thread has only one root directory.
+        _ if !roots.placed.is_empty() => descriptors(),
         Some(Confinement::PrivateRoot) => private(),
         Some(Confinement::Descriptors) => descriptors(),
         None => private().or_else(|_| descriptors()),
     };
     let taken = taken.map_err(ReplayError::Unconfined)?;
-    // This is a second fence, and older kernels lack it.
     let open = |path: &[u8]| {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        rustix::fs::openat2(root, path, flags, Mode::empty(), within).ok()
+        rustix::fs::openat2(roots.of(path)?, path, flags, Mode::empty(), within).ok()
     };
-    _ = restrict_changes(root, folders.take(MOST_RULES).filter_map(|path| open(path.as_ref())));
-    Ok(taken)
+    let directories = directories.take(MOST_RULES).filter_map(|path| open(path.as_ref()));
+    let landlock = restrict_changes(roots, directories).map_err(ReplayError::Landlock)?;
+    Ok(Some(Fences { paths: taken, landlock }))
 }
 
 fn private_root(root: BorrowedFd) -> std::io::Result<()> {
-    kernel::own_folders()?;
+    kernel::own_directories()?;
     rustix::process::fchdir(root)?;
     Ok(rustix::process::chroot(".")?)
 }
@@ -50,25 +76,34 @@ fn can_resolve_in(root: BorrowedFd) -> std::io::Result<()> {
     Ok(())
 }
 
-/// For each open, Landlock climbs from the file to the nearest folder that has a rule, at a cost
-/// that the program did not have. So the `folders` repeat the root's rule.
+/// Puts up Landlock as a second fence, and says whether the kernel has it. Any other failure is
+/// an error.
+///
+/// For each open, Landlock climbs from the file to the nearest directory that has a rule, at a cost
+/// that the program did not have. So the `directories` repeat the root's rule.
 fn restrict_changes(
-    root: BorrowedFd,
-    folders: impl Iterator<Item = OwnedFd>,
-) -> Result<(), RulesetError> {
+    roots: &Roots,
+    directories: impl Iterator<Item = OwnedFd>,
+) -> Result<bool, RulesetError> {
     let changes = AccessFs::from_all(ABI::V3) & !AccessFs::from_read(ABI::V3);
     let allowed = changes & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-    Ruleset::default()
-        // Where this right is unknown, Landlock forbids every move to another folder.
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::Refer)?
+    // Where this right is unknown, Landlock forbids every move to another directory.
+    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let ruleset = match required.handle_access(AccessFs::Refer) {
+        Err(RulesetError::HandleAccesses(_)) => return Ok(false),
+        ruleset => ruleset?,
+    };
+    let status = ruleset
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(changes)?
         .create()?
-        .add_rule(PathBeneath::new(root, allowed))?
-        .add_rules(folders.map(|folder| Ok::<_, RulesetError>(PathBeneath::new(folder, allowed))))?
+        .add_rules(roots.all().map(|root| Ok::<_, RulesetError>(PathBeneath::new(root, allowed))))?
+        .add_rules(
+            directories
+                .map(|directory| Ok::<_, RulesetError>(PathBeneath::new(directory, allowed))),
+        )?
         .restrict_self()?;
-    Ok(())
+    Ok(status.ruleset != RulesetStatus::NotEnforced)
 }
 
 /// Gives a root its permissions back when dropped, in case a trace reached it through a link.
@@ -88,8 +123,8 @@ impl Drop for KeptMode<'_> {
     }
 }
 
-fn mode_of(folder: BorrowedFd) -> Option<Mode> {
-    rustix::fs::fstat(folder).ok().map(|facts| Mode::from_raw_mode(facts.st_mode))
+fn mode_of(directory: BorrowedFd) -> Option<Mode> {
+    rustix::fs::fstat(directory).ok().map(|attributes| Mode::from_raw_mode(attributes.st_mode))
 }
 
 #[cfg(test)]
@@ -99,8 +134,8 @@ mod tests {
 
     #[test]
     fn a_root_gets_its_permissions_back() {
-        let folder = tempfile::tempdir().unwrap();
-        let root = std::fs::File::open(folder.path()).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let root = std::fs::File::open(directory.path()).unwrap();
         let (before, kept) = (mode_of(root.as_fd()), KeptMode::of(root.as_fd()));
         rustix::fs::fchmod(&root, Mode::from_raw_mode(0o757)).unwrap();
         assert_ne!(mode_of(root.as_fd()), before);

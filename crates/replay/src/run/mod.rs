@@ -1,68 +1,80 @@
-//! Runs a plan once.
+//! Replays a graph once.
 //!
-//! Each copy has a thread that confines itself and then starts the lanes, which inherit its
+//! Each copy has a thread that confines itself and then starts the threads, which inherit its
 //! confinement. All threads exist before the clock starts, and none ends before it stops.
 
-mod board;
 mod clock;
 mod confine;
+mod cpu_frequency;
 mod kernel;
-mod lane;
+mod progress;
+mod repeat;
 mod tally;
+mod thread;
+mod usage;
 
+pub use confine::Roots;
+pub use kernel::IoEvent;
 pub use tally::Tally;
+pub use usage::Usage;
 
-use crate::idling::Idling;
-use crate::log::Log;
-use crate::plan::Plan;
-use crate::{Confinement, Options, Place, ReplayError, pace};
-use board::Board;
+use crate::log::Logged;
+use crate::{Confinement, Fences, Options, Place, Planned, ReplayError, Timing, pace};
+use cpu_frequency::CpuFrequency;
 use iotape_model::Nanos;
 use iotape_model::units::Size;
 use iotape_resolve::{Content, StartingTree};
-use kernel::{Guard, Memory, Slots, Way};
+use iotape_workload::{Coordinator, Graph, Service};
+use kernel::{Guard, Memory, Paging, Resolution, Slots};
+use progress::ProgressCounters;
 use rustix::process::{Resource, getrlimit};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::thread::{self, Scope, ScopedJoinHandle, Thread};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::thread::{Builder, Scope, ScopedJoinHandle, Thread};
 use std::time::{Duration, SystemTime};
 
 const STACK: usize = 256 << 10;
 
 /// What all copies share.
 struct Run<'a> {
-    plan: &'a Plan,
+    graph: &'a Graph,
+    timing: Timing,
     tree: &'a StartingTree,
     options: &'a Options,
-    log: Option<&'a Log>,
+    log: Option<&'a Logged>,
     memory: Memory,
     /// In place, unless files that exist may be overwritten.
     guard: Option<Guard<'a>>,
     descriptors: Option<OwnedFd>,
-    /// Whether more lanes keep time than there are CPUs.
+    fences: OnceLock<Fences>,
+    /// Whether more threads keep time than there are CPUs.
     crowded: bool,
-    idling: Option<Idling>,
+    cpus: Option<CpuFrequency>,
     caller: Thread,
     /// Set if a thread could not do its part, so that the others give up.
     failed: AtomicBool,
     ready: Gate,
     done: Gate,
+    notes_durations: bool,
     /// One for each copy.
-    boards: Vec<Board>,
+    progress: Vec<ProgressCounters>,
 }
 
-/// What the lanes of one copy share.
+/// What the threads of one copy share.
 struct Copy<'a> {
     run: &'a Run<'a>,
     number: usize,
-    way: Way<'a>,
+    resolution: Resolution<'a>,
     slots: Slots,
-    board: &'a Board,
+    paging: Paging,
+    progress: &'a ProgressCounters,
+    /// About as many nanoseconds as the quicker of the last syncs took.
+    last_sync: AtomicU64,
 }
 
-/// Where lanes gather, until the caller has seen them all and opens it at some time.
+/// Where threads gather, until the caller has seen them all and opens it at some time.
 #[derive(Default)]
 struct Gate {
     arrived: AtomicUsize,
@@ -73,10 +85,13 @@ struct Gate {
 pub struct Outcome {
     pub tally: Tally,
     pub elapsed: Nanos,
-    /// The CPU time that the process used meanwhile.
-    pub cpu: Nanos,
+    /// What the process used meanwhile.
+    pub usage: Usage,
     /// How long after the time asked for it started.
     pub delay: Duration,
+    pub confinement: Option<Fences>,
+    /// How the untraced clients were served, in the copy that was slowest.
+    pub service: Option<Service>,
 }
 
 /// Refuses more threads than the process can map stacks for. Rust's runtime maps a signal stack
@@ -95,57 +110,69 @@ pub fn require_room(threads: u64) -> Result<(), ReplayError> {
     Err(ReplayError::Resources(std::io::Error::other(lack)))
 }
 
-/// Runs one copy in each of `roots`, where none is in place. `progress` gets the steps done.
+/// Runs one copy in each of `roots`. `progress` gets the nodes done.
 pub fn run(
-    (plan, tree, options): (&Plan, &StartingTree, &Options),
-    roots: &[Option<BorrowedFd>],
+    planned @ &Planned { ref graph, ref tree, options, timing, .. }: &Planned,
+    roots: &[Roots],
     start_at: Option<SystemTime>,
-    log: Option<&Log>,
+    log: Option<&Logged>,
     progress: &mut dyn FnMut(u64),
 ) -> Result<Outcome, ReplayError> {
-    if plan.needs.faults {
+    if graph.summary.faults > 0 {
         kernel::survive_bus_errors();
     }
-    let _modes = Vec::from_iter(roots.iter().flatten().map(|&root| confine::KeptMode::of(root)));
-    let threads = roots.len() * plan.lanes.len();
+    let _modes = Vec::from_iter(roots.iter().flat_map(Roots::all).map(confine::KeptMode::of));
+    let threads = roots.len() * graph.threads.len();
+    let pace = if timing == Timing::Asap { 0.0 } else { options.scale };
+    let coordinator = |_| Coordinator::new(graph, &planned.inference.likely, pace);
+    let coordinators = &Vec::from_iter(roots.iter().map(coordinator));
     let run = Run {
-        plan,
+        graph,
+        timing,
         tree,
         options,
         log,
-        memory: Memory::new(&plan.needs, threads).map_err(ReplayError::Resources)?,
+        memory: Memory::new(&graph.needs, threads).map_err(ReplayError::Resources)?,
         guard: (options.place == Place::InPlace { overwrite: false })
-            .then(|| Guard::new(&options.map, plan.needs.slots, &options.stop)),
+            .then(|| Guard::new(&options.map, graph.needs.slots, &options.stop)),
         descriptors: std::fs::File::open("/proc/self/fd").ok().map(Into::into),
-        crowded: threads - roots.len() > thread::available_parallelism().map_or(1, usize::from),
-        idling: plan.has_speeds.then(Idling::new),
-        caller: thread::current(),
+        fences: OnceLock::new(),
+        crowded: threads - roots.len()
+            > std::thread::available_parallelism().map_or(1, usize::from),
+        cpus: graph.has_speeds.then(CpuFrequency::new),
+        caller: std::thread::current(),
         failed: false.into(),
         ready: Gate::default(),
         done: Gate::default(),
-        boards: roots.iter().map(|_| Board::new(plan.lanes.len())).collect(),
+        notes_durations: planned.needs_durations(),
+        progress: coordinators.iter().map(|it| ProgressCounters::new(it.counters())).collect(),
     };
-    thread::scope(|scope| {
+    std::thread::scope(|scope| {
         let run = &run;
-        let copies = roots
-            .iter()
-            .enumerate()
-            .map(|(number, &root)| run.spawn(scope, move || run.copy(number, root)));
+        let copies = roots.iter().enumerate().map(|(number, roots)| {
+            run.spawn(scope, move || run.copy(number, roots, &coordinators[number]))
+        });
         let copies: Vec<_> = copies.collect();
         run.gather(&run.ready, threads, &mut |_| {});
         let delay = start_at.map_or(Duration::ZERO, |time| time.elapsed().unwrap_or_default());
         let start = run.start_time(start_at, threads);
-        let cpu = pace::process_cpu_time();
+        let before = Usage::so_far();
         run.ready.opened.get_or_init(|| start);
         run.gather(&run.done, threads, progress);
-        let cpu = pace::process_cpu_time() - cpu;
+        let usage = Usage::so_far().since(before);
         run.done.opened.get_or_init(pace::now);
-        let tally = join(copies)?;
+        let mut tally = join(copies)?;
+        if run.memory.has_repeated() {
+            tally.trouble("over 1 GiB of writes was in flight, so some of their data is repeated");
+        }
         run.guard.as_ref().map_or(Ok(()), Guard::verdict)?;
         if options.stop.load(Relaxed) {
             return Err(ReplayError::Stopped);
         }
-        Ok(Outcome { elapsed: tally.end - start, tally, cpu, delay })
+        let confinement = run.fences.get().copied();
+        let service =
+            coordinators.iter().filter_map(Coordinator::service).max_by_key(|it| it.milestone_at);
+        Ok(Outcome { elapsed: tally.end - start, tally, usage, delay, confinement, service })
     })
 }
 
@@ -165,7 +192,7 @@ impl Run<'_> {
         scope: &'scope Scope<'scope, '_>,
         body: impl FnOnce() -> Result<Tally, ReplayError> + Send + 'scope,
     ) -> Started<'scope> {
-        let builder = thread::Builder::new().name("replay".into()).stack_size(STACK);
+        let builder = Builder::new().name("replay".into()).stack_size(STACK);
         let started = builder.spawn_scoped(scope, move || self.unless_failed(body));
         started.inspect_err(|_| self.fail()).map_err(ReplayError::Resources)
     }
@@ -184,11 +211,12 @@ impl Run<'_> {
 
     fn fail(&self) {
         self.failed.store(true, SeqCst);
+        self.progress.iter().for_each(ProgressCounters::release_all);
         self.caller.unpark();
     }
 
     fn pass(&self, gate: &Gate) -> Nanos {
-        if gate.arrived.fetch_add(1, SeqCst) + 1 == self.boards.len() * self.plan.lanes.len() {
+        if gate.arrived.fetch_add(1, SeqCst) + 1 == self.progress.len() * self.graph.threads.len() {
             self.caller.unpark();
         }
         *gate.opened.wait()
@@ -196,8 +224,10 @@ impl Run<'_> {
 
     fn gather(&self, gate: &Gate, threads: usize, progress: &mut dyn FnMut(u64)) {
         while gate.arrived.load(SeqCst) < threads && !self.failed.load(SeqCst) {
-            thread::park_timeout(pace::LONGEST_SLEEP.into());
-            progress(self.boards.iter().map(|board| board.steps(&self.plan.lanes)).sum());
+            std::thread::park_timeout(pace::LONGEST_SLEEP.into());
+            progress(
+                self.progress.iter().map(|progress| progress.nodes(&self.graph.threads)).sum(),
+            );
         }
     }
 
@@ -208,62 +238,64 @@ impl Run<'_> {
             + Nanos::from(wait.unwrap_or_default()).max(Nanos(300_000 + 30_000 * threads as u64))
     }
 
-    /// Whether each lane can keep one more open, and leave the trace all that it needs.
+    /// Whether each thread can keep one more open, and leave the trace all that it needs.
     fn has_descriptors_to_spare(&self) -> bool {
-        let each = self.plan.needs.descriptors + 4 * self.plan.lanes.len() as u64;
+        let each = self.graph.needs.descriptors + 4 * self.graph.threads.len() as u64;
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        limit.is_none_or(|limit| limit / 2 >= each * self.boards.len() as u64)
+        limit.is_none_or(|limit| limit / 2 >= each * self.progress.len() as u64)
     }
 
-    fn copy(&self, number: usize, root: Option<BorrowedFd>) -> Result<Tally, ReplayError> {
+    fn copy<'g>(
+        &self,
+        number: usize,
+        roots: &Roots,
+        shared: &'g Coordinator<'g>,
+    ) -> Result<Tally, ReplayError> {
         let Options { map, confinement, .. } = self.options;
         let items = self.tree.items.iter();
-        let folders = items.filter(|item| matches!(item.content, Content::Folder(_)));
-        let folders = folders.filter_map(|item| map.apply(&item.path));
-        let way = root.map(|root| confine::confine(root, *confinement, folders)).transpose()?;
+        let directories = items.filter(|item| matches!(item.content, Content::Directory(_)));
+        let directories = directories.filter_map(|item| map.apply(&item.path));
+        let paging = Paging::new(roots, self.options.cache, self.graph.needs.metadata);
+        let fences = confine::confine(roots, *confinement, directories)?;
+        let paths = fences.map(|fences| {
+            self.fences.get_or_init(|| fences);
+            fences.paths
+        });
         let contents =
             self.tree.items.iter().map(|item| &item.content).chain(self.tree.arrivals.values());
         let has_pipes =
-            self.plan.needs.pipes || { contents }.any(|content| *content == Content::Pipe);
-        let by_descriptor = way == Some(Confinement::Descriptors);
+            self.graph.needs.pipes || { contents }.any(|content| *content == Content::Pipe);
+        let by_descriptor = paths == Some(Confinement::Descriptors);
         let copy = Copy {
             run: self,
             number,
-            way: Way {
-                root,
+            resolution: Resolution {
+                roots,
                 by_descriptor,
-                holds_folders: by_descriptor && self.has_descriptors_to_spare(),
-                wary: root.is_none() || has_pipes,
+                holds_directories: by_descriptor && self.has_descriptors_to_spare(),
+                wary: roots.main.is_none() || has_pipes,
                 descriptors: self.descriptors.as_ref(),
             },
-            slots: Slots::new(self.plan.needs.slots),
-            board: &self.boards[number],
+            slots: Slots::new(self.graph.needs.slots),
+            paging,
+            progress: &self.progress[number],
+            last_sync: 0.into(),
         };
-        thread::scope(|scope| {
+        std::thread::scope(|scope| {
             let copy = &copy;
-            let lane = |index| {
-                let started = self.spawn(scope, move || copy.lane(index));
-                started.inspect_err(|_| copy.board.retire(index))
-            };
-            join((0..self.plan.lanes.len()).map(lane).collect())
+            let thread = |index| self.spawn(scope, move || copy.thread(index, shared));
+            join((0..self.graph.threads.len()).map(thread).collect())
         })
     }
 }
 
 impl Copy<'_> {
-    fn lane(&self, index: usize) -> Result<Tally, ReplayError> {
-        struct Retire<'a>(&'a Board, usize);
-        impl Drop for Retire<'_> {
-            fn drop(&mut self) {
-                self.0.retire(self.1);
-            }
-        }
-        let retire = Retire(self.board, index);
+    fn thread<'g>(&self, index: usize, shared: &'g Coordinator<'g>) -> Result<Tally, ReplayError> {
         let run = self.run;
         let tally = run.unless_failed(|| {
-            lane::Lane::new(self, index).play(|| run.pass(&run.ready)).map_err(ReplayError::Spool)
+            thread::ReplayThread::play(self, shared, index, || run.pass(&run.ready))
+                .map_err(ReplayError::spool)
         })?;
-        drop(retire);
         // A thread's exit would cancel the async requests that it made.
         run.pass(&run.done);
         Ok(tally)

@@ -1,27 +1,39 @@
-//! What the lanes count.
+//! What the threads count.
 
 use crate::Mismatch;
-use crate::pace::Lateness;
-use crate::plan::{ANY_ERROR, Op, Step, traits};
+use crate::forecast::Durations;
 use iotape_model::{Action, Errno, Nanos, Outcome, Sys, escape};
+use iotape_workload::{Call, FineHistogram, Histogram};
 use std::collections::BTreeMap;
 
 /// The mismatches that are described.
 const SHOWN: usize = 10;
+/// The durations that a thread lists before it sorts them into histograms. Those take far more
+/// memory, which only busy threads then need.
+const LISTED: usize = 256;
 
-/// The figures of one lane, or of many.
+/// The figures of one thread, or of many.
 #[derive(Default)]
 pub struct Tally {
     pub bytes_read: u64,
     pub bytes_written: u64,
+    /// The sync calls that succeeded.
+    pub syncs: u64,
+    /// By call, the syncs that another covered; and those that were made beyond the trace's.
+    pub shared_syncs: BTreeMap<Sys, u64>,
+    pub added_syncs: u64,
+    pub durations: Durations,
     pub mismatches: u64,
     pub first_mismatches: Vec<(Nanos, Mismatch)>,
-    /// By call; empty if calls are not timed.
-    pub times: Vec<Nanos>,
-    pub lateness: Lateness,
-    /// The most time that a lane lost to the replayer.
+    /// By call, the sum and the distribution of the durations; whole only after a merge.
+    pub times: BTreeMap<Sys, (Nanos, FineHistogram)>,
+    listed: Vec<(Sys, Nanos)>,
+    pub lateness: Histogram,
+    /// The most time that a thread lost to the replayer.
     pub behind: Nanos,
     pub end: Nanos,
+    /// By call, how many the guard of a replay in place did not let through.
+    pub withheld: BTreeMap<&'static str, u64>,
     /// What else went wrong, and how often.
     pub troubles: BTreeMap<&'static str, u64>,
 }
@@ -29,32 +41,37 @@ pub struct Tally {
 impl Tally {
     /// Counts the bytes of a call of the trace.
     #[inline]
-    pub fn count(&mut self, step: &Step, result: i64) {
-        if !step.has(traits::EXACT) || result <= 0 {
-            return;
+    pub fn count(&mut self, call: &Call, outcome: Outcome) {
+        let ((reads, writes), bytes) = (call.moves_data(), outcome.value().unwrap_or(0) as u64);
+        self.bytes_read += if reads { bytes } else { 0 };
+        self.bytes_written += if writes { bytes } else { 0 };
+        if !reads && !writes {
+            self.syncs += u64::from(call.sys.action() == Action::Sync && !outcome.failed());
         }
-        let (reads, writes) = match (step.op, step.sys.action()) {
-            (Op::Read, _) | (Op::Expect, Action::Read) => (1, 0),
-            (Op::Write | Op::Expect, _) => (0, 1),
-            _ => (1, 1),
-        };
-        self.bytes_read += reads * result as u64;
-        self.bytes_written += writes * result as u64;
     }
 
     #[inline]
     pub fn time(&mut self, sys: Sys, took: Nanos) {
-        if self.times.is_empty() {
-            self.times.resize(Sys::ALL.len(), Nanos::ZERO);
+        self.listed.push((sys, took));
+        if self.listed.len() == LISTED {
+            self.sort_listed();
         }
-        self.times[sys as usize] += took;
+    }
+
+    fn sort_listed(&mut self) {
+        for (sys, took) in self.listed.drain(..) {
+            let (sum, histogram) = self.times.entry(sys).or_default();
+            *sum += took;
+            histogram.add(took);
+        }
     }
 
     #[cold]
-    pub fn mismatch(&mut self, step: &Step, result: i64, path: &[u8]) {
+    pub fn mismatch(&mut self, call: &Call, outcome: Outcome, path: &[u8]) {
         self.mismatches += 1;
-        match Outcome::from_kernel(result).errno() {
-            Some(Errno::ENOSPC | Errno::EDQUOT) => {
+        match outcome.errno() {
+            // A file's room for extended attributes ends long before the file system's does.
+            Some(Errno::ENOSPC | Errno::EDQUOT) if call.sys.action() != Action::SetAttribute => {
                 self.trouble(
                     "the file system filled up; free some space, or replay on a larger one",
                 );
@@ -65,17 +82,17 @@ impl Tally {
             _ => {}
         }
         if self.first_mismatches.len() < SHOWN {
-            let show = |value: i64| match Outcome::from_kernel(value) {
-                _ if value == ANY_ERROR => "an error".to_string(),
+            let show = |outcome| match outcome {
                 Outcome::Failed(Some(errno)) => errno.to_string(),
-                _ if step.has(traits::EXACT) => iotape_model::units::counted(value as u64, "byte"),
-                _ => "success".to_string(),
+                Outcome::Failed(None) | Outcome::Unknown => "an error".to_string(),
+                _ if call.moves_data() == (false, false) => "success".to_string(),
+                Outcome::Returned(bytes) => iotape_model::units::counted(bytes as u64, "byte"),
             };
             let mismatch = Mismatch {
-                call: step.sys.name(),
+                call: call.sys.name(),
                 path: escape(path).to_string(),
-                recorded: show(step.expect),
-                replayed: show(result),
+                recorded: show(call.recorded),
+                replayed: show(outcome),
             };
             self.first_mismatches.push((crate::pace::now(), mismatch));
         }
@@ -88,14 +105,29 @@ impl Tally {
     pub fn merge(&mut self, other: Tally) {
         self.bytes_read += other.bytes_read;
         self.bytes_written += other.bytes_written;
+        self.syncs += other.syncs;
+        for (sys, count) in other.shared_syncs {
+            *self.shared_syncs.entry(sys).or_default() += count;
+        }
+        self.added_syncs += other.added_syncs;
+        self.durations.merge(other.durations);
         self.mismatches += other.mismatches;
         self.first_mismatches.extend(other.first_mismatches);
         self.first_mismatches.sort_by_key(|&(time, _)| time);
         self.first_mismatches.truncate(SHOWN);
-        Sys::ALL.iter().zip(other.times).for_each(|(&sys, took)| self.time(sys, took));
+        self.listed.extend(other.listed);
+        self.sort_listed();
+        for (sys, (time, more)) in other.times {
+            let (sum, histogram) = self.times.entry(sys).or_default();
+            *sum += time;
+            histogram.merge(&more);
+        }
         self.lateness.merge(&other.lateness);
         self.behind = self.behind.max(other.behind);
         self.end = self.end.max(other.end);
+        for (call, count) in other.withheld {
+            *self.withheld.entry(call).or_default() += count;
+        }
         for (what, count) in other.troubles {
             *self.troubles.entry(what).or_default() += count;
         }

@@ -3,16 +3,17 @@
 //! Binning drops nothing. Each [`Table`] counts every sample, and keeps apart only what its views
 //! need, so all tables of a [`Layer`] have the same totals.
 
-mod cell;
 mod reach;
+mod row;
 mod table;
 mod workers;
 
-pub use cell::{Cell, Sample};
+pub use row::{Cell, Row};
 pub use table::{Detail, Layout, Table};
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 use workers::Workers;
 
 /// How many samples go to the tables at a time.
@@ -23,17 +24,17 @@ pub struct Binner {
     layouts: &'static [Layout],
     share: usize,
     /// The samples that are in no table yet, and how many those may be.
-    held: Vec<Sample>,
+    held: Vec<Row>,
     held_limit: usize,
     workers: Option<Workers>,
-    slowest: BinaryHeap<Reverse<Sample>>,
+    slowest: BinaryHeap<Reverse<Row>>,
     slowest_limit: usize,
 }
 
 /// What a [`Binner`] kept.
 pub struct Layer {
     /// Every sample, or only the slowest if there are tables; in the order of their starts.
-    pub samples: Vec<Sample>,
+    pub samples: Vec<Row>,
     /// The bins, if the samples were too many.
     pub tables: Vec<Table>,
 }
@@ -54,7 +55,7 @@ impl Binner {
     }
 
     #[inline]
-    pub fn add(&mut self, sample: Sample) {
+    pub fn add(&mut self, sample: Row) {
         self.held.push(sample);
         if self.held.len() > self.held_limit {
             self.bin_held();
@@ -75,6 +76,14 @@ impl Binner {
             }
         }
         self.workers.get_or_insert_with(|| Workers::start(self.layouts, self.share)).send(batch);
+    }
+
+    /// Moves every sample to a new place, which is given by its old one.
+    pub fn renumber(&mut self, places: &Arc<[u32]>) {
+        let moved = |sample: Row| Row { place: places[sample.place as usize], ..sample };
+        self.held.iter_mut().for_each(|sample| *sample = moved(*sample));
+        self.slowest = self.slowest.drain().map(|sample| Reverse(moved(sample.0))).collect();
+        self.workers.iter().for_each(|workers| workers.renumber(places));
     }
 
     pub fn finish(mut self) -> Layer {
@@ -111,20 +120,20 @@ mod tests {
         layout("shape", Detail::Shape),
     ];
 
-    fn samples(count: u64, largest: u64) -> Vec<Sample> {
+    fn samples(count: u64, largest: u64) -> Vec<Row> {
         let mut random = fastrand::Rng::with_seed(count);
-        let sample = |at: u64| Sample {
+        let sample = |at: u64| Row {
             start: at * 1000 + random.u64(..5000),
             duration: random.u64(..1 << 20),
             place: random.u32(..40),
             bytes: random.u64(..1 << 16),
             offset: random.bool().then(|| random.u64(..=largest)),
-            ..Sample::default()
+            ..Row::default()
         };
         (0..count).map(sample).collect()
     }
 
-    fn layer(samples: &[Sample]) -> Layer {
+    fn layer(samples: &[Row]) -> Layer {
         let mut binner = Binner::new(LAYOUTS, 1000, 10, 1);
         samples.iter().for_each(|sample| binner.add(*sample));
         binner.finish()
@@ -172,12 +181,12 @@ mod tests {
     #[test]
     fn extreme_numbers_do_not_overflow() {
         let edges = [0, u64::MAX, 1, u64::MAX / 2];
-        let sample = |at: usize| Sample {
+        let sample = |at: usize| Row {
             start: edges[at % 4],
             duration: edges[at / 4 % 4],
             bytes: edges[at / 16 % 4],
             offset: Some(edges[at / 64 % 4]),
-            ..Sample::default()
+            ..Row::default()
         };
         let layer = layer(&(0..3000).map(sample).collect::<Vec<_>>());
         assert_eq!(layer.cells("offsets").map(|cell| cell.count).sum::<u64>(), 3000);

@@ -1,6 +1,6 @@
 //! How many samples a place has had, and how far they reach in time and offset.
 
-use super::Sample;
+use super::Row;
 
 #[derive(Clone, Copy)]
 pub struct Reach {
@@ -18,8 +18,15 @@ impl Default for Reach {
 }
 
 impl Reach {
+    pub fn merge(&mut self, other: &Reach) {
+        let both = |a: (u64, u64), b: (u64, u64)| (a.0.min(b.0), a.1.max(b.1));
+        self.count += other.count;
+        (self.times, self.offsets) =
+            (both(self.times, other.times), both(self.offsets, other.offsets));
+    }
+
     #[inline]
-    pub fn note(&mut self, sample: &Sample) {
+    pub fn note(&mut self, sample: &Row) {
         self.count += 1;
         self.times = (self.times.0.min(sample.start), self.times.1.max(sample.start));
         if let Some(offset) = sample.offset {

@@ -5,7 +5,7 @@
 //! its detail among a hundred thousand idle ones.
 
 use super::reach::Reach;
-use super::{Cell, Sample};
+use super::{Cell, Row};
 use foldhash::{HashMap, HashSet};
 use std::collections::hash_map::Entry;
 
@@ -72,7 +72,7 @@ impl Table {
         }
     }
 
-    pub(super) fn add_all(&mut self, samples: &[Sample]) {
+    pub(super) fn add_all(&mut self, samples: &[Row]) {
         self.samples += samples.len() as u64;
         for sample in samples {
             let place = if self.layout.place { sample.place as usize } else { 0 };
@@ -99,6 +99,19 @@ impl Table {
                 }
             }
         }
+    }
+
+    pub(super) fn renumber(&mut self, places: &[u32]) {
+        if !self.layout.place {
+            return;
+        }
+        let mut reaches = vec![Reach::default(); places.len()];
+        for (reach, &place) in self.reaches.iter().zip(places) {
+            reaches[place as usize].merge(reach);
+        }
+        self.reaches = reaches;
+        self.cells.iter_mut().for_each(|cell| cell.place = places[cell.place as usize]);
+        self.merge();
     }
 
     pub(super) fn finish(mut self) -> Table {

@@ -1,6 +1,6 @@
 //! A thread for each table, so that binning runs beside the reading of the trace.
 
-use super::{Layout, Sample, Table};
+use super::{Layout, Row, Table};
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
@@ -10,30 +10,48 @@ const BACKLOG: usize = 16;
 
 pub struct Workers(Vec<Worker>);
 
+#[derive(Clone)]
+enum Job {
+    Add(Arc<Vec<Row>>),
+    Renumber(Arc<[u32]>),
+}
+
 struct Worker {
-    batches: SyncSender<Arc<Vec<Sample>>>,
+    jobs: SyncSender<Job>,
     table: JoinHandle<Table>,
 }
 
 impl Workers {
     pub fn start(layouts: &'static [Layout], share: usize) -> Workers {
         let start = |layout| {
-            let (batches, received) = sync_channel::<Arc<Vec<Sample>>>(BACKLOG);
+            let (jobs, received) = sync_channel(BACKLOG);
             let table = thread::spawn(move || {
                 let mut table = Table::new(layout, share);
-                received.iter().for_each(|batch| table.add_all(&batch));
+                for job in received {
+                    match job {
+                        Job::Add(batch) => table.add_all(&batch),
+                        Job::Renumber(places) => table.renumber(&places),
+                    }
+                }
                 table.finish()
             });
-            Worker { batches, table }
+            Worker { jobs, table }
         };
         Workers(layouts.iter().map(start).collect())
     }
 
-    pub fn send(&self, batch: Vec<Sample>) {
-        let batch = Arc::new(batch);
+    pub fn send(&self, batch: Vec<Row>) {
+        self.give(&Job::Add(Arc::new(batch)));
+    }
+
+    pub fn renumber(&self, places: &Arc<[u32]>) {
+        self.give(&Job::Renumber(places.clone()));
+    }
+
+    fn give(&self, job: &Job) {
         for worker in &self.0 {
             // A worker stops early only by panicking, which `finish` passes on.
-            let _ = worker.batches.send(batch.clone());
+            let _ = worker.jobs.send(job.clone());
         }
     }
 

@@ -1,11 +1,11 @@
-//! Calls and page faults on storage, as samples.
+//! Calls and page faults on storage, as rows.
 
 use super::files::{Files, NO_FILE};
-use super::ops::{Kind, Op, Ops};
+use super::ops::{Ops, Traits};
 use super::threads::Threads;
-use crate::bins::{Binner, Detail, Layout, Sample};
-use iotape_analyze::Activity;
-use iotape_model::{Action, CallOp, Fault, Nanos, OpenFile, Thread, Transfer};
+use crate::bins::{Binner, Detail, Layout, Row};
+use iotape_analyze::{Class, Op, Sample};
+use iotape_model::Nanos;
 
 const EXACT: usize = 400_000;
 const SLOWEST: usize = 10_000;
@@ -54,92 +54,69 @@ impl Calls {
         }
     }
 
-    /// Takes a call, and places it at `start`.
+    /// Takes the sample of a call or a fault, and places it at `start`.
     #[inline]
-    pub fn call(&mut self, op: &CallOp, start: Nanos) {
-        let on_storage = Activity::of(op).is_storage();
-        let failed = op.call.outcome.failed();
-        let stored = |side: &Transfer| !failed && side.file.kind.is_storage();
-        let (read, write) = (op.read.filter(stored), op.write.filter(stored));
-        if let Some(read) = &read {
-            self.add(op, start, Kind::Read, Some(read), on_storage && write.is_none());
-        }
-        if let Some(write) = &write {
-            self.add(op, start, Kind::Write, Some(write), on_storage);
-        }
-        if on_storage && read.is_none() && write.is_none() {
-            let synced = op.call.action() == Action::Sync && !failed;
-            self.add(op, start, if synced { Kind::Sync } else { Kind::Other }, None, true);
-        }
-    }
-
-    #[inline]
-    fn add(
-        &mut self,
-        op: &CallOp,
-        start: Nanos,
-        kind: Kind,
-        moved: Option<&Transfer>,
-        counted: bool,
-    ) {
-        let call = op.call;
-        let duration = call.duration.filter(|_| counted);
-        let (timed, failed, errno) =
-            (duration.is_some(), call.outcome.failed(), call.outcome.errno());
-        let key = (call.sys as u64) << 32
-            | u64::from(errno.map_or(0, |errno| errno.0)) << 16
-            | (op.interface as u64) << 8
-            | (kind as u64) << 3
-            | u64::from(failed) << 2
-            | u64::from(timed) << 1
-            | u64::from(counted);
-        let (number, class) = self.ops.number(key, || Op {
-            name: ["", "aio:", "io_uring:"][op.interface as usize].to_owned() + call.sys.name(),
-            kind,
-            error: failed.then(|| errno.map_or("failed".into(), |errno| errno.to_string())),
+    pub fn add(&mut self, sample: &Sample, start: Nanos) {
+        let counted = sample.is_storage_call();
+        let (Some(thread), true) = (sample.thread, counted || sample.is_storage()) else { return };
+        let timed = sample.duration.is_some() && (counted || sample.class == Class::Fault);
+        let traits = Traits {
             timed,
             counted,
-            issued: false,
-        });
-        let path = moved.map(|moved| &moved.file.path).or_else(|| Some(op.file()?.0));
-        let place = path.map_or(NO_FILE, |path| self.files.number(path));
-        if let Some((device, _)) = moved.and_then(|moved| moved.file.inode) {
+            cached: sample.cached,
+            missing: sample.missing,
+            ..Traits::of(sample.class, sample.failed)
+        };
+        let (op, class) = self.op(sample, traits);
+        let place = sample.path.map_or(NO_FILE, |path| self.files.number(path));
+        let side = sample.call.and_then(|call| if sample.write { call.write } else { call.read });
+        if let Some((device, _)) = side.and_then(|side| side.file.inode) {
             self.files.note_device(place, device);
         }
-        self.binner.add(Sample {
+        let duration =
+            sample.storage_time().filter(|_| counted).unwrap_or_default().max(sample.time);
+        let actor = self.threads.number(thread, start);
+        self.binner.add(Row {
             start: start.0,
-            duration: duration.unwrap_or_default().0,
+            duration: duration.0,
+            wait: (duration - sample.time).0,
             place,
-            actor: self.threads.number(op.thread, start),
-            op: number,
-            class,
-            bytes: moved.map_or(0, |moved| moved.bytes),
-            offset: moved.and_then(|moved| moved.offset),
-            ..Sample::default()
-        });
-    }
-
-    pub fn fault(&mut self, thread: &Thread, start: Nanos, file: &OpenFile, fault: &Fault) {
-        let timed = fault.duration.is_some();
-        let key = u64::MAX - (u64::from(timed) << 1 | u64::from(fault.write));
-        let (op, class) = self.ops.number(key, || Op {
-            name: if fault.write { "write fault" } else { "read fault" }.into(),
-            kind: Kind::Fault,
-            error: None,
-            timed,
-            counted: false,
-            issued: false,
-        });
-        self.binner.add(Sample {
-            start: start.0,
-            duration: fault.duration.unwrap_or_default().0,
-            place: self.files.number(&file.path),
-            actor: self.threads.number(thread, start),
+            actor,
             op,
             class,
-            bytes: fault.bytes,
-            offset: Some(fault.offset),
-            ..Sample::default()
+            bytes: sample.bytes,
+            offset: sample.offset,
+            load: sample.fetched.try_into().unwrap_or(u32::MAX),
+            ..Row::default()
         });
+        if sample.op == Some(Op::Rename) && !sample.failed {
+            self.add_replaced(sample, Row { start: start.0, actor, ..Row::default() });
+        }
+    }
+
+    #[inline(never)]
+    fn add_replaced(&mut self, rename: &Sample, row: Row) {
+        if let Some(target) = rename.call.and_then(|op| op.second.named) {
+            let (op, class) =
+                self.op(rename, Traits { replaced: true, ..Traits::of(Class::Other, false) });
+            self.binner.add(Row { place: self.files.number(&target.path), op, class, ..row });
+        }
+    }
+
+    #[inline]
+    fn op(&mut self, sample: &Sample, traits: Traits) -> (u16, u16) {
+        if sample.class == Class::Fault {
+            let name = if sample.write { "write fault" } else { "read fault" };
+            return self.ops.number(sample.write.into(), traits, || (name.into(), None));
+        }
+        let errno = sample.call.and_then(|op| op.call.outcome.errno());
+        let key = (sample.sys as u64) << 24
+            | u64::from(errno.map_or(0, |errno| errno.0)) << 8
+            | sample.interface as u64;
+        self.ops.number(key, traits, || {
+            let prefix = ["", "aio:", "io_uring:"][sample.interface as usize];
+            let error = || errno.map_or("failed".into(), |errno| errno.to_string());
+            (prefix.to_owned() + sample.sys.name(), sample.failed.then(error))
+        })
     }
 }

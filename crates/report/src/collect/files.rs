@@ -1,6 +1,7 @@
 //! Paths, by number.
 
 use foldhash::HashMap;
+use iotape_analyze::FileSummary;
 use iotape_model::{Bytes, Device, path};
 
 /// The place of what has no file.
@@ -9,7 +10,7 @@ const OTHER_FILES: u32 = 1;
 /// The room for the paths' bytes, for each path that is allowed.
 const BYTES_A_PATH: usize = 160;
 
-/// Paths, numbered as they are first seen. Past a limit they are binned by folder.
+/// Paths, numbered as they are first seen. Past a limit they are binned by directory.
 pub struct Files {
     pub all: Vec<Bytes>,
     /// Whether some were binned.
@@ -17,7 +18,7 @@ pub struct Files {
     /// The file system of each, where that was noted.
     pub devices: Vec<Option<Device>>,
     numbers: HashMap<Bytes, u32>,
-    folders: HashMap<Bytes, u32>,
+    directories: HashMap<Bytes, u32>,
     last: (Bytes, u32),
     limit: usize,
     room: usize,
@@ -30,7 +31,7 @@ impl Files {
             binned: false,
             devices: Vec::new(),
             numbers: HashMap::default(),
-            folders: HashMap::default(),
+            directories: HashMap::default(),
             last: (Bytes::default(), NO_FILE),
             limit,
             room: limit * BYTES_A_PATH,
@@ -44,6 +45,53 @@ impl Files {
             self.last = (path.clone(), number);
         }
         self.last.1
+    }
+
+    /// The number of a path that has one of its own.
+    pub fn find(&self, path: &Bytes) -> Option<u32> {
+        self.numbers.get(path).copied()
+    }
+
+    /// The numbers that do not stand for exactly one of `files`, each with how many it stands for.
+    pub fn unusual_counts<'a>(
+        &self,
+        files: impl Iterator<Item = &'a FileSummary>,
+    ) -> Vec<(u32, u32)> {
+        let mut counts = vec![0; self.all.len()];
+        for file in files {
+            if let Some(number) = self.find(&file.path) {
+                counts[number as usize] = file.paths;
+            }
+        }
+        (0..).zip(counts).filter(|&(_, count)| count != 1).collect()
+    }
+
+    /// Gives each of some paths the number of another, and closes the gaps. It returns the new
+    /// numbers by the old ones.
+    pub fn fold(&mut self, paths: &[(Bytes, Bytes)]) -> Vec<u32> {
+        let mut moved = HashMap::default();
+        for (path, into) in paths {
+            if let Some(number) = self.numbers.remove(path) {
+                self.room += path.len();
+                moved.insert(number, self.number(into));
+            }
+        }
+        self.devices.resize(self.all.len(), None);
+        let (mut places, mut kept) = (vec![0; self.all.len()], 0);
+        for (old, place) in places.iter_mut().enumerate() {
+            if !moved.contains_key(&(old as u32)) {
+                self.all.swap(kept, old);
+                self.devices.swap(kept, old);
+                (*place, kept) = (kept as u32, kept + 1);
+            }
+        }
+        self.all.truncate(kept);
+        self.devices.truncate(kept);
+        moved.into_iter().for_each(|(old, into)| places[old as usize] = places[into as usize]);
+        let numbers = self.numbers.values_mut().chain(self.directories.values_mut());
+        numbers.for_each(|number| *number = places[*number as usize]);
+        self.last = (Bytes::default(), NO_FILE);
+        places
     }
 
     #[inline]
@@ -61,15 +109,15 @@ impl Files {
             return next;
         }
         self.binned = true;
-        let folder = path::split(path).0;
-        if let Some(&number) = self.folders.get(folder) {
+        let directory = path::split(path).0;
+        if let Some(&number) = self.directories.get(directory) {
             return number;
         }
-        if self.folders.len() >= self.limit / 16 {
+        if self.directories.len() >= self.limit / 16 {
             return OTHER_FILES;
         }
-        self.folders.insert(folder.into(), next);
-        self.all.push(path::absolute(folder, b"(other files)").into());
+        self.directories.insert(directory.into(), next);
+        self.all.push(path::absolute(directory, b"(other files)").into());
         next
     }
 }
@@ -79,7 +127,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn paths_past_the_limit_are_binned_by_folder_and_then_together() {
+    fn paths_past_the_limit_are_binned_by_directory_and_then_together() {
         let mut files = Files::new(16);
         let mut name = |path: String| {
             let number = files.number(&path.into_bytes().into());

@@ -2,31 +2,41 @@
 
 mod calls;
 mod files;
+mod flames;
 mod ops;
 mod requests;
 mod threads;
 
-pub(crate) use ops::{Kind, Op};
-pub(crate) use requests::device_name;
+pub(crate) use flames::FlameGraph;
+pub(crate) use ops::{Op, Traits};
+pub(crate) use requests::{Program, device_name};
 pub(crate) use threads::Life;
 
-use crate::bins::Layer;
+use crate::bins::{Layer, Row};
 use calls::Calls;
+use flames::Flames;
 use foldhash::HashSet;
 use iotape_analyze::compare::{Comparison, Profile, Profiler};
-use iotape_analyze::explain::{Explainer, Explanation};
-use iotape_analyze::{Summarizer, Summary};
+use iotape_analyze::explain::Traffic;
+use iotape_analyze::{Observer, Options, Sample, Summarizer, Summary};
 use iotape_model::units::counted;
-use iotape_model::{Bytes, Device, Header, Health, Nanos, Operation, Times};
+use iotape_model::{Bytes, Device, Header, Health, Nanos, Operation, Scope, Times, Window};
 use requests::Requests;
 
 /// How many of the slowest calls are taken apart.
 const EXPLAINED: usize = 1000;
+/// How many stretches of busy time are kept exactly.
+const BUSY_SPANS: usize = 65_536;
 
 /// Takes a trace's operations, and gives what a report shows of them.
 pub struct Collector {
     summarizer: Summarizer,
-    explainer: Explainer,
+    tables: Tables,
+    flames: Flames,
+}
+
+/// Files the samples that the summary adds up, so that the two cannot differ.
+struct Tables {
     profiler: Option<Profiler>,
     calls: Calls,
     requests: Requests,
@@ -45,11 +55,17 @@ pub struct Collected {
     pub selection: Option<String>,
     /// What the trace adds up to.
     pub summary: Summary,
-    /// From the first start to the last finish.
+    /// What is predicted for it, or why nothing is; safe to print.
+    pub what_if: Option<Result<crate::WhatIf, String>>,
+    /// The time axis.
     pub(crate) span: (u64, u64),
     pub(crate) calls: Layer,
     pub(crate) call_ops: Vec<Op>,
     pub(crate) files: Vec<Bytes>,
+    /// The numbers in `files` that stand for none of the summary's files or for several, with how many.
+    pub(crate) file_counts: Vec<(u32, u32)>,
+    /// For each finding, the numbers of its files.
+    pub(crate) finding_files: Vec<Vec<u32>>,
     pub(crate) files_binned: bool,
     /// The file system of each file that was read or written, where the trace says.
     file_systems: Vec<Option<Device>>,
@@ -57,11 +73,16 @@ pub struct Collected {
     pub(crate) requests: Layer,
     pub(crate) request_ops: Vec<Op>,
     pub(crate) devices: Vec<String>,
-    pub(crate) programs: Vec<String>,
+    device_numbers: Vec<Device>,
+    /// For each device, whether no request completed, so that those that were issued are counted.
+    pub(crate) only_issued: Vec<bool>,
+    pub(crate) programs: Vec<Program>,
+    /// Each process's bytes in the requests that several queued.
+    pub(crate) shares: Layer,
     pub(crate) traffic: Layer,
-    pub(crate) explanations: Vec<Explanation>,
     /// The number of calls that waited for a block request.
     pub(crate) linked: u64,
+    pub(crate) flames: FlameGraph,
     profile: Option<Profile>,
     /// What changed from the trace before it.
     pub(crate) changes: Option<Comparison>,
@@ -78,91 +99,120 @@ pub fn compare(traces: &mut [Collected]) {
 impl Collector {
     /// A collector for one of the `traces` that share a report, and so its size.
     pub fn new(header: &Header, traces: usize) -> Collector {
+        Collector::within(header, Window::default(), traces)
+    }
+
+    /// The same, for a window of the trace's time.
+    pub fn within(header: &Header, window: Window, traces: usize) -> Collector {
         let share = traces.max(1);
-        Collector {
-            summarizer: Summarizer::new(header),
-            explainer: Explainer::new(header, EXPLAINED.div_ceil(share)),
-            profiler: (traces == 2).then(|| Profiler::new(header)),
+        let options = Options {
+            window,
+            explained: EXPLAINED.div_ceil(share),
+            busy_spans: BUSY_SPANS / share,
+        };
+        let tables = Tables {
+            profiler: (traces == 2).then(|| Profiler::new(header, &[])),
             calls: Calls::new(share),
-            requests: Requests::new(header, share),
+            requests: Requests::new(share),
             ordinal: (header.times == Times::None).then_some(0),
             start: Nanos(u64::MAX),
             end: Nanos::ZERO,
             linked: 0,
+        };
+        Collector {
+            summarizer: Summarizer::with(header, options),
+            tables,
+            flames: Flames::new(share),
         }
     }
 
-    /// Takes the next operation.
-    #[inline]
+    /// Takes the next operation, which is selected.
     pub fn push(&mut self, operation: &Operation) {
-        self.summarizer.push(operation);
-        if let Some(profiler) = &mut self.profiler {
-            profiler.push(operation);
-        }
-        let Collector { explainer, requests, calls, .. } = self;
-        let links =
-            explainer.push(operation, &mut |bytes| requests.traffic(bytes, &mut calls.files));
-        self.linked += u64::from(!links.is_empty());
+        self.observe(operation, Scope::Selected);
+    }
+
+    /// Takes the next operation, selected or not.
+    #[inline]
+    pub fn observe(&mut self, operation: &Operation, scope: Scope) {
+        let Tables { calls, ordinal, .. } = &mut self.tables;
         match *operation {
-            Operation::Call(op) => {
-                self.ordinal = self.ordinal.map(|calls| calls + 1);
-                let start = self.cover(op.start, op.finish);
-                self.calls.call(op, start);
-            }
-            Operation::Fault { thread, time, file: Some(file), fault } => {
-                let start = self.cover(time - fault.duration.unwrap_or_default(), time);
-                self.calls.fault(thread, start, file, fault);
-            }
-            Operation::Request(request) => {
-                self.cover(request.start(), request.completed.unwrap_or(request.start()));
-                self.requests.request(request);
-            }
+            Operation::Call(_) => *ordinal = ordinal.map(|calls| calls + 1),
             Operation::Spawn { thread, time, .. } => {
-                self.calls.threads.number(thread, self.ordinal.map_or(time, Nanos));
+                calls.threads.number(thread, ordinal.map_or(time, Nanos));
             }
             Operation::Exit { thread, time, .. } => {
-                self.calls.threads.exit(thread, self.ordinal.map_or(time, Nanos));
+                calls.threads.exit(thread, ordinal.map_or(time, Nanos));
             }
             _ => {}
         }
-    }
-
-    /// Widens the time axis for an operation, and gives its place there.
-    #[inline]
-    fn cover(&mut self, start: Nanos, finish: Nanos) -> Nanos {
-        let (start, finish) = self.ordinal.map_or((start, finish), |at| (Nanos(at), Nanos(at + 1)));
-        self.start = self.start.min(start);
-        self.end = self.end.max(finish);
-        start
+        if let (Operation::Call(op), Scope::Selected) = (operation, scope) {
+            self.flames.add(op);
+        }
+        self.summarizer.observe(operation, scope, &mut self.tables);
     }
 
     /// What was collected, given what to call the trace and how complete it turned out to be.
-    pub fn finish(self, label: String, health: Health) -> Collected {
-        let Collector { mut calls, mut requests, .. } = self;
-        let explanations =
-            self.explainer.finish(&mut |bytes| requests.traffic(bytes, &mut calls.files));
-        let start = self.start.min(self.end).0;
+    pub fn finish(mut self, label: String, health: Health) -> Collected {
+        let summary = self.summarizer.finish_observed(health, &mut self.tables);
+        let Tables { profiler, calls, mut requests, start, end, linked, .. } = self.tables;
+        let start = start.min(end).0;
+        let numbers =
+            |paths: &[Bytes]| paths.iter().filter_map(|path| calls.files.find(path)).collect();
         Collected {
             label,
             selection: None,
-            profile: self.profiler.map(|profiler| profiler.finish(&health)),
+            what_if: None,
+            profile: profiler.map(|profiler| profiler.finish(&summary.health)),
             changes: None,
-            summary: self.summarizer.finish(health),
-            span: (start, self.end.0.max(start.saturating_add(1))),
+            span: (start, end.0.max(start.saturating_add(1))),
+            file_counts: calls.files.unusual_counts(summary.storage_files()),
+            finding_files: summary.findings.iter().map(|finding| numbers(&finding.paths)).collect(),
             calls: calls.binner.finish(),
             call_ops: calls.ops.all,
             files: calls.files.all,
             files_binned: calls.files.binned,
             file_systems: calls.files.devices,
             threads: calls.threads.all,
+            only_issued: requests.count_only_issued(&summary.devices),
             requests: requests.binner.finish(),
             request_ops: requests.ops.all,
-            devices: requests.devices.all,
-            programs: requests.programs.all,
+            devices: requests::device_names(&summary.header, &requests.devices),
+            device_numbers: requests.devices,
+            programs: requests.programs.finish(&summary.devices),
+            shares: requests.shares.finish(),
             traffic: requests.traffic.finish(),
-            explanations,
-            linked: self.linked,
+            linked,
+            flames: self.flames.finish(),
+            summary,
         }
+    }
+}
+
+impl Observer for Tables {
+    #[inline]
+    fn sample(&mut self, sample: &Sample) {
+        if let Some(profiler) = &mut self.profiler {
+            profiler.add(sample);
+        }
+        let number = self.ordinal.map(|at| (Nanos(at), Nanos(at + 1)));
+        let (start, finish) = number.unwrap_or((sample.start, sample.finish));
+        self.start = self.start.min(start);
+        self.end = self.end.max(finish);
+        self.linked += u64::from(sample.counted && !sample.links.is_empty());
+        match sample.request {
+            Some(request) => self.requests.add(sample, request),
+            None => self.calls.add(sample, start),
+        }
+    }
+
+    fn traffic(&mut self, traffic: Traffic) {
+        self.requests.traffic(traffic, &mut self.calls.files);
+    }
+
+    fn folded(&mut self, paths: &[(Bytes, Bytes)]) {
+        let places = self.calls.files.fold(paths).into();
+        self.calls.binner.renumber(&places);
+        self.requests.traffic.renumber(&places);
     }
 }
 
@@ -172,12 +222,46 @@ impl Collected {
         !self.devices.is_empty()
     }
 
-    /// Stretches the time axis over the whole run, which can go on long after its last call.
+    /// Makes the time axis that of the run or of its window, as in `stats`, and not that of the samples.
     pub fn span_the_run(&mut self) {
-        if self.summary.header.times != Times::None {
-            self.span.1 =
-                self.span.1.max(self.span.0.saturating_add(self.summary.health.duration.0));
+        let Summary { header, health, .. } = &self.summary;
+        if header.times != Times::None {
+            self.span = (health.start.0, health.start.0.saturating_add(health.duration.0.max(1)));
         }
+    }
+
+    /// The stretches of time with a call on storage under way, or in a trace without any, a request.
+    /// A row's `wait` is the gaps in it.
+    pub(crate) fn busy(&self) -> Layer {
+        let of_requests = !self.has_calls() && self.has_requests();
+        let busy = if of_requests { &self.summary.request_busy } else { &self.summary.busy };
+        let rows = busy.spans().iter().map(|span| {
+            let length = span.end - span.start;
+            Row {
+                start: span.start.0,
+                duration: length.0,
+                wait: (length - span.busy).0,
+                ..Row::default()
+            }
+        });
+        Layer { samples: rows.collect(), tables: Vec::new() }
+    }
+
+    /// For each device, the numbers of the traced devices that it passes its requests down to.
+    pub(crate) fn beneath(&self) -> Vec<Vec<usize>> {
+        let number = |device| self.device_numbers.iter().position(|&known| known == device);
+        let beneath = |&device: &Device| {
+            let pairs = self.summary.health.stacked.iter().filter(|(upper, _)| *upper == device);
+            pairs.filter_map(|&(_, lower)| number(lower)).collect()
+        };
+        self.device_numbers.iter().map(beneath).collect()
+    }
+
+    /// For each device, the time that `stats` divides its counts by to give rates.
+    pub(crate) fn device_seconds(&self) -> Vec<Option<f64>> {
+        let seconds =
+            |&device| Some(requests::summary_of(&self.summary.devices, device)?.duration_s);
+        self.device_numbers.iter().map(seconds).collect()
     }
 
     /// The files that are known to lie on a traced device. Of the others, that no request shows
@@ -205,7 +289,7 @@ impl Collected {
             true => format!("'{word}'"),
             false => word.to_string(),
         };
-        let words: Vec<String> = self.summary.header.command.iter().map(word).collect();
+        let words: Vec<String> = self.summary.header.shareable_command().iter().map(word).collect();
         (!words.is_empty()).then(|| words.join(" "))
     }
 
@@ -229,6 +313,16 @@ impl Collected {
             },
         ];
         let spots = health.blind_spots.iter().map(|spot| spot.message().to_owned());
-        stated.into_iter().flatten().chain(spots).chain(health.damage.warnings.clone()).collect()
+        let only_issued = self.devices.iter().zip(&self.only_issued).filter(|(_, only)| **only);
+        let issued = only_issued.map(|(name, _)| {
+            format!("the trace has no completions for {name}, so its figures are of the requests that were issued")
+        });
+        stated
+            .into_iter()
+            .flatten()
+            .chain(issued)
+            .chain(spots)
+            .chain(health.damage.shareable_messages())
+            .collect()
     }
 }

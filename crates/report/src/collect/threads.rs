@@ -29,7 +29,8 @@ impl Threads {
         let Some(&number) = self.numbers.get(&thread.id) else { return self.add(thread, time) };
         let life = &mut self.all[number as usize - 1];
         let address = |name: &Option<Bytes>| name.as_ref().map(|name| name.as_ptr());
-        if address(&life.thread.name) != address(&thread.name) || life.thread.pid != thread.pid {
+        let identity = |one: &Thread| (address(&one.name), address(&one.cgroup), one.pid);
+        if identity(&life.thread) != identity(thread) {
             life.thread = thread.clone();
         }
         number

@@ -1,7 +1,7 @@
 //! What changed between two traces, for the page.
 
 use iotape_analyze::Measure;
-use iotape_analyze::compare::{Change, Comparison, change};
+use iotape_analyze::compare::{Change, Comparison, Total};
 use iotape_model::Bytes;
 use iotape_model::units::counted;
 use serde_json::{Value, json};
@@ -10,38 +10,43 @@ use serde_json::{Value, json};
 const ROWS: usize = 2000;
 
 pub fn of(comparison: &Comparison) -> Value {
-    json!({ "ops": rows(&comparison.ops), "files": rows(&comparison.files) })
+    let total = |Total { name, unit, values }: &Total| json!({ "name": name, "unit": unit, "values": values });
+    json!({
+        "totals": comparison.totals.iter().map(total).collect::<Value>(),
+        "ops": rows(&comparison.ops),
+        "files": rows(&comparison.files),
+    })
 }
 
 fn rows(changes: &[Change]) -> Vec<Value> {
     let (listed, others) = changes.split_at(changes.len().min(ROWS));
-    let one =
-        |one: &Change| row(one.op.name(), one.path.as_ref().map(Bytes::to_string), &one.sides);
+    let one = |one: &Change| {
+        let path = one.path.as_ref().map(Bytes::to_string);
+        row(one.op.name(), path, one.traced_sides(), one.untraced_remark())
+    };
     let mut rows: Vec<Value> = listed.iter().map(one).collect();
     if !others.is_empty() {
-        let mut sides: [Measure; 2] = Default::default();
-        for other in others {
-            sides.iter_mut().zip(&other.sides).for_each(|(sum, side)| sum.merge(side));
-        }
-        rows.push(row(
-            "any",
-            Some(format!("({})", counted(others.len() as u64, "smaller change"))),
-            &sides,
-        ));
+        let name = format!("({})", counted(others.len() as u64, "smaller change"));
+        rows.push(row("any", Some(name), Change::sum(others).each_ref().map(Some), None));
     }
     rows
 }
 
-fn row(op: &str, path: Option<String>, sides: &[Measure; 2]) -> Value {
-    let pair = |figure: fn(&Measure) -> Option<u64>| sides.each_ref().map(figure);
+fn row(
+    op: &str,
+    path: Option<String>,
+    sides: [Option<&Measure>; 2],
+    untraced: Option<String>,
+) -> Value {
+    let pair = |figure: fn(&Measure) -> Option<u64>| sides.map(|side| figure(side?));
     json!({
         "op": op,
         "path": path,
         "count": pair(|side| Some(side.count)),
         "bytes": pair(|side| Some(side.bytes)),
-        "time": pair(|side| Some(side.time().0)),
+        "time": pair(|side| Some(side.known_time()?.0)),
         "p50": pair(|side| Some(side.percentile(50.0)?.0)),
         "p99": pair(|side| Some(side.percentile(99.0)?.0)),
-        "change": change(sides[0].time().seconds(), sides[1].time().seconds()),
+        "untraced": untraced,
     })
 }

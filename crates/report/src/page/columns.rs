@@ -19,7 +19,7 @@ pub struct Stored {
 type Column = (&'static str, fn(&Cell, u64) -> u64);
 
 /// The columns after `start`, each relative to what the page would assume without it.
-const COLUMNS: [Column; 12] = [
+const COLUMNS: [Column; 14] = [
     ("place", |cell, _| cell.place.into()),
     ("actor", |cell, _| cell.actor.into()),
     ("op", |cell, _| cell.op.into()),
@@ -27,7 +27,9 @@ const COLUMNS: [Column; 12] = [
     ("bytes", |cell, _| cell.bytes),
     ("duration", |cell, _| cell.duration),
     ("wait", |cell, _| cell.wait),
+    ("flushing", |cell, _| cell.flushing),
     ("seeks", |cell, _| cell.seeks),
+    ("load", |cell, _| cell.load),
     ("last", |cell, unit| cell.last / unit - cell.start / unit),
     ("end", |cell, unit| if cell.count == 1 { 0 } else { (cell.end - cell.last) / unit }),
     ("low", |cell, _| if cell.has_offset() { cell.low.saturating_add(1) } else { 0 }),

@@ -27,8 +27,12 @@ const SCRIPTS: &[&str] = &web![
     "src/format.js",
     "src/dom.js",
     "src/data.js",
+    "src/address.js",
     "src/state.js",
+    "src/controls.js",
+    "src/range-control.js",
     "src/sums.js",
+    "src/figures.js",
     "src/save.js",
     "src/axes.js",
     "src/plot.js",
@@ -40,11 +44,14 @@ const SCRIPTS: &[&str] = &web![
     "src/views/overview.js",
     "src/views/file-detail.js",
     "src/views/files.js",
-    "src/views/folders.js",
+    "src/views/directories.js",
     "src/views/threads.js",
     "src/views/slow-calls.js",
+    "src/views/code.js",
+    "src/views/device-tables.js",
     "src/views/devices.js",
     "src/views/compare.js",
+    "src/views/what-if.js",
     "src/masthead.js",
     "src/main.js",
 ];
@@ -53,6 +60,12 @@ const SCRIPTS: &[&str] = &web![
 struct Data<'a> {
     version: &'static str,
     traces: Vec<facts::Facts<'a>>,
+}
+
+/// Whether a file that starts so is a page that [`write`](fn@write) made.
+pub fn detect(head: &[u8]) -> bool {
+    const TITLE: &[u8] = b"<title>iotape report</title>";
+    head.windows(TITLE.len()).any(|part| part == TITLE)
 }
 
 /// Writes the page for one trace, or for several side by side.

@@ -6,7 +6,8 @@ use super::svg::COLOURS;
 use super::{Graph, Options, Stage};
 use crate::Collected;
 use crate::bins::Cell;
-use crate::collect::{Kind, Op};
+use crate::collect::Traits;
+use iotape_analyze::Class;
 use iotape_model::Times;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -23,14 +24,14 @@ struct Key {
     trace: usize,
     device: Option<u32>,
     program: Option<u32>,
-    kind: Option<Kind>,
+    kind: Option<Class>,
 }
 
 /// A cell, with the trace that it is from and what it did.
 struct Item<'a> {
     trace: usize,
     cell: Cell,
-    op: &'a Op,
+    op: &'a Traits,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,7 +61,7 @@ impl<'a> Plotter<'a> {
 
     pub fn calls(&self) -> Vec<Panel> {
         let moved = |item: &Item| is_transfer(item).then_some(item.cell.bytes);
-        let made = |item: &Item| (item.op.kind != Kind::Fault).then_some(item.cell.count);
+        let made = |item: &Item| item.op.counted.then_some(item.cell.count);
         let mut panels = Vec::new();
         if self.timed {
             panels.push(self.rate(Of::Calls, "Throughput of calls", Unit::BytesPerSecond, moved));
@@ -80,7 +81,7 @@ impl<'a> Plotter<'a> {
     pub fn requests(&self, graph: Graph) -> Vec<Panel> {
         let rate = |title, unit, amount: fn(&Cell) -> u64| {
             self.rate(Of::Requests, title, unit, |item| {
-                is_transfer(item).then(|| amount(&item.cell))
+                (is_transfer(item) && item.op.counted).then(|| amount(&item.cell))
             })
         };
         vec![match graph {
@@ -88,8 +89,16 @@ impl<'a> Plotter<'a> {
             Graph::Throughput => rate("Device throughput", Unit::BytesPerSecond, |cell| cell.bytes),
             Graph::Iops => rate("Device IOPS", Unit::Count, |cell| cell.count),
             Graph::Seeks => rate("Seeks a second", Unit::Count, |cell| cell.seeks),
-            Graph::Latency => self.latency(),
-            Graph::QueueDepth => self.depth(),
+            Graph::Latency => {
+                self.mean("Mean latency, queue to completion", Unit::Nanoseconds, |item| {
+                    (item.op.timed && is_transfer(item))
+                        .then_some((self.key(Of::Requests, item), item.cell.duration))
+                })
+            }
+            Graph::QueueDepth => self.mean("Mean queue depth at issue", Unit::Count, |item| {
+                let key = Key { kind: None, ..self.key(Of::Requests, item) };
+                item.op.has_depth.then_some((key, item.cell.load))
+            }),
             Graph::Sizes => {
                 let size = |item: &Item| is_transfer(item).then(|| item.cell.mean(item.cell.bytes));
                 self.scatter(Of::Requests, "pattern", "Request size", Unit::Bytes, size)
@@ -103,7 +112,11 @@ impl<'a> Plotter<'a> {
                 Of::Calls => (&collected.calls, &collected.call_ops),
                 Of::Requests => (&collected.requests, &collected.request_ops),
             };
-            layer.cells(table).map(move |cell| Item { trace, cell, op: &ops[cell.op as usize] })
+            layer.cells(table).map(move |cell| Item {
+                trace,
+                cell,
+                op: &ops[cell.op as usize].traits,
+            })
         })
     }
 
@@ -117,15 +130,14 @@ impl<'a> Plotter<'a> {
     fn series(&self, marks: impl IntoIterator<Item = (Key, Marks)>) -> Vec<Series> {
         let series = |(at, (key, marks)): (usize, (Key, Marks))| {
             let trace = &self.traces[key.trace];
-            let named = |names: &[String], at: u32| {
-                names.get(at as usize).cloned().unwrap_or_else(|| "(others)".into())
-            };
+            let program_name =
+                |at: u32| trace.programs.get(at as usize).map_or("(others)", |one| &one.name);
             let words = [
                 (self.traces.len() > 1
                     || key.kind.is_none() && key.device.or(key.program).is_none())
                 .then(|| trace.label.clone()),
-                key.device.map(|device| named(&trace.devices, device)),
-                key.program.map(|program| named(&trace.programs, program)),
+                key.device.map(|device| trace.devices[device as usize].clone()),
+                key.program.map(|program| program_name(program).to_owned()),
                 key.kind.map(|kind| format!("{kind:?}").to_lowercase()),
             ];
             let colour = match key.kind {
@@ -194,34 +206,17 @@ impl<'a> Plotter<'a> {
         self.scaled(title, unit, self.sums(of, share), 1e9 / self.step())
     }
 
-    fn latency(&self) -> Panel {
-        let sums = |amount: fn(&Cell) -> u64| {
-            self.sums(Of::Requests, |item| {
-                let share = (self.key(Of::Requests, item), starts(item), amount(&item.cell));
-                (item.op.timed && item.op.kind != Kind::Other).then_some(share)
-            })
+    /// The mean over time of a sum, of the requests for which `sum` gives it.
+    fn mean(&self, title: &str, unit: Unit, sum: impl Fn(&Item) -> Option<(Key, u64)>) -> Panel {
+        let sums =
+            self.sums(Of::Requests, |item| sum(item).map(|(key, sum)| (key, starts(item), sum)));
+        let counts =
+            self.sums(Of::Requests, |item| Some((sum(item)?.0, starts(item), item.cell.count)));
+        let means = |((key, sums), counts): ((Key, Bins), Bins)| {
+            let mean = |(sum, count): (f64, f64)| (count > 1e-9).then(|| sum / count);
+            (key, sums.0.into_iter().zip(counts.0).map(mean).collect())
         };
-        let means = |((key, times), counts): ((Key, Bins), Bins)| {
-            let mean = |(time, count): (f64, f64)| (count > 1e-9).then(|| time / count);
-            (key, times.0.into_iter().zip(counts.0).map(mean).collect())
-        };
-        let pairs =
-            sums(|cell| cell.duration).into_iter().zip(sums(|cell| cell.count).into_values());
-        self.lines(
-            "Mean latency, queue to completion",
-            Unit::Nanoseconds,
-            pairs.map(means).collect(),
-        )
-    }
-
-    fn depth(&self) -> Panel {
-        let sums = self.sums(Of::Requests, |item| {
-            let (cell, key) = (&item.cell, Key { kind: None, ..self.key(Of::Requests, item) });
-            let issued = cell.start.saturating_add(cell.mean(cell.wait));
-            let counts = item.op.timed && item.op.issued && item.op.kind != Kind::Other;
-            counts.then_some((key, issued..cell.end, cell.duration.saturating_sub(cell.wait)))
-        });
-        self.scaled("Mean queue depth at the device", Unit::Count, sums, 1.0 / self.step())
+        self.lines(title, unit, sums.into_iter().zip(counts.into_values()).map(means).collect())
     }
 
     fn raster(&self, dot: u32) -> Raster {
@@ -275,11 +270,14 @@ impl<'a> Plotter<'a> {
         let low = self.options.offsets.0.or_else(|| items().map(|item| item.cell.low).min());
         let high = self.options.offsets.1.or_else(|| items().map(|item| item.cell.high).max());
         let y = Axis::linear(low.unwrap_or(0) as f64, high.unwrap_or(0) as f64, Unit::Bytes);
-        let busiest = busiest_programs(items());
+        let programs: Vec<Vec<u32>> = self.traces.iter().map(first_of_each_name).collect();
+        let program_of = |item: &Item| (item.trace, programs[item.trace][item.cell.actor as usize]);
+        let busiest = busiest_programs(items().map(|item| (program_of(&item), item.cell.count)));
         let mut rasters = BTreeMap::new();
-        for Item { trace, cell, op } in items() {
-            let program =
-                if busiest.contains(&(trace, cell.actor)) { cell.actor } else { u32::MAX };
+        for item in items() {
+            let (Item { trace, cell, op }, program) = (&item, program_of(&item));
+            let (trace, program) =
+                (*trace, if busiest.contains(&program) { program.1 } else { u32::MAX });
             let program = self.options.by_program.then_some(program);
             let key =
                 Key { trace, device: None, program, kind: program.is_none().then_some(op.kind) };
@@ -308,12 +306,19 @@ impl<'a> Plotter<'a> {
     }
 }
 
+/// For each process, the first that has its name. The processes of one program share a colour.
+fn first_of_each_name(trace: &Collected) -> Vec<u32> {
+    let mut firsts = BTreeMap::new();
+    (0..)
+        .zip(&trace.programs)
+        .map(|(at, program)| *firsts.entry(&program.name).or_insert(at))
+        .collect()
+}
+
 /// The programs with the most requests, as many as there are colours to spare.
-fn busiest_programs<'a>(items: impl Iterator<Item = Item<'a>>) -> Vec<(usize, u32)> {
+fn busiest_programs(requests: impl Iterator<Item = ((usize, u32), u64)>) -> Vec<(usize, u32)> {
     let mut counts = BTreeMap::<_, u64>::new();
-    items.for_each(|item| {
-        *counts.entry((item.trace, item.cell.actor)).or_default() += item.cell.count
-    });
+    requests.for_each(|(program, count)| *counts.entry(program).or_default() += count);
     let mut programs: Vec<_> = counts.keys().copied().collect();
     programs.sort_by_key(|program| std::cmp::Reverse(counts[program]));
     programs.truncate(COLOURS.len() - 1);
@@ -321,7 +326,7 @@ fn busiest_programs<'a>(items: impl Iterator<Item = Item<'a>>) -> Vec<(usize, u3
 }
 
 fn is_transfer(item: &Item) -> bool {
-    matches!(item.op.kind, Kind::Read | Kind::Write)
+    matches!(item.op.kind, Class::Read | Class::Write)
 }
 
 fn starts(item: &Item) -> Range<u64> {

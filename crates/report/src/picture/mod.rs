@@ -28,7 +28,7 @@ pub enum Graph {
     Iops,
     /// The mean time from queue to completion.
     Latency,
-    /// The mean number of requests at the device.
+    /// The mean number of requests at the device when one was issued.
     QueueDepth,
     /// Requests a second that do not follow on from the one before.
     Seeks,
@@ -148,7 +148,7 @@ fn gaps(trace: &Collected, name_it: bool) -> impl Iterator<Item = Note> {
 
 fn findings(trace: &Collected) -> impl Iterator<Item = Note> {
     trace.summary.findings.iter().take(FINDINGS).map(|finding| Note {
-        text: format!("{} ({} at stake): {}", finding.title, finding.time, finding.path),
+        text: format!("{} ({} at stake): {}", finding.title, finding.time, finding.subject()),
         warning: false,
     })
 }

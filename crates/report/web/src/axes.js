@@ -7,6 +7,9 @@ import { multiple } from "./format.js";
 /** @typedef {import("d3").ScaleContinuousNumeric<number, number>} Scale */
 /** @typedef {import("d3").Selection<any, undefined, null, undefined>} Group */
 
+/** The room for each letter of a label, in pixels. */
+const LABEL_LETTER = 6.5;
+
 /** @param {Axis} axis @param {Span} shown @param {Span} pixels @returns {Scale} */
 export function scaleOf({ log }, [low, high], pixels) {
   return (log ? d3.scaleLog() : d3.scaleLinear())
@@ -54,8 +57,13 @@ export function drawXAxis(group, axis, scale, height) {
     group,
     ticks.map(([value]) => `M${Math.round(scale(value)) + 0.5} 0V${height + 4}`),
   );
+  let taken = -Infinity;
   for (const [value, label] of ticks) {
     const anchor = scale(value) > width - 14 ? "end" : "middle";
+    const length = LABEL_LETTER * label.length;
+    const left = scale(value) - (anchor === "end" ? length : length / 2);
+    if (left < taken) continue;
+    taken = left + length;
     group
       .append("text")
       .attr("x", scale(value))

@@ -1,5 +1,7 @@
 // Unpacking the data that ../../src/page embeds.
 
+import { shortNames } from "./format.js";
+
 /** @param {string} base64 @returns {Promise<Payload>} */
 export async function unpack(base64) {
   const text = atob(base64);
@@ -10,12 +12,19 @@ export async function unpack(base64) {
   const cursor = { bytes, at: bytes.indexOf(10) + 1 };
   /** @type {Payload} */
   const payload = JSON.parse(new TextDecoder().decode(bytes.subarray(0, cursor.at)));
-  for (const trace of payload.traces) {
-    const ops = [trace.callOps, trace.requestOps, []];
-    [trace.calls, trace.requests, trace.traffic] = trace.layers.map((tables, at) => {
-      return Object.fromEntries(tables.map((stored) => [stored.name, readTable(cursor, stored, ops[at])]));
+  const names = shortNames(payload.traces.map((trace) => trace.label));
+  payload.traces.forEach((trace, number) => {
+    const ops = [trace.callOps, trace.requestOps, trace.requestOps, [], []];
+    const layers = trace.layers.map((tables, at) => {
+      const shared = { ops: ops[at], ordinal: trace.ordinal };
+      return Object.fromEntries(tables.map((stored) => [stored.name, readTable(cursor, stored, shared)]));
     });
-  }
+    [trace.calls, trace.requests, trace.shares, trace.traffic] = layers;
+    trace.busy = layers[4].samples;
+    for (const table of Object.values(trace.calls))
+      table.time = table.duration.map((duration, row) => duration - table.wait[row]);
+    trace.name = names[number];
+  });
   return payload;
 }
 
@@ -34,8 +43,11 @@ function readColumn(cursor, rows) {
   return values;
 }
 
-/** @param {{bytes: Uint8Array, at: number}} cursor @param {Stored} stored @param {Op[]} ops @returns {Table} */
-function readTable(cursor, { rows, width, unit, columns }, ops) {
+/**
+ * @param {{bytes: Uint8Array, at: number}} cursor @param {Stored} stored
+ * @param {Pick<Table, "ops" | "ordinal">} shared @returns {Table}
+ */
+function readTable(cursor, { rows, width, unit, columns }, shared) {
   const read = Object.fromEntries(columns.map((name) => [name, readColumn(cursor, rows)]));
   const zeros = new Float64Array(rows);
   const {
@@ -45,7 +57,9 @@ function readTable(cursor, { rows, width, unit, columns }, ops) {
     bytes = zeros,
     duration = zeros,
     wait = zeros,
+    flushing = zeros,
     seeks = zeros,
+    load = zeros,
   } = read;
   const [start, last, end, count, low, high] = ["start", "last", "end", "count", "low", "high"].map(
     (name) => read[name] ?? new Float64Array(rows),
@@ -61,7 +75,7 @@ function readTable(cursor, { rows, width, unit, columns }, ops) {
   return {
     rows,
     width,
-    ops,
+    ...shared,
     start,
     last,
     end,
@@ -71,8 +85,11 @@ function readTable(cursor, { rows, width, unit, columns }, ops) {
     count,
     bytes,
     duration,
+    time: duration,
     wait,
+    flushing,
     seeks,
+    load,
     low,
     high,
   };
@@ -87,6 +104,12 @@ export const isBinned = (layer) => Object.keys(layer).length > 1;
 /** @param {Trace} trace */
 export const hasCalls = (trace) => trace.callOps.length > 0;
 
+/** @param {Trace} trace */
+export const hasFaults = (trace) => trace.callOps.some((op) => op.kind === "fault");
+
+/** Whether no device has a completion, so that the requests are counted as they were issued. @param {Trace} trace */
+export const hasOnlyIssued = (trace) => trace.onlyIssued.every(Boolean);
+
 /** The calls of a trace, or the requests of one that has none. @param {Trace} trace */
 export const mainLayer = (trace) => (hasCalls(trace) || !trace.devices.length ? trace.calls : trace.requests);
 
@@ -98,6 +121,21 @@ export function rowsWhere(table, wanted) {
   const rows = [];
   for (let row = 0; row < table.rows; row++) if (wanted(row)) rows.push(row);
   return { table, rows };
+}
+
+/**
+ * Whether a device's requests count in a sum over `devices`. One that is stacked on another of them
+ * passes the same I/O down, so only the lower one counts.
+ * @param {Trace} trace @param {number} device @param {number[]} [devices] all, unless given
+ */
+export const isLowest = (trace, device, devices) =>
+  !trace.beneath[device].some((lower) => !devices || devices.includes(lower));
+
+/** The rows that a trace's totals add up: its calls, or the requests of its lowest devices. @param {Trace} trace */
+export function mainRows(trace) {
+  const layer = mainLayer(trace);
+  const table = tableOf(layer, "timeline");
+  return rowsWhere(table, (row) => layer === trace.calls || isLowest(trace, table.place[row]));
 }
 
 /** @type {Record<Kind, string>} */

@@ -25,45 +25,6 @@ export function button(label, action, attributes = {}) {
   return made;
 }
 
-/**
- * Buttons of which one is pressed, at first the first.
- * @template {string} Choice
- * @param {string} label @param {Choice[]} choices @param {(choice: Choice) => void} choose
- */
-export function chooser(label, choices, choose) {
-  const buttons = choices.map((choice, at) => {
-    const press = () => {
-      buttons.forEach((other, place) => other.setAttribute("aria-pressed", String(place === at)));
-      choose(choice);
-    };
-    return button(choice, press, { "aria-pressed": String(at === 0) });
-  });
-  return element("div", { class: "chooser", role: "group", "aria-label": label }, ...buttons);
-}
-
-/**
- * A box for a regular expression. One that is not valid is marked, and not passed on.
- * @param {string} label @param {(pattern: RegExp) => void} apply
- */
-export function patternBox(label, apply) {
-  const placeholder = `${label} by regular expression`;
-  const box = element("input", { type: "search", "aria-label": label, placeholder, spellcheck: "false" });
-  box.addEventListener("input", () => {
-    let pattern;
-    try {
-      pattern = new RegExp(box.value);
-    } catch (error) {
-      box.title = String(error);
-    }
-    box.setAttribute("aria-invalid", String(!pattern));
-    if (pattern) {
-      box.title = "";
-      apply(pattern);
-    }
-  });
-  return box;
-}
-
 /** @param {string} title @param {Child[]} children */
 export function card(title, ...children) {
   return element("section", { class: "card", "aria-label": title }, element("h2", {}, title), ...children);
@@ -88,7 +49,7 @@ export function stack(parts) {
   return element("span", { class: "stack" }, ...pieces);
 }
 
-/** Names and values. @param {[string, string][]} pairs @param {string} kind */
+/** Names and values. @param {[string, Child][]} pairs @param {string} kind */
 export function figures(pairs, kind) {
   const items = pairs.map(([name, value]) =>
     element("div", {}, element("dt", {}, name), element("dd", {}, value)),
@@ -101,5 +62,14 @@ export function colourOf(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 }
 
-/** The colour for a place in a list. @param {number} at */
-export const nthColour = (at) => `series-${at % 8}`;
+/** As many as theme.css has. */
+const THEME_COLOURS = 16;
+
+/** The colour for a place in a list. Past the theme's colours, hues are a golden angle apart. @param {number} at */
+export function nthColour(at) {
+  if (at >= THEME_COLOURS) {
+    const colour = d3.hcl(at * 137.508, 55, 48 + 11 * (at % 3)).formatHex();
+    document.documentElement.style.setProperty(`--series-${at}`, colour);
+  }
+  return `series-${at}`;
+}

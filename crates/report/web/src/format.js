@@ -41,11 +41,45 @@ export const counted = (value, noun) => `${count(value)} ${noun}${Math.round(val
 /** @param {string} text */
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+/** Words in lower case, joined by hyphens. @param {string} text */
+export const slug = (text) =>
+  text
+    .toLowerCase()
+    .match(/[a-z0-9]+/g)
+    ?.join("-") ?? "";
+
 /** @param {number} share */
 export function percent(share) {
   if (!Number.isFinite(share)) return "–";
   if (share > 0 && share < 0.001) return "<0.1%";
   return `${(share * 100).toFixed(share > 0 && share < 0.0995 ? 1 : 0)}%`;
+}
+
+/** The change from one figure to another, in the words of `iotape compare`. @param {number} before @param {number} after */
+export function change(before, after) {
+  if (Number.isNaN(before - after)) return "";
+  if (before === after) return "=";
+  if (!before || !after) return before ? "gone" : "new";
+  const points = (after / before - 1) * 100;
+  if (points >= 900) return `x${(after / before).toFixed(0)}`;
+  const isFine = Math.abs(points) < 10 || (Math.abs(points) >= 99.5 && Math.abs(points) < 100);
+  return `${points > 0 ? "+" : ""}${points.toFixed(isFine ? 1 : 0)}%`;
+}
+
+/** Shortens long names by leaving out what they all share, at the start and at the end. @param {string[]} names */
+export function shortNames(names) {
+  const [LONG, KEPT] = [24, 7];
+  const shortest = Math.min(...names.map((name) => name.length));
+  if (names.every((name) => name.length <= LONG) || new Set(names).size < 2) return names;
+  /** @param {number} at */
+  const agree = (at) => names.every((name) => name.at(at) === names[0].at(at));
+  let [head, tail] = [0, 0];
+  while (head < shortest && agree(head)) head++;
+  while (head + tail < shortest && agree(-1 - tail)) tail++;
+  return names.map((name) => {
+    const cut = tail > KEPT + 2 ? `${name.slice(0, KEPT - tail)}…` : name;
+    return head > KEPT + 2 ? `…${cut.slice(head - KEPT)}` : cut;
+  });
 }
 
 /** A place on a trace's time axis. @param {number} value @param {Trace} trace */

@@ -19,7 +19,7 @@ export function histogramPlot(title, unit, value, source) {
     const all = source().filter((series) => moments([series], value).number > 0);
     const { least, most } = moments(all, (table, row) => value(table, row) || NaN);
     const whole = logSpan(least, most);
-    const [low, high] = plot.zoomed[0] ?? whole;
+    const [low, high] = plot.shown({ whole, unit, log: true });
     const counts = all.map(({ table, rows }) => {
       const bars = new Float64Array(BARS);
       for (const row of rows) {

@@ -1,19 +1,24 @@
 // The frame of every plot: title, keys, axes, zoom and saving.
 
+import { choose, chosen } from "./address.js";
 import { drawXAxis, drawYAxis, scaleOf } from "./axes.js";
 import { button, colourOf, element, fill, swatch } from "./dom.js";
-import { time } from "./format.js";
+import { slug, time } from "./format.js";
 import { listen } from "./gestures.js";
 import { savePlot } from "./save.js";
-import { selectRange, state, wholeSpan } from "./state.js";
+import { ZOOM, rangeChoices, state, wholeSpan } from "./state.js";
 
 /** @typedef {import("./axes.js").Axis & {shared?: boolean, zooms?: boolean}} PlotAxis `shared` is the page's time range */
 
 const MARGINS = { top: 8, right: 10, bottom: 22, left: 72 };
 
-/** The time axis that the page's range selects on. @param {Trace[]} traces @returns {PlotAxis} */
+/**
+ * The time axis that the page's range selects on. A trace without times among others has its own.
+ * @param {Trace[]} traces @returns {PlotAxis}
+ */
 export function timeAxis(traces) {
-  return { whole: wholeSpan(traces), unit: traces[0].ordinal ? "count" : "time", shared: true };
+  const { ordinal } = traces[0];
+  return { whole: wholeSpan(traces), unit: ordinal ? "count" : "time", shared: ordinal === state.ordinal };
 }
 
 export class Plot {
@@ -30,10 +35,10 @@ export class Plot {
     this.axes = [];
     /** @type {import("./axes.js").Scale[]} */
     this.scales = [];
-    /** What each axis is zoomed to. @type {(Span | null)[]} */
-    this.zoomed = [null, null];
     /** @type {Key[]} */
     this.keys = [];
+    /** The count that a heat map's strongest colour stands for. */
+    this.hottest = 0;
     /** The lines to show for a pixel. @type {(x: number, y: number) => string[] | null} */
     this.hover = () => null;
     /** @type {(x: number, y: number) => void} */
@@ -60,7 +65,7 @@ export class Plot {
   tools() {
     /** @param {"svg" | "png"} format */
     const saver = (format) => {
-      const save = () => savePlot(this.svg, `${this.title} ${this.subject}`.trim(), this.keys, format);
+      const save = () => savePlot(this, format);
       return button(format.toUpperCase(), save, { title: `Save as ${format.toUpperCase()}` });
     };
     const zoomIn = button("+", () => this.zoom(0.5), { "aria-label": "Zoom in", title: "Zoom in" });
@@ -73,17 +78,25 @@ export class Plot {
     this.paint(this);
   }
 
+  /** The name under which the address keeps the zoom of an axis. @param {number} at */
+  zoomName(at) {
+    return `${ZOOM}${slug(this.title)}${at ? ".y" : ""}`;
+  }
+
+  /** What an axis is zoomed to. @param {PlotAxis} axis @param {number} at @returns {Span} */
+  shown(axis, at = 0) {
+    if (axis.shared) return state.range ?? axis.whole;
+    const [low, high] = (chosen(this.zoomName(at)) ?? "").split(",").map(Number);
+    return low < high && high < Infinity && (axis.log ? low > 0 : low >= 0) ? [low, high] : axis.whole;
+  }
+
   /** Clears the plot and draws its axes. @param {PlotAxis} xAxis @param {PlotAxis} [yAxis] */
   frame(xAxis, yAxis) {
     const { width, height } = this;
     this.axes = yAxis ? [xAxis, yAxis] : [xAxis];
-    this.scales = this.axes.map((axis, at) => {
-      return scaleOf(
-        axis,
-        (axis.shared ? state.range : this.zoomed[at]) ?? axis.whole,
-        at ? [height, 0] : [0, width],
-      );
-    });
+    this.scales = this.axes.map((axis, at) =>
+      scaleOf(axis, this.shown(axis, at), at ? [height, 0] : [0, width]),
+    );
     const [x, y] = this.scales;
     this.svg.replaceChildren();
     /** @type {import("./axes.js").Group} */
@@ -139,23 +152,26 @@ export class Plot {
     return this.axes[1]?.zooms === true;
   }
 
-  /** Fills the plot with what is now between these pixels. @param {Span} xs @param {Span} ys bottom, then top */
-  show(xs, ys) {
+  /**
+   * Fills the plot with what is now between these pixels.
+   * @param {Span} xs @param {Span} ys bottom, then top @param {string} [gesture] what this is one step of
+   */
+  show(xs, ys, gesture) {
     const spans = (this.zoomsY ? [xs, ys] : [xs]).map((pixels, at) =>
       within(this.axes[at], this.scales[at], pixels),
     );
-    this.apply(spans);
+    this.apply(spans, gesture);
   }
 
-  /** @param {(Span | null)[]} spans for each axis that zooms; null for all of it */
-  apply(spans) {
-    spans.forEach((span, at) => {
-      this.zoomed[at] = span;
+  /** @param {(Span | null)[]} spans for each axis that zooms; null for all of it @param {string} [gesture] */
+  apply(spans, gesture) {
+    const changes = spans.map((span, at) => {
       // The next gesture can come before the next drawing.
       this.scales[at].domain(span ?? this.axes[at].whole);
+      return this.axes[at].shared ? rangeChoices(span) : { [this.zoomName(at)]: span && span.join() };
     });
-    if (this.axes[0].shared) selectRange(spans[0]);
-    else this.refresh();
+    state.held = this.area;
+    choose(Object.assign({}, ...changes), gesture);
   }
 
   reset() {
@@ -167,12 +183,13 @@ export class Plot {
     this.show(
       [x - x * factor, x + (this.width - x) * factor],
       [y + (this.height - y) * factor, y - y * factor],
+      "zoom",
     );
   }
 
   /** @param {number} right @param {number} down */
   pan(right, down) {
-    this.show([right, this.width + right], [this.height + down, down]);
+    this.show([right, this.width + right], [this.height + down, down], "pan");
   }
 }
 
@@ -187,5 +204,7 @@ function within(axis, scale, pixels) {
   if (!(length < 0.999999)) return null;
   const start = Math.min(Math.max(from, 0), 1 - length);
   const [low, high] = [whole.invert(start), whole.invert(start + length)];
-  return axis.log ? [low, high] : [Math.round(low), Math.round(high)];
+  return axis.log
+    ? [Number(low.toPrecision(7)), Number(high.toPrecision(7))]
+    : [Math.round(low), Math.round(high)];
 }

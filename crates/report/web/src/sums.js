@@ -1,28 +1,36 @@
 // Adding rows up within the selected time range.
 
-import { isBinned, opOf, tableOf } from "./data.js";
-import { shownSpan, state, weight } from "./state.js";
+import { opOf, tableOf } from "./data.js";
+import { shownSpan, weight } from "./state.js";
 
-/** @typedef {"calls" | "bytes" | "read" | "written" | "syncs" | "failed" | "time" | "high"} Total */
-/** @typedef {Record<Total, Float64Array>} Totals */
+/** `uses` counts every row: each side of a copy, and page faults. `calls` counts each call once. */
+const TOTALS = /** @type {const} */ ([
+  "uses",
+  "found",
+  "fetched",
+  "calls",
+  "failed",
+  "syncs",
+  "faults",
+  "bytes",
+  "read",
+  "written",
+  "faulted",
+  "hits",
+  "misses",
+  "time",
+  "high",
+]);
 
-/** @param {number} groups @returns {Totals} */
+/** @typedef {Record<(typeof TOTALS)[number], Float64Array>} Totals */
+
+/** @param {number} groups */
 export function emptyTotals(groups) {
-  const zeros = () => new Float64Array(groups);
-  return {
-    calls: zeros(),
-    bytes: zeros(),
-    read: zeros(),
-    written: zeros(),
-    syncs: zeros(),
-    failed: zeros(),
-    time: zeros(),
-    high: zeros(),
-  };
+  return /** @type {Totals} */ (Object.fromEntries(TOTALS.map((name) => [name, new Float64Array(groups)])));
 }
 
 /**
- * Totals for each of some groups. Page faults add only their time, unless they are asked for.
+ * Totals for each of some groups.
  * @param {Table} table @param {number} groups
  * @param {(row: number) => number} groupOf negative for a row that is left out
  * @param {Kind} [only]
@@ -31,22 +39,40 @@ export function totals(table, groups, groupOf, only) {
   const sums = emptyTotals(groups);
   for (let row = 0; row < table.rows; row++) {
     const share = weight(table, row);
-    const { kind, error } = opOf(table, row);
+    const { kind, error, counted, cached, missing, replaced } = opOf(table, row);
     const group = share === 0 || (only && kind !== only) ? -1 : groupOf(row);
     if (group < 0) continue;
-    sums.time[group] += table.duration[row] * share;
-    if (kind === "fault" && !only) continue;
-    const calls = table.count[row] * share;
+    const uses = table.count[row] * share;
     const bytes = table.bytes[row] * share;
-    sums.calls[group] += calls;
-    sums.bytes[group] += bytes;
+    if (!missing) sums.found[group] += uses;
+    if (replaced) continue;
+    sums.uses[group] += uses;
+    sums.fetched[group] += table.load[row] * share;
+    sums.time[group] += table.time[row] * share;
     sums.high[group] = Math.max(sums.high[group], table.high[row]);
+    if (kind === "fault") {
+      sums.faults[group] += uses;
+      sums.faulted[group] += bytes;
+      continue;
+    }
+    sums.bytes[group] += bytes;
     if (kind === "read") sums.read[group] += bytes;
     else if (kind === "write") sums.written[group] += bytes;
-    else if (kind === "sync" || kind === "flush") sums.syncs[group] += calls;
-    if (error) sums.failed[group] += calls;
+    if (cached !== null) sums[cached ? "hits" : "misses"][group] += uses;
+    if (!counted) continue;
+    sums.calls[group] += uses;
+    if (kind === "sync" || kind === "flush") sums.syncs[group] += uses;
+    if (error) sums.failed[group] += uses;
   }
   return sums;
+}
+
+/** The sum of a column over the ops that `counts` takes. @param {Rows} some @param {ColumnName} column @param {(op: Op) => boolean} counts */
+export function sumOf({ table, rows }, column, counts) {
+  const [values, wanted] = [table[column], table.ops.map(counts)];
+  let sum = 0;
+  for (const row of rows) if (wanted[table.op[row]]) sum += values[row] * weight(table, row);
+  return sum;
 }
 
 /** @param {Trace} trace @param {Kind} [only] */
@@ -56,8 +82,7 @@ export function fileTotals(trace, only) {
 }
 
 /** The groups in which anything happened. @param {Totals} sums */
-export const activeGroups = (sums) =>
-  d3.range(sums.calls.length).filter((at) => sums.calls[at] + sums.time[at] > 0);
+export const activeGroups = (sums) => d3.range(sums.uses.length).filter((at) => sums.uses[at] > 0);
 
 /**
  * Shares `value` evenly among the bins from `start` to `end`; the bins divide `span` equally.
@@ -73,33 +98,22 @@ export function spread(bins, span, start, end, value) {
   }
 }
 
-/** The time in the range during which anything was under way. @param {Trace} trace @param {Layer} layer */
-export function busyTime(trace, layer) {
-  const table = tableOf(layer, "timeline");
-  const span = shownSpan(trace);
-  if (!isBinned(layer)) return unionLength(table, span);
-  // Bins do not tell which calls overlapped, so the estimate is scaled to the known whole.
-  const known = layer === trace.calls ? trace.busy : estimateBusy(table, trace.span);
-  return state.range ? (known * estimateBusy(table, span)) / (estimateBusy(table, trace.span) || 1) : known;
-}
-
-/** @param {Table} table @param {Span} span */
-function unionLength(table, [from, to]) {
-  let covered = 0;
-  for (let row = 0, reached = from; row < table.rows; row++) {
-    const end = Math.min(table.end[row], to);
-    covered += Math.max(0, end - Math.max(table.start[row], reached));
-    reached = Math.max(reached, end);
+/**
+ * The selected part of the trace's busy stretches. A long trace's are joined across gaps, whose sum
+ * is their `wait`; a range that ends inside such a stretch makes the figure inexact.
+ * @param {Trace} trace
+ */
+export function busyTime(trace) {
+  const { rows, start, duration, wait } = trace.busy;
+  const [from, to] = shownSpan(trace);
+  let [busy, exact] = [0, true];
+  for (let row = 0; row < rows; row++) {
+    const inside = Math.min(start[row] + duration[row], to) - Math.max(start[row], from);
+    if (inside <= 0) continue;
+    busy += inside - wait[row] * (inside / duration[row]);
+    exact &&= inside === duration[row] || wait[row] === 0;
   }
-  return covered;
-}
-
-/** @param {Table} table @param {Span} span */
-function estimateBusy(table, span) {
-  const bins = new Float64Array(Math.ceil(Math.min(2048, (span[1] - span[0]) / table.width)));
-  for (let row = 0; row < table.rows; row++)
-    spread(bins, span, table.start[row], table.end[row], table.duration[row]);
-  return d3.sum(bins, (sum) => Math.min(sum, (span[1] - span[0]) / bins.length));
+  return { busy, exact };
 }
 
 /**

@@ -1,11 +1,11 @@
 // Lines and heat maps against time.
 
 import { logSpan } from "./axes.js";
-import { opOf } from "./data.js";
+import { mainLayer } from "./data.js";
 import { colourOf, element } from "./dom.js";
+import { isTimedTransfer, isTransfer, movesData } from "./figures.js";
 import { amount, count, moment, time } from "./format.js";
 import { Plot, timeAxis } from "./plot.js";
-import { state } from "./state.js";
 import { meanDuration, moments, spread } from "./sums.js";
 
 /**
@@ -44,42 +44,40 @@ function perSecond(unit, column, counts) {
   };
 }
 
-/** @param {Op} op */
-export const movesData = (op) => op.kind === "read" || op.kind === "write";
-/** Empty writes only ask for a flush, and never reach the device. @param {Op} op */
-const isReal = (op) => op.name !== "empty";
-/** Whether a request's time at the device is known. @param {Op} op */
-export const wasServed = (op) => op.timed && op.issued && op.kind !== "other";
-
-/** @type {Record<"throughput" | "operations" | "iops" | "seeks" | "latency" | "depth", Measure>} */
-export const MEASURES = {
-  throughput: perSecond("rate", "bytes", movesData),
-  operations: perSecond("count", "count", isReal),
-  iops: perSecond("count", "count", movesData),
-  seeks: perSecond("count", "seeks", movesData),
-  latency: {
-    unit: "time",
+/**
+ * The mean of a column over time.
+ * @param {Unit} unit @param {ColumnName} column @param {(op: Op) => boolean} counts @returns {Measure}
+ */
+function meanOverTime(unit, column, counts) {
+  return {
+    unit,
     filled: false,
     line(some, span, points) {
-      const counts = sumOverTime(some, span, points, "count", (op) => op.timed && isReal(op));
-      const times = sumOverTime(some, span, points, "duration", (op) => op.timed && isReal(op));
-      return counts && times && times.map((sum, at) => sum / counts[at]);
+      const numbers = sumOverTime(some, span, points, "count", counts);
+      const sums = sumOverTime(some, span, points, column, counts);
+      return numbers && sums && sums.map((sum, at) => sum / numbers[at]);
     },
-  },
-  depth: {
-    unit: "count",
-    filled: true,
-    line({ table, rows }, span, points) {
-      const bins = new Float64Array(points);
-      const served = rows.filter((row) => wasServed(opOf(table, row)));
-      for (const row of served) {
-        const issued = table.start[row] + table.wait[row] / table.count[row];
-        spread(bins, span, issued, table.end[row], table.duration[row] - table.wait[row]);
-      }
-      return served.length ? bins.map((sum) => (sum * points) / (span[1] - span[0])) : null;
-    },
-  },
+  };
+}
+
+/** The plots of calls. A copy is one call, but its bytes are both read and written. A page fault is no call. */
+export const CALL_MEASURES = {
+  throughput: perSecond("rate", "bytes", movesData),
+  iops: perSecond("count", "count", (op) => op.counted),
+  latency: meanOverTime("time", "duration", (op) => op.counted && op.timed),
 };
+
+/** The plots of block requests. As in `stats`, they are of reads and writes. */
+export const REQUEST_MEASURES = {
+  throughput: perSecond("rate", "bytes", isTransfer),
+  iops: perSecond("count", "count", isTransfer),
+  latency: meanOverTime("time", "duration", isTimedTransfer),
+  depth: meanOverTime("count", "load", (op) => op.hasDepth),
+  seeks: perSecond("count", "seeks", () => true),
+};
+
+/** The measures of a trace's calls, or of its requests if it has no calls. @param {Trace} trace */
+export const mainMeasures = (trace) => (mainLayer(trace) === trace.calls ? CALL_MEASURES : REQUEST_MEASURES);
 
 /** How many stretches to cut a span into: no finer than the pixels or the bins. @param {Span} span @param {number} most @param {Rows[]} some */
 function stretches(span, most, some) {
@@ -91,16 +89,12 @@ function stretches(span, most, some) {
 export function linePlot(title, height, traces, measure, source) {
   return new Plot(title, height, (plot) => {
     const [axis, all] = [timeAxis(traces), source()];
-    const span = state.range ?? axis.whole;
+    const span = plot.shown(axis);
     const points = stretches(span, plot.width / 6, all);
     const lines = all.flatMap((series) => {
       const values = measure.line(series, span, points);
       return values ? [{ ...series, values }] : [];
     });
-    if (measure === MEASURES.depth && lines.length > 1) {
-      const values = lines[0].values.map((_, at) => d3.sum(lines, (line) => line.values[at]));
-      lines.unshift({ ...lines[0], values, label: "All", colour: "axis" });
-    }
     const top = d3.max(lines, (line) => d3.max(line.values)) || 1;
     const { y, marks } = plot.frame(axis, { whole: [0, top * 1.08], unit: measure.unit });
     const step = plot.width / points;
@@ -159,7 +153,7 @@ function heatRamp() {
 export function heatMap(title, height, traces, source) {
   return new Plot(title, height, (plot) => {
     const [axis, all] = [timeAxis(traces), source()];
-    const span = state.range ?? axis.whole;
+    const span = plot.shown(axis);
     const { number, least, most } = moments(all, (table, row) => meanDuration(table, row) || NaN);
     const { y, marks } = plot.frame(axis, { whole: logSpan(least, most), unit: "time", log: true });
     const columns = stretches(span, plot.width / 7, all);
@@ -181,13 +175,8 @@ export function heatMap(title, height, traces, source) {
     const fullest = d3.max(grid, (band) => d3.max(band)) || 1;
     paintHeat(marks, grid, fullest, [wide, tall]);
     if (!number) plot.sayEmpty("No durations to show");
-    const ramp = element(
-      "span",
-      { class: "key" },
-      "1",
-      element("i", { class: "ramp" }),
-      count(Math.max(fullest, 1)),
-    );
+    plot.hottest = number ? Math.max(fullest, 1) : 0;
+    const ramp = element("span", { class: "key" }, "1", element("i", { class: "ramp" }), count(plot.hottest));
     plot.describe([], all, number ? ramp : undefined);
     plot.hover = (px, py) => {
       const [column, band] = [Math.floor(px / wide), Math.floor(py / tall)];

@@ -9,7 +9,9 @@ import { chromium } from "playwright-core";
 const PATIENCE = 120_000;
 
 export function launch() {
-  const candidates = (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, "chromium"));
+  const candidates = (process.env.PATH ?? "")
+    .split(delimiter)
+    .map((directory) => join(directory, "chromium"));
   const args = [
     "--disable-gpu",
     "--disable-quic",
@@ -52,9 +54,9 @@ export function settle(page) {
 }
 
 /** @param {import("playwright-core").Page} page @param {string} path */
-export async function openReport(page, path) {
+export async function openReport(page, path, fragment = "") {
   await page.goto("about:blank");
-  await page.goto(pathToFileURL(path).href);
+  await page.goto(pathToFileURL(path).href + fragment);
   await page.locator("main .card, #status:has-text('cannot be shown')").first().waitFor();
   await settle(page);
 }

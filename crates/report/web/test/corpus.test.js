@@ -1,4 +1,4 @@
-// The page on real traces. tests/report/page.rs puts NAME.html and stats' NAME.json in the working folder.
+// The page on real traces. tests/report/page.rs puts NAME.html and stats' NAME.json in the working directory.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
@@ -17,8 +17,8 @@ async function open(name) {
 /** @param {Record<string, any>[]} entries @param {string} key */
 const sum = (entries, key) => entries.reduce((total, entry) => total + entry[key], 0);
 
-test("sqlite's reads and writes are those of stats", async () => {
-  const files = (await open("sqlite")).files.filter(({ path }) => path.startsWith("/srv/"));
+test("git's reads and writes are those of stats", async () => {
+  const files = (await open("git")).files.filter(({ path }) => path.startsWith("/srv/"));
   await openView(page, "Files");
   await page.getByLabel("Filter files").fill("^/srv/");
   for (const [mode, calls, bytes] of [
@@ -55,6 +55,7 @@ test("odd names are text, and no two look alike", async () => {
 for (const name of ["two-devices", "ext4-fsync"]) {
   test(`the requests of ${name} are those of stats`, async () => {
     const { devices } = await open(name);
+    await openView(page, "Devices");
     assert.deepEqual((await totalsOf("Requests by device and program")).slice(2, 6), [
       count(sum(devices, "reads") + sum(devices, "writes")),
       size(sum(devices, "bytes_read")),

@@ -1,14 +1,22 @@
 // Reading a report as its reader does: by what its parts are called.
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { after, afterEach } from "node:test";
-import { launch, openView, settle, watchedPage } from "./browser.js";
+import { launch, openReport, openView, settle, watchedPage } from "./browser.js";
 
 const browser = await launch();
 const watched = await watchedPage(browser);
 export const { page } = watched;
 afterEach(() => assert.deepEqual(watched.faults.splice(0), []));
 after(() => browser.close());
+
+/** Opens NAME.html in a window of some width. @param {string} name @param {string} [view] */
+export async function open(name, view, fragment = "", width = 1440) {
+  await page.setViewportSize({ width, height: 900 });
+  await openReport(page, `${name}.html`, fragment);
+  if (view) await openView(page, view);
+}
 
 /** @param {string} name */
 export const grid = (name) => page.getByRole("grid", { name, exact: true });
@@ -19,6 +27,15 @@ export function cells(name, part = "tbody tr[aria-rowindex]") {
     .locator(part)
     .evaluateAll((rows) => rows.map((row) => [...row.children].map((cell) => cell.textContent)));
 }
+
+/** A table's rows in sight, each by its columns' labels. @param {string} name */
+export async function rowsOf(name) {
+  const labels = await grid(name).locator("th").allTextContents();
+  return (await cells(name)).map((row) => Object.fromEntries(labels.map((label, at) => [label, row[at]])));
+}
+
+export const chosenFile = () =>
+  page.getByRole("region", { name: "Details of the file" }).locator("h2").textContent();
 
 /** @param {string} name */
 export const totalsOf = async (name) => (await cells(name, "tfoot tr"))[0];
@@ -34,6 +51,13 @@ export const press = (name) => page.getByRole("button", { name, exact: true }).c
 
 /** @param {string} name */
 export const figure = (name) => page.getByRole("figure", { name, exact: true });
+
+/** Saves a plot, and gives the file. @param {string} name @param {"SVG" | "PNG"} format */
+export async function saved(name, format) {
+  const click = figure(name).getByRole("button", { name: format }).click();
+  const [download] = await Promise.all([page.waitForEvent("download"), click]);
+  return { name: download.suggestedFilename(), content: readFileSync(await download.path()) };
+}
 
 /** The labels on a plot's axes. @param {string} name */
 export const ticks = (name) => figure(name).locator(".area > svg > g > text").allTextContents();

@@ -1,12 +1,16 @@
 //! Each test is a few events in a short form: the action's letter, RWBS, sector and sectors.
-//! An event's time is its place in the list, and that is also its thread.
+//! An event's time is its place in the list, and that is also its thread. Such times are so close
+//! that twins count as in flight together, so `@N` before an event sets its time in milliseconds.
 
 use super::device::MOST_IN_FLIGHT;
 use super::*;
+use iotape_model::Tid;
 use iotape_model::{BlockEvent, BlockOp, Sector, block_flags};
 
 fn event(time: u64, text: &str) -> Event {
-    let words: Vec<&str> = text.split_whitespace().collect();
+    let mut words: Vec<&str> = text.split_whitespace().collect();
+    let millis = words[0].strip_prefix('@').map(|millis| millis.parse::<u64>().unwrap());
+    let time = millis.inspect(|_| _ = words.remove(0)).map_or(time, |millis| millis * 1_000_000);
     let number = |at: usize| words.get(at).map_or(0, |word| word.parse().unwrap());
     let action = match words[0] {
         "lost" => {
@@ -14,6 +18,7 @@ fn event(time: u64, text: &str) -> Event {
         }
         "Q" => BlockAction::Queue,
         "G" => BlockAction::GetRequest,
+        "M" => BlockAction::BackMerge,
         "I" => BlockAction::Insert,
         "X" => BlockAction::Split { at: Sector(number(4)) },
         "D" => BlockAction::Issue,
@@ -25,6 +30,7 @@ fn event(time: u64, text: &str) -> Event {
         "FN" => (BlockOp::Flush, 0),
         "FW" => (BlockOp::Write, block_flags::PREFLUSH),
         "FWF" => (BlockOp::Write, block_flags::PREFLUSH | block_flags::FUA),
+        "ZA" => (BlockOp::Write, block_flags::ZONE_APPEND),
         _ => (BlockOp::Write, 0),
     };
     let block = BlockEvent {
@@ -39,6 +45,7 @@ fn event(time: u64, text: &str) -> Event {
         sequence: None,
         cgroup: None,
         inode: None,
+        owner: None,
         payload: None,
     };
     Event { time: Nanos(time), tid: Tid(time as u32), pid: None, kind: EventKind::Block(block) }
@@ -112,8 +119,14 @@ fn requests_at_one_sector_are_told_apart_by_direction_size_and_age() {
 fn a_write_with_emulated_fua_is_one_write_between_two_flushes() {
     check(
         "Q FWF 8 8, G FWF 8 8, D FN, C FN, D W 8 8, C W 8 8, D FN, C FN, C W 8 0",
-        &["Flush 0+0 [0] 2 3", "Write 8+8 [0] 4 5", "Flush 0+0 [5] 6 7"],
+        &["Flush 0+0 [0] 2 3", "Flush 0+0 [5] 6 7", "Write 8+8 [0] 4 8"],
     );
+}
+
+#[test]
+fn a_write_leaves_the_device_before_the_flush_that_ends_it() {
+    let write = resolve("Q FWF 8 8, D W 8 8, C W 8 8, D FN, C FN, C W 8 0").pop().unwrap();
+    assert_eq!((write.left_device(), write.completed), (Some(Nanos(2)), Some(Nanos(5))));
 }
 
 #[test]
@@ -147,6 +160,56 @@ fn a_lost_completion_does_not_pass_its_age_to_later_requests() {
     assert_eq!(resolve(events)[0].depth, Some(1));
 }
 
+/// The milliseconds from issue to completion of each request that has both, in order of completion.
+fn latencies(events: &str) -> Vec<u64> {
+    let took = |request: &BlockRequest| Some((request.completed? - request.issued?).0 / 1_000_000);
+    resolve(events).iter().filter_map(took).collect()
+}
+
+#[test]
+fn twins_that_are_issued_together_stay_first_in_first_out() {
+    let mut events = "@0 D R 8 8, @1 D R 8 8".to_string();
+    for start in [10, 20, 30] {
+        let next = start + 1;
+        events +=
+            &format!(", @{start} C R 8 8, @{start} D R 8 8, @{next} C R 8 8, @{next} D R 8 8");
+    }
+    assert_eq!(latencies(&events), [10; 6]);
+}
+
+#[test]
+fn a_request_that_stalls_keeps_its_latency_while_others_pass_it() {
+    for sector in [8, 16] {
+        let others = format!("@1000 D R {sector} 8, @1002 C R {sector} 8");
+        assert_eq!(latencies(&format!("@0 D R 8 8, {others}, @30000 C R 8 8")), [2, 30_000]);
+    }
+}
+
+#[test]
+fn an_empty_completion_before_a_requeue_is_not_the_end() {
+    check("Q R 8 8, D R 8 8, C R 8 0, R R 8 8, D R 8 8, C R 8 8", &["Read 8+8 [0] 4 5"]);
+    check("Q W 8 8, D W 8 8, C W 8 0", &["Write 8+8 [0] 1 2"]);
+}
+
+#[test]
+fn a_merged_request_keeps_the_pieces_after_one_that_is_missing() {
+    check("Q W 8 8, Q W 24 8, M W 24 8, D W 8 24, C W 8 24", &["Write 8+24 [0, 1] 3 4"]);
+}
+
+#[test]
+fn a_zone_append_is_paired_with_the_sector_where_it_lands() {
+    check(
+        "Q ZA 1024 8, Q ZA 1024 8, D ZA 1024 8, D ZA 1024 8, C ZA 1100 8, C ZA 1108 8",
+        &["Write 1100+8 [0] 2 4", "Write 1108+8 [1] 3 5"],
+    );
+    check(
+        "Q ZA 1024 8, Q ZA 1024 8, D ZA 1024 8, C ZA 1100 8, D ZA 1024 8, C ZA 1108 8",
+        &["Write 1100+8 [0] 2 3", "Write 1108+8 [1] 4 5"],
+    );
+    // The kernel makes it a plain write for a device that has no appends.
+    check("Q ZA 1024 8, G W 1100 8, D W 1100 8, C W 1100 8", &["Write 1100+8 [0] 2 3"]);
+}
+
 #[test]
 fn depth_and_seek_are_taken_at_issue() {
     let found = resolve("D R 8 8, D W 16 8, C R 8 8, D R 4 8, C W 16 8, C R 4 8");
@@ -178,6 +241,8 @@ fn whatever_the_events_each_completed_sector_counts_once() {
             let action = random.choice(["Q", "Q", "G", "I", "X", "D", "R", "C", "lost"]).unwrap();
             let op = random.choice(["R", "W", "FWF"]).unwrap();
             let [sector, sectors, at] = [6, 4, 8].map(|most| 8 * random.u64(..most));
+            // A completion without a length stands for as much as its request has.
+            let sectors = if action == "C" { sectors.max(8) } else { sectors };
             completed += if action == "C" { sectors * 512 } else { 0 };
             events.push(format!("{action} {op} {sector} {sectors} {at}"));
         }

@@ -7,7 +7,7 @@ use iotape_model::{
 };
 
 /// Where libraries, locales and their caches live. Every program maps some.
-const SYSTEM_FOLDERS: [&[u8]; 7] =
+const SYSTEM_DIRECTORIES: [&[u8]; 7] =
     [b"/usr", b"/lib", b"/lib32", b"/lib64", b"/etc", b"/nix/store", b"/system"];
 
 #[derive(Default)]
@@ -52,8 +52,8 @@ impl Blind {
         }
         let name = path::split(&file.path).1;
         let library = name.ends_with(b".so") || name.windows(4).any(|part| part == b".so.");
-        let within = |folder: &&[u8]| path::under(&file.path, folder).is_some();
-        let system = SYSTEM_FOLDERS.iter().any(within);
+        let within = |directory: &&[u8]| path::under(&file.path, directory).is_some();
+        let system = SYSTEM_DIRECTORIES.iter().any(within);
         // Shared memory is no I/O, though it has a path.
         self.mapped_data =
             !within(&&b"/dev/shm"[..]) && (writes || !(by_loader || library || system));

@@ -2,11 +2,11 @@
 
 use super::descriptors::{FIRST, SECOND, Side};
 use super::opens::OpenKey;
-use super::{Acted, Files, Moved};
+use super::{Acted, Files, Moved, TaskKey};
 use crate::Alteration;
 use crate::names::{Listing, NodeKey};
 use iotape_model::constants::*;
-use iotape_model::{Action, Call, Errno, Field, FileKind, Sys};
+use iotape_model::{Action, Call, Errno, Field, FileKind, Outcome, Sys, pages_of};
 
 /// The kernel moves no more in one call, so a read of this much does not show a file's end.
 const LONGEST_READ: u64 = 0x7fff_f000;
@@ -34,6 +34,10 @@ impl Files {
     /// Takes in the size and position that came with a call. Gives the file, if it has offsets.
     #[inline(always)]
     fn before_transfer(&mut self, key: OpenKey, call: &Call, side: &Side) -> Option<NodeKey> {
+        if self.opens[key].file.kind == FileKind::Directory && call.outcome.value().is_some() {
+            self.names.decide(self.names.live(self.opens[key].node), false);
+            self.refresh(key);
+        }
         let open = &mut self.opens[key];
         open.moved_data = true;
         if !matches!(open.file.kind, FileKind::Regular | FileKind::BlockDevice) {
@@ -82,7 +86,7 @@ impl Files {
         if given.is_none() {
             open.position = end;
         }
-        let direct = open.has_flag(O_DIRECT);
+        let guessed = open.position_guessed;
         if at_end && known && (bytes > 0 || offset <= file.size.at_least()) {
             self.names.saw_size(node, end);
             let file = &mut self.names.nodes[node];
@@ -90,22 +94,18 @@ impl Files {
         } else if at_end && known {
             self.names.nodes[node].size.doubt_beyond(end);
         }
-        if bytes > 0 && self.names.ledger.is_some() {
+        if bytes > 0 && self.names.evidence.is_some() {
             self.names.saw_data(node, offset, end);
-            let file = &mut self.names.nodes[node];
-            file.needs |= R_OK as u8;
-            if !direct && file.size.is_original(offset) {
-                let size = file.size.get().map_or(u64::MAX, |_| file.size.start);
-                file.warmth.read(bytes, size, call.unsigned(Field::Fetched), call.duration);
-            }
+            self.names.nodes[node].needs |= R_OK as u8;
+            self.read_pages(key, call, offset..end);
         }
-        Moved { open: key, offset: known.then_some(offset), bytes }
+        Moved { open: key, offset: (known || guessed).then_some(offset), bytes }
     }
 
     #[cold]
     fn failed_read(&mut self, open: OpenKey, node: NodeKey, call: &Call) {
         if call.outcome.errno() == Some(Errno::EISDIR) && call.action() == Action::Read {
-            self.names.nodes[node].settle(FileKind::Folder);
+            self.names.nodes[node].settle(FileKind::Directory);
             self.refresh(open);
         }
     }
@@ -120,19 +120,23 @@ impl Files {
             self.list_as_altered(key, Alteration::Overwrite);
             self.names.nodes[node].needs |= W_OK as u8;
         }
-        let (open, size) = (&mut self.opens[key], &mut self.names.nodes[node].size);
         let given = call.unsigned(side.offset);
-        let flags = call.write_flags();
-        // On Linux an offset does not keep a write from appending.
-        let appends =
-            flags & RWF_APPEND != 0 || open.has_flag(O_APPEND) && flags & RWF_NOAPPEND == 0;
+        let appends = call.appends(self.opens[key].file.flags.unwrap_or(0));
+        if !self.opens[key].position_known && given.is_none() && !appends {
+            return self.write_anywhere(key, node, bytes);
+        }
+        let (open, size) = (&self.opens[key], &self.names.nodes[node].size);
         let (offset, known) = match given {
             _ if appends => (size.at_least(), size.get().is_some()),
             Some(offset) => (offset, true),
-            None => (open.position, open.position_known),
+            None => (open.position, true),
         };
         if bytes > 0 {
             let end = offset.saturating_add(bytes);
+            if self.names.evidence.is_some() {
+                self.write_pages(key, node, call, offset..end);
+            }
+            let (open, size) = (&mut self.opens[key], &mut self.names.nodes[node].size);
             if appends {
                 size.append(bytes)
             } else {
@@ -144,6 +148,32 @@ impl Files {
             self.names.wrote(node, bytes);
         }
         Moved { open: key, offset: known.then_some(offset), bytes }
+    }
+
+    /// Takes a write at a position that the trace does not show. Most such files are logs, so it is
+    /// taken to be at the end, until a size shows otherwise. Only a replay is told of the guess.
+    #[cold]
+    fn write_anywhere(&mut self, key: OpenKey, node: NodeKey, bytes: u64) -> Moved {
+        let open = &mut self.opens[key];
+        let at_end = self.names.guess_append(node);
+        let offset = at_end.unwrap_or(open.position);
+        open.position_guessed |= at_end.is_some() && self.names.evidence.is_some();
+        open.position = open.position.saturating_add(bytes);
+        if bytes > 0 {
+            self.names.nodes[node].size.write(offset, offset.saturating_add(bytes));
+            self.names.wrote(node, bytes);
+        }
+        Moved { open: key, offset: open.position_guessed.then_some(offset), bytes }
+    }
+
+    /// Gives a clone the count and the result of a copy: the bytes that it covered.
+    pub(super) fn measure_clone(&mut self, task: TaskKey, clone: &mut Call) {
+        let source = self.descriptor(task, clone, &FIRST).map(|open| self.opens[open].node);
+        let size = source.map_or(0, |node| self.names.nodes[self.names.live(node)].size.at_least());
+        let to_end = size.saturating_sub(clone.unsigned(Field::Offset).unwrap_or(0));
+        let length = clone.unsigned(Field::Count).filter(|&count| count > 0).unwrap_or(to_end);
+        clone.set(Field::Count, length as i64);
+        clone.outcome = Outcome::Returned(length as i64);
     }
 
     /// Where a call that has not finished is going to read or write.
@@ -214,11 +244,16 @@ impl Files {
             let collapses = call.has_flag(FALLOC_FL_COLLAPSE_RANGE);
             let inside = if collapses { end } else { offset };
             self.names.saw_data(node, inside, inside.saturating_add(1));
+            self.names.reshaped(node, offset..u64::MAX);
             let size = self.names.nodes[node].size.at_least();
             let size =
                 if collapses { size.saturating_sub(length) } else { size.saturating_add(length) };
             return self.names.truncate(node, size);
         }
+        // Inside the file, a replay's own call makes the same of a hole and of an unwritten extent.
+        let discards = call.has_flag(FALLOC_FL_PUNCH_HOLE) || call.has_flag(FALLOC_FL_ZERO_RANGE);
+        let kept = if discards { 0 } else { pages_of(0..self.names.nodes[node].size.start).end };
+        self.names.reshaped(node, offset.max(kept)..end);
         if !call.has_flag(FALLOC_FL_KEEP_SIZE) {
             self.names.nodes[node].size.write(u64::MAX, end);
         }
@@ -228,14 +263,16 @@ impl Files {
     pub(super) fn list(&mut self, key: OpenKey, call: &Call) {
         let Some(bytes) = call.outcome.value() else { return };
         let node = self.names.live(self.opens[key].node);
-        let folder = &mut self.names.nodes[node];
-        if folder.home.is_none() && node != self.names.root || !folder.settle(FileKind::Folder) {
+        let directory = &mut self.names.nodes[node];
+        if directory.home.is_none() && node != self.names.root
+            || !directory.settle(FileKind::Directory)
+        {
             return;
         }
-        folder.needs |= R_OK as u8;
+        directory.needs |= R_OK as u8;
         let listing = self.opens[key].listing.get_or_insert_with(|| {
             let mut listing = Listing::default();
-            listing.add(folder.as_folder().added, -1);
+            listing.add(directory.as_directory().added, -1);
             listing
         });
         listing.add(Listing { entries: call.get(Field::Value).unwrap_or(0), bytes }, 1);

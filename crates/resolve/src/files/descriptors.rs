@@ -46,15 +46,15 @@ pub const SECOND: Side = Side {
 };
 
 impl Side {
-    /// The facts about this side's descriptor, under the first side's keys.
-    fn facts(&self, call: &Call) -> Fields {
+    /// The attributes of this side's descriptor, under the first side's keys.
+    fn attributes(&self, call: &Call) -> Fields {
         if call.text(self.path).is_some_and(|path| !path.is_empty()) {
             return Fields::default();
         }
         if self.fd == Field::Fd {
             return call.fields.clone();
         }
-        let mut facts = Fields::default();
+        let mut attributes = Fields::default();
         for (from, to) in [
             (Field::Device2, Field::Device),
             (Field::Inode2, Field::Inode),
@@ -62,9 +62,9 @@ impl Side {
             (Field::Size2, Field::Size),
             (Field::Position2, Field::Position),
         ] {
-            call.get(from).into_iter().for_each(|value| facts.set(to, value));
+            call.get(from).into_iter().for_each(|value| attributes.set(to, value));
         }
-        facts
+        attributes
     }
 }
 
@@ -111,15 +111,15 @@ impl Files {
             && self.is_same(slot.open, name, inode)
         {
             if inode.is_some() && self.opens[slot.open].file.inode.is_none() {
-                self.describe(slot.open, &side.facts(call), true);
+                self.describe(slot.open, &side.attributes(call), true);
             }
             return Some(slot.open);
         }
-        let mut facts = side.facts(call);
+        let mut attributes = side.attributes(call);
         if call.action() == Action::Stat {
-            facts.remove(Field::Inode);
+            attributes.remove(Field::Inode);
         }
-        let open = self.inherit(Some(fd), name, &facts);
+        let open = self.inherit(Some(fd), name, &attributes);
         let moment = self.names.moment;
         match slot {
             // The number went to another file while the call was under way.
@@ -159,18 +159,27 @@ impl Files {
     ) -> OpenKey {
         let known = &mut self.names.nodes[node];
         let (file, kind, opened) = (known.id, known.shown_kind(), self.names.moment.finish);
-        let file =
-            OpenFile { id: OpenId(0), file, path, kind, flags, inode: None, inherited, opened };
+        let file = OpenFile {
+            id: OpenId(0),
+            file,
+            path,
+            kind,
+            flags,
+            inode: None,
+            inherited,
+            unlinked: false,
+            opened,
+        };
         let open = Open::new(file, node);
         known.writers += u32::from(open.writer);
         self.opens.add(open)
     }
 
-    /// Takes in facts about an open file; `inside` if they have the kernel's own inode number.
-    pub(super) fn describe(&mut self, key: OpenKey, facts: &Fields, inside: bool) {
+    /// Takes in attributes of an open file; `inside` if they have the kernel's own inode number.
+    pub(super) fn describe(&mut self, key: OpenKey, attributes: &Fields, inside: bool) {
         let node = self.names.live(self.opens[key].node);
         let open = &mut self.opens[key];
-        if let Some(kind) = kinds::from_facts(facts) {
+        if let Some(kind) = kinds::from_attributes(attributes) {
             let known = &mut self.names.nodes[node];
             // A file on storage is of no use without its path.
             if known.kind != FileKind::Unknown || !kind.is_storage() {
@@ -179,13 +188,13 @@ impl Files {
             open.described = true;
         }
         if inside {
-            open.file.inode = open.file.inode.or(names::inode(facts));
+            open.file.inode = open.file.inode.or(names::inode(attributes));
         }
-        open.file.flags = open.file.flags.or(facts.get(Field::OpenFlags));
-        if let Some(position) = facts.get(Field::Position).filter(|_| !open.position_known) {
+        open.file.flags = open.file.flags.or(attributes.get(Field::OpenFlags));
+        if let Some(position) = attributes.get(Field::Position).filter(|_| !open.position_known) {
             open.seek(position.max(0) as u64);
         }
-        self.names.saw_facts(node, facts);
+        self.names.saw_attributes(node, attributes);
         self.refresh(key);
     }
 
@@ -197,7 +206,7 @@ impl Files {
 
     pub(super) fn list_as_altered(&mut self, key: OpenKey, how: Alteration) {
         let open = &self.opens[key];
-        if open.file.kind.is_storage() {
+        if open.file.kind.is_storage() && !open.file.unlinked {
             for path in std::iter::once(&open.file.path).chain(&open.spelled) {
                 self.names.may_alter(path, how);
             }
@@ -279,6 +288,7 @@ impl Files {
             return;
         };
         let argument = call.get(Field::Value).unwrap_or(0);
+        let is_stream = matches!(self.opens[open].file.kind, FileKind::Pipe | FileKind::Socket);
         let flags = &mut self.opens[open].file.flags;
         let close_on_exec = match (call.action(), command) {
             (Action::Fcntl, F_DUPFD | F_DUPFD_CLOEXEC) => {
@@ -288,6 +298,10 @@ impl Files {
             (Action::Fcntl, F_GETFL) => return *flags = flags.or(Some(result)),
             (Action::Fcntl, F_SETFL) => {
                 return *flags = flags.map(|flags| flags & !STATUS_FLAGS | argument & STATUS_FLAGS);
+            }
+            (Action::Ioctl, FIONBIO) if is_stream => {
+                let bit = if argument == 0 { 0 } else { O_NONBLOCK };
+                return *flags = flags.map(|flags| flags & !O_NONBLOCK | bit);
             }
             (Action::Fcntl, F_SETFD) => argument & FD_CLOEXEC != 0,
             (Action::Ioctl, FIOCLEX | FIONCLEX) => command == FIOCLEX,
@@ -304,14 +318,15 @@ impl Files {
 
     /// Takes a call that makes a pipe, a socket or another thing without a path.
     pub(super) fn make_nameless(&mut self, task: TaskKey, call: &Call, acted: &mut Acted) {
-        let Some(result) = call.outcome.value() else { return };
+        let Some(result) = call.new_descriptor() else { return };
         let kind = match call.action() {
             Action::Pipe => FileKind::Pipe,
             Action::Socket => FileKind::Socket,
             _ => FileKind::Anonymous,
         };
         let close_on_exec = match call.sys {
-            Sys::PidfdOpen | Sys::IoUringSetup => true,
+            Sys::PidfdOpen | Sys::IoUringSetup | Sys::MqOpen | Sys::Bpf | Sys::Seccomp => true,
+            Sys::LandlockCreateRuleset => true,
             Sys::MemfdCreate => call.has_flag(MFD_CLOEXEC),
             _ => call.has_flag(O_CLOEXEC),
         };
@@ -321,7 +336,11 @@ impl Files {
             Sys::Socketpair => &[(Field::NewFd, O_RDWR), (Field::NewFd2, O_RDWR)],
             _ => &[(Field::NewFd, O_RDWR)],
         };
-        for &(field, flags) in ends {
+        let nonblocking = kind != FileKind::Anonymous && call.has_flag(O_NONBLOCK);
+        for &(field, mut flags) in ends {
+            if nonblocking {
+                flags |= O_NONBLOCK;
+            }
             // `strace -s0` hides a pair's numbers, but the kernel always takes the lowest.
             let guess = |files: &mut Files| {
                 (!files.attached).then(|| files.tasks.table(task).lowest_free().into())

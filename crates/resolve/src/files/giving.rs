@@ -4,7 +4,9 @@ use super::descriptors::FIRST;
 use super::opens::OpenKey;
 use super::{Acted, Files, Moved, Sink, TaskKey};
 use crate::names::Moment;
-use iotape_model::{Call, CallOp, Field, Interface, Nanos, Operation, Subject, Thread, Transfer};
+use iotape_model::{
+    Action, Call, CallOp, ChangeKind, Field, Interface, Nanos, Operation, Subject, Thread, Transfer,
+};
 
 #[derive(Clone, Copy)]
 pub enum Stage {
@@ -30,6 +32,9 @@ impl Files {
         if !self.names.changes.is_empty() {
             self.give_changes(task, sink);
         }
+        if !self.fetches.is_empty() {
+            self.give_fetches(task, self.names.moment.start, sink);
+        }
         let transfer = self.transfer_of(call, moved);
         sink(&Operation::Call(&CallOp {
             first: Subject { open: Some(transfer.file), named: None },
@@ -52,6 +57,17 @@ impl Files {
         if !self.names.changes.is_empty() {
             self.give_changes(task, sink);
         }
+        if !self.fetches.is_empty() {
+            self.give_fetches(task, self.names.moment.start, sink);
+        }
+        if matches!((stage, call.action()), (Stage::Done, Action::Remove | Action::Rename))
+            && call.outcome.value().is_some()
+        {
+            for named in acted.named.iter().chain(&acted.named2) {
+                let displaced = self.displace(&named.path);
+                self.displaced.extend(displaced);
+            }
+        }
         let file = |open: Option<OpenKey>| Some(&self.opens[open?].file);
         let op = CallOp {
             first: Subject { open: file(acted.first), named: acted.named.as_ref() },
@@ -66,6 +82,7 @@ impl Files {
             Stage::Submit => Operation::Submit(&op),
             Stage::Done => Operation::Call(&op),
         });
+        self.displaced.clear();
         self.tidy(task, sink);
     }
 
@@ -87,6 +104,7 @@ impl Files {
             write: None,
             entries: &self.names.uses,
             raced: self.names.raced,
+            displaced: &self.displaced,
         }
     }
 
@@ -97,8 +115,16 @@ impl Files {
 
     #[cold]
     pub(super) fn give_changes(&mut self, task: TaskKey, sink: Sink) {
-        let (thread, time) = (&self.tasks[task].thread, self.names.moment.start);
-        for change in self.names.changes.drain(..) {
+        for mut change in std::mem::take(&mut self.names.changes) {
+            if change.kind == ChangeKind::Removed {
+                change.displaced = self.displace(&change.path);
+            } else if change.entries.is_empty() {
+                let writer =
+                    self.opens.iter().find(|open| open.writer && open.file.file == change.file);
+                let Some(writer) = writer else { continue };
+                change.through = Some(writer.file.clone());
+            }
+            let (thread, time) = (&self.tasks[task].thread, self.names.moment.start);
             sink(&Operation::Outside { thread, time, change: &change });
         }
     }
@@ -117,6 +143,9 @@ impl Files {
         let mut released = std::mem::take(&mut self.opens.released);
         for key in released.drain(..) {
             let open = self.opens.remove(key);
+            if open.file.inherited {
+                self.reachable.remove(&(open.file.path.clone(), open.file.id));
+            }
             let node = self.names.live(open.node);
             let writers = &mut self.names.nodes[node].writers;
             *writers = writers.saturating_sub(open.writer.into());

@@ -3,21 +3,22 @@
 use super::descriptors::{FIRST, Side};
 use super::opens::OpenKey;
 use super::{Files, TaskKey};
-use crate::STAND_IN_FOLDER;
+use crate::STAND_IN_DIRECTORY;
 use crate::kinds::KernelName;
 use crate::names::{Birth, NodeKey, Place, Trust, Walk};
 use iotape_model::constants::*;
-use iotape_model::{Bytes, Call, Field, FileKind, Named, Sys, Tid, path};
+use iotape_model::{Action, Bytes, Call, Field, FileKind, Named, Sys, Tid, path};
 
 /// One of a call's paths, followed.
 pub struct Located {
     pub place: Place,
     base: NodeKey,
     pub via: Option<OpenKey>,
+    confined: bool,
 }
 
 impl Files {
-    /// Follows the path on `side`, which starts from the open folder `from` or the working one.
+    /// Follows the path on `side`, which starts from the open directory `from` or the working one.
     pub(super) fn locate(
         &mut self,
         task: TaskKey,
@@ -34,39 +35,45 @@ impl Files {
             return None;
         }
         if let Some(cwd) = call.text(side.fd_path).filter(|_| !by_descriptor) {
-            self.saw_working_folder(task, cwd);
+            self.saw_working_directory(task, cwd);
         }
-        let folders = *self.tasks.folders(task);
+        let directories = *self.tasks.directories(task);
         let confined = call.sys == Sys::Openat2
             && call.get(Field::Value).is_some_and(|how| how & RESOLVE_IN_ROOT != 0);
         let mut base = match from {
-            _ if spelling.starts_with(b"/") && !confined => folders.root,
-            Some(open) if by_descriptor => self.folder_of(open, trust)?,
+            _ if spelling.starts_with(b"/") && !confined => directories.root,
+            Some(open) if by_descriptor => self.directory_of(open, trust)?,
             None if by_descriptor => return None,
-            _ => folders.cwd,
+            _ => directories.cwd,
         };
         let (mut rest, mut via) = (spelling, None);
         if let Some((node, open, tail)) = self.magic_link(task, spelling, follow) {
             (base, rest, via) = (node, tail, open);
         }
         let base = self.names.live(base);
-        let mut walk = Walk::new(if confined { base } else { folders.root }, trust);
-        Some(Located { place: self.names.walk(base, rest, follow, &mut walk), base, via })
+        let mut walk = Walk::new(if confined { base } else { directories.root }, trust);
+        let place = self.names.walk(base, rest, follow, &mut walk);
+        Some(Located {
+            place,
+            base,
+            via,
+            confined: confined || directories.root != self.names.root,
+        })
     }
 
-    /// The folder behind a descriptor. One that the trace does not name gets a stand-in.
-    pub(super) fn folder_of(&mut self, open: OpenKey, trust: Trust) -> Option<NodeKey> {
+    /// The directory behind a descriptor. One that the trace does not name gets a stand-in.
+    pub(super) fn directory_of(&mut self, open: OpenKey, trust: Trust) -> Option<NodeKey> {
         if self.opens[open].file.kind == FileKind::Unknown {
             let path = format!("/unknown-folder-{}", self.opens[open].file.id);
             let place = self.names.walk_absolute(path.as_bytes(), false);
-            let node = self.names.found(&place, Some(FileKind::Folder))?;
+            let node = self.names.found(&place, Some(FileKind::Directory))?;
             let open = &mut self.opens[open];
             (open.node, open.writer) = (node, false);
             (open.file.path, open.file.file) = (path.as_str().into(), self.names.nodes[node].id);
         }
         let node = self.names.live(self.opens[open].node);
-        if trust != Trust::Doubt {
-            self.names.nodes[node].settle(FileKind::Folder);
+        if trust.shows_directories() {
+            self.names.nodes[node].settle(FileKind::Directory);
         }
         self.refresh(open);
         self.opens[open].file.path.starts_with(b"/").then_some(node)
@@ -93,10 +100,10 @@ impl Files {
             b"stderr" => (2, rest),
             b"fd" => (number(first_name(rest).0)?, first_name(rest).1),
             b"cwd" if follow || !rest.is_empty() => {
-                return Some((self.tasks.folders(task).cwd, None, rest));
+                return Some((self.tasks.directories(task).cwd, None, rest));
             }
             b"root" if follow || !rest.is_empty() => {
-                return Some((self.tasks.folders(task).root, None, rest));
+                return Some((self.tasks.directories(task).root, None, rest));
             }
             _ => return None,
         };
@@ -113,7 +120,7 @@ impl Files {
             None => (self.names.path_at(&located.place), self.names.path_of(located.base)),
         };
         self.used_stand_in |=
-            self.cwd.is_none() && path::under(&base, STAND_IN_FOLDER.as_bytes()).is_some();
+            self.cwd.is_none() && path::under(&base, STAND_IN_DIRECTORY.as_bytes()).is_some();
         let node = file.map(|node| &self.names.nodes[node]);
         Named {
             path,
@@ -121,34 +128,35 @@ impl Files {
             file: node.map(|node| node.id),
             kind: node.map_or_else(|| self.names.kind_at(&located.place), |node| node.shown_kind()),
             via: located.via.map(|open| self.opens[open].file.id),
+            confined: located.confined,
         }
     }
 
-    pub(super) fn starting_folder(&mut self) -> NodeKey {
-        let cwd = self.cwd.clone().unwrap_or_else(|| STAND_IN_FOLDER.into());
-        self.folder_at(&cwd).unwrap_or(self.names.root)
+    pub(super) fn starting_directory(&mut self) -> NodeKey {
+        let cwd = self.cwd.clone().unwrap_or_else(|| STAND_IN_DIRECTORY.into());
+        self.directory_at(&cwd).unwrap_or(self.names.root)
     }
 
-    pub(super) fn folder_at(&mut self, path: &[u8]) -> Option<NodeKey> {
+    pub(super) fn directory_at(&mut self, path: &[u8]) -> Option<NodeKey> {
         let place = self.names.walk_absolute(path, true);
-        self.names.found(&place, Some(FileKind::Folder))
+        self.names.found(&place, Some(FileKind::Directory))
     }
 
-    /// Takes the kernel's name for the working folder. If it is news, a link led there.
-    pub(super) fn saw_working_folder(&mut self, task: TaskKey, name: &Bytes) {
-        let folders = *self.tasks.folders(task);
+    /// Takes the kernel's name for the working directory. If it is news, a link led there.
+    pub(super) fn saw_working_directory(&mut self, task: TaskKey, name: &Bytes) {
+        let directories = *self.tasks.directories(task);
         let KernelName::Path(real) = KernelName::parse(name) else { return };
-        let cwd = self.names.live(folders.cwd);
+        let cwd = self.names.live(directories.cwd);
         // Another thread's `chdir` may be under way.
-        let shared = self.tasks.folders[self.tasks[task].folders].users > 1;
-        if folders.root != self.names.root || *self.names.path_of(cwd) == *real || shared {
+        let shared = self.tasks.directories[self.tasks[task].directories].users > 1;
+        if directories.root != self.names.root || *self.names.path_of(cwd) == *real || shared {
             return;
         }
         if let Some(home) = self.names.home(cwd) {
             self.names.guess_link(home, real);
         }
-        if let Some(folder) = self.folder_at(real) {
-            self.tasks.folders(task).cwd = folder;
+        if let Some(directory) = self.directory_at(real) {
+            self.tasks.directories(task).cwd = directory;
         }
     }
 
@@ -164,11 +172,13 @@ impl Files {
         let known = self.names.present(&there);
         if creates || known.is_some_and(|node| self.names.nodes[node].birth != Birth::Start) {
             // Files come and go there, so only a link keeps the two names in step.
-            let ((_, name), (real_folder, real_name)) = (path::split(&spelled), path::split(real));
-            let folder = self.names.home(self.names.entries[entry].folder);
-            let by_folder = name == real_name
-                && folder.is_some_and(|folder| self.names.guess_link(folder, real_folder));
-            if by_folder || self.names.guess_link(entry, real) {
+            let ((_, name), (real_directory, real_name)) =
+                (path::split(&spelled), path::split(real));
+            let directory = self.names.home(self.names.entries[entry].directory);
+            let by_directory = name == real_name
+                && directory
+                    .is_some_and(|directory| self.names.guess_link(directory, real_directory));
+            if by_directory || self.names.guess_link(entry, real) {
                 located.place = self.names.walk_absolute(real, false);
             }
         } else if let Some(node) = known {
@@ -188,7 +198,11 @@ impl Files {
     ) -> Option<Named> {
         let follow = side.fd == FIRST.fd && super::verdict::follows(call, call.text(side.path)?);
         let located = self.locate(task, call, side, from, follow, Trust::Doubt)?;
-        Some(self.named(&located, self.names.present(&located.place)))
+        let named = self.named(&located, self.names.present(&located.place));
+        // A recorder says so of an open that waits for the other end of a named pipe.
+        let is_pipe = call.action() == Action::Open
+            && crate::kinds::from_attributes(&call.fields) == Some(FileKind::Pipe);
+        Some(if is_pipe { Named { kind: FileKind::Pipe, ..named } } else { named })
     }
 }
 

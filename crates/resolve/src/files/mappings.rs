@@ -4,15 +4,16 @@ use super::opens::{OpenKey, Opens};
 use super::{Acted, Files, TaskKey};
 use crate::Alteration;
 use iotape_model::constants::*;
-use iotape_model::{Action, Call, Fault, Field, Fields, Mapping};
+use iotape_model::{Action, Call, Fault, Field, Fields, Mapping, PAGE};
 use std::collections::BTreeMap;
-
-const PAGE: u64 = 4096;
+use std::ops::Range;
 
 #[derive(Clone, Copy)]
 struct Region {
     end: u64,
     open: OpenKey,
+    /// What makes an offset in the file of an address, when added with wrapping.
+    shift: u64,
 }
 
 /// Regions by their first address. Each holds its open file.
@@ -21,35 +22,46 @@ pub struct Space(BTreeMap<u64, Region>);
 
 impl Space {
     fn at(&self, address: u64) -> Option<OpenKey> {
-        let (_, region) = self.0.range(..=address).next_back()?;
-        (address < region.end).then_some(region.open)
+        self.region_at(address).map(|region| region.open)
     }
 
-    /// Puts a file, or memory of another kind, in place of whatever was in the range.
-    fn map(&mut self, start: u64, length: u64, open: Option<OpenKey>, opens: &mut Opens) {
+    fn region_at(&self, address: u64) -> Option<&Region> {
+        self.0.range(..=address).next_back().map(|(_, at)| at).filter(|at| address < at.end)
+    }
+
+    /// Puts a file from an offset on, or memory of another kind, in place of whatever was in the range.
+    fn map(&mut self, start: u64, length: u64, file: Option<(OpenKey, u64)>, opens: &mut Opens) {
         let end = start.saturating_add(length.div_ceil(PAGE).saturating_mul(PAGE));
         if start == end {
             return;
         }
-        let open = open.map(|open| opens.hold(open));
+        let region = file.map(|(open, offset)| Region {
+            end,
+            open: opens.hold(open),
+            shift: offset.wrapping_sub(start),
+        });
         while let Some((&from, &old)) = self.0.range(..end).next_back()
             && old.end > start
         {
             self.0.remove(&from);
             if from < start {
-                self.0.insert(from, Region { end: start, open: opens.hold(old.open) });
+                self.0.insert(from, Region { end: start, open: opens.hold(old.open), ..old });
             }
             if old.end > end {
-                self.0.insert(end, Region { end: old.end, open: opens.hold(old.open) });
+                self.0.insert(end, Region { open: opens.hold(old.open), ..old });
             }
             opens.let_go(old.open);
         }
-        self.0.extend(open.map(|open| (start, Region { end, open })));
+        self.0.extend(region.map(|region| (start, region)));
     }
 
     pub fn copy(&self, opens: &mut Opens) -> Space {
         self.held().for_each(|open| _ = opens.hold(open));
         Space(self.0.clone())
+    }
+
+    pub fn regions(&self) -> impl Iterator<Item = (Range<u64>, OpenKey)> {
+        self.0.iter().map(|(&start, region)| (start..region.end, region.open))
     }
 
     pub fn held(&self) -> impl Iterator<Item = OpenKey> {
@@ -64,10 +76,18 @@ impl Files {
         space.at(call.get(Field::Address)? as u64)
     }
 
+    /// The offset in that file of the call's address.
+    pub(super) fn mapped_offset(&self, task: TaskKey, call: &Call) -> Option<u64> {
+        let space = &self.tasks.spaces[self.tasks[task].space].value;
+        let address = call.get(Field::Address)? as u64;
+        Some(address.wrapping_add(space.region_at(address)?.shift))
+    }
+
     pub(super) fn change_mapping(&mut self, task: TaskKey, call: &Call, acted: &Acted) {
         let Some(result) = call.outcome.value() else { return };
         let number = |field| call.get(field).unwrap_or(0) as u64;
         let (address, length) = (number(Field::Address), number(Field::Count));
+        let remapped = self.mapped_offset(task, call).unwrap_or(0);
         let space = self.tasks[task].space;
         let (space, opens) = (&mut self.tasks.spaces[space].value, &mut self.opens);
         match call.action() {
@@ -76,10 +96,15 @@ impl Files {
                 if !call.has_flag(MREMAP_DONTUNMAP) {
                     space.map(address, number(Field::Value), None, opens);
                 }
-                space.map(result as u64, length, acted.first, opens);
+                space.map(result as u64, length, acted.first.zip(Some(remapped)), opens);
             }
             _ => {
-                space.map(result as u64, length, acted.first, opens);
+                space.map(
+                    result as u64,
+                    length,
+                    acted.first.zip(Some(number(Field::Offset))),
+                    opens,
+                );
                 acted.first.into_iter().for_each(|open| self.note_mapping(open, &call.fields));
             }
         }
@@ -93,6 +118,8 @@ impl Files {
         }
         let loader = has(Field::Flags, MAP_DENYWRITE) || has(Field::Mode, PROT_EXEC);
         self.opens[open].moved_data = true;
+        self.opens[open].mapped_writable |= writes;
+        self.opens[open].mapped_by_loader |= loader;
         self.blind.mapped(&self.opens[open].file, writes, loader);
     }
 
@@ -106,14 +133,14 @@ impl Files {
         let shared = fields.get(Field::Flags).is_some_and(|flags| flags & MAP_SHARED != 0);
         let writes = shared && fields.get(Field::Mode).is_some_and(|mode| mode & PROT_WRITE != 0);
         let flags = if writes { O_RDWR } else { O_RDONLY };
-        let facts = &mut fields.clone();
-        facts.set(Field::OpenFlags, flags);
-        let open = self.inherit(None, Some(&mapping.path), facts);
+        let attributes = &mut fields.clone();
+        attributes.set(Field::OpenFlags, flags);
+        let open = self.inherit(None, Some(&mapping.path), attributes);
         let space = self.tasks[task].space;
         self.tasks.spaces[space].value.map(
             address as u64,
             length as u64,
-            Some(open),
+            Some((open, fields.get(Field::Offset).unwrap_or(0) as u64)),
             &mut self.opens,
         );
         self.note_mapping(open, fields);
@@ -133,12 +160,11 @@ impl Files {
         let open = by_address.or_else(|| space.held().find(same))?;
         let node = self.names.live(self.opens[open].node);
         if self.names.nodes[node].holds_data() {
-            // The page's first byte is in the file, or the fault would have been an error.
-            self.names.saw_data(node, fault.offset, fault.offset.saturating_add(1));
-            let file = &mut self.names.nodes[node];
-            if let Some(major) = fault.major.filter(|_| file.size.is_original(fault.offset)) {
-                let fetched = if major { fault.bytes } else { 0 };
-                file.warmth.read(fault.bytes, file.size.start, Some(fetched), None);
+            // The last page's first byte is in the file, or the fault would have been an error.
+            let last_page = fault.offset.saturating_add(fault.bytes.saturating_sub(PAGE));
+            self.names.saw_data(node, fault.offset, last_page.saturating_add(1));
+            if self.names.evidence.is_some() {
+                self.fault_pages(open, node, fault);
             }
             if fault.write {
                 self.list_as_altered(open, Alteration::Overwrite);

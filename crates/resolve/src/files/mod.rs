@@ -3,42 +3,48 @@
 //! Each call goes through three steps: find what its descriptors stand for, apply its effects, and
 //! give the operation. Open files that it let go live until the last step is over.
 
+mod batches;
 mod blind;
+mod checkpoint;
 mod data;
 mod descriptors;
+mod equivalents;
 mod giving;
+mod held;
 mod inherited;
 mod locate;
 mod mappings;
 mod opens;
+mod paging;
 mod paths;
 mod races;
 mod renames;
-mod replaced;
 mod requests;
 mod slots;
 mod table;
 mod tasks;
 mod verdict;
 
-pub use races::path_call;
+pub use races::{Overtaking, path_call};
 pub use tasks::clone_flags;
 pub use verdict::creates;
 
-use crate::kinds::Realm;
-use crate::names::{EntryKey, Moment, Names, NodeKey};
-use crate::{STAND_IN_FOLDER, StartingTree};
+use crate::kinds::FileSystemClass;
+use crate::names::{EntryKey, Fetched, Moment, Names, NodeKey};
+use crate::{STAND_IN_DIRECTORY, StartingTree};
 use blind::Blind;
 use descriptors::{FIRST, SECOND};
+use equivalents::Handles;
 use giving::Stage;
 use iotape_model::constants::MAP_ANONYMOUS;
 use iotape_model::units::counted;
 use iotape_model::{
     Action, Bytes, Call, Event, EventKind, Field, Header, Health, Interface, Mount, Named, Nanos,
-    Operation, Origin, Sys, Text, Tid, Times,
+    OpenFile, OpenId, Operation, Origin, Pid, Sys, Text, Tid, Times,
 };
 use opens::{OpenKey, Opens};
 use requests::Requests;
+use std::collections::BTreeMap;
 use tasks::{TaskKey, Tasks};
 
 pub type Sink<'a> = &'a mut dyn FnMut(&Operation);
@@ -48,9 +54,10 @@ pub struct Files {
     opens: Opens,
     tasks: Tasks,
     requests: Requests,
+    handles: Handles,
     blind: Blind,
     origin: Origin,
-    /// The starting folder, once it is known.
+    /// The starting directory, once it is known.
     pub cwd: Option<Bytes>,
     used_stand_in: bool,
     umask: Option<u32>,
@@ -59,6 +66,15 @@ pub struct Files {
     descriptors_described: bool,
     /// The kernel's name for the file being opened, where the trace knows it by another.
     real_name: Option<EntryKey>,
+    /// The inherited open files that a replay can still open by their paths.
+    reachable: BTreeMap<(Bytes, OpenId), OpenKey>,
+    /// Those of them that the call at hand takes the path from.
+    displaced: Vec<OpenFile>,
+    /// What the call or fault at hand fetched.
+    fetches: Vec<(OpenKey, Fetched)>,
+    batches: batches::Batches,
+    /// The descriptors are described before the first call that starts at this time or later.
+    pub describe_at: Nanos,
     next_serial: u64,
 }
 
@@ -81,7 +97,7 @@ struct Moved {
     bytes: u64,
 }
 
-/// Whether traces of this origin tell of threads, folders and descriptors in events of their own.
+/// Whether traces of this origin tell of threads, directories and descriptors in events of their own.
 pub fn describes_itself(origin: Origin) -> bool {
     matches!(origin, Origin::Bpf | Origin::Ptrace)
 }
@@ -93,6 +109,7 @@ impl Files {
             opens: Opens::default(),
             tasks: Tasks::default(),
             requests: Requests::default(),
+            handles: Handles::default(),
             blind: Blind::new(header),
             origin: header.origin,
             cwd: header.cwd.clone().filter(|cwd| cwd.starts_with(b"/")),
@@ -101,6 +118,11 @@ impl Files {
             attached: header.attached,
             descriptors_described: describes_itself(header.origin),
             real_name: None,
+            reachable: BTreeMap::new(),
+            displaced: Vec::new(),
+            fetches: Vec::new(),
+            batches: Default::default(),
+            describe_at: Nanos(u64::MAX),
             next_serial: 0,
         }
     }
@@ -151,7 +173,13 @@ impl Files {
         let EventKind::Call(call) = &event.kind else { return self.push_other(event, sink) };
         let start = event.time - call.duration.unwrap_or_default();
         let task = self.task(event, start, sink);
+        if start >= self.describe_at {
+            self.give_descriptors(sink);
+        }
         self.begin(task, start, event.time);
+        if call.get(Field::Injected).is_some() {
+            return self.give_unmade(Stage::Done, task, call, sink);
+        }
         if let action @ (Action::Read | Action::Write) = call.action()
             && let Some(open) = self.descriptor(task, call, &FIRST)
         {
@@ -161,6 +189,11 @@ impl Files {
     }
 
     fn push_call(&mut self, task: TaskKey, call: &Call, sink: Sink) {
+        let mut equivalent = self.handles.equivalent(call);
+        if let Some(clone) = equivalent.as_mut().filter(|call| call.sys == Sys::IoctlClone) {
+            self.measure_clone(task, clone);
+        }
+        let call = equivalent.as_deref().unwrap_or(call);
         let mut acted = Acted::default();
         if call.action() == Action::Close {
             acted.first = self.close(task, call);
@@ -168,14 +201,31 @@ impl Files {
             self.subjects(task, call, &mut acted);
             self.apply(task, call, &mut acted);
         }
+        if call.sys == Sys::NameToHandleAt {
+            let open = acted.first.map(|open| &self.opens[open].file.path);
+            self.handles.remember(call, acted.named.as_ref().map(|named| &named.path).or(open));
+        }
         self.give(Stage::Done, task, call, Interface::Call, &acted, sink);
         self.after_call(task, call, self.names.moment.finish, sink);
+    }
+
+    /// Gives a call that the kernel has not finished or never ran, and learns nothing from it.
+    #[cold]
+    fn give_unmade(&mut self, stage: Stage, task: TaskKey, call: &Call, sink: Sink) {
+        let mut acted = Acted::default();
+        self.subjects(task, call, &mut acted);
+        self.intend(task, call, &mut acted);
+        self.give(stage, task, call, Interface::Call, &acted, sink);
     }
 
     fn push_other(&mut self, event: &Event, sink: Sink) {
         let (tid, time) = (event.tid, event.time);
         match &event.kind {
             EventKind::Complete(completion) => self.complete(tid, completion, time, sink),
+            // An excerpt of strace text tells of a child that the `clone` before has started.
+            EventKind::Spawn { child, .. }
+                if self.origin == Origin::Strace
+                    && self.tasks.find(*child).is_some_and(|child| !self.tasks[child].seen) => {}
             EventKind::Spawn { child, flags } => self.announce(event, *child, *flags, time, sink),
             EventKind::Superseded { former } => self.supersede(tid, *former, time, sink),
             EventKind::Exit { .. } => {
@@ -184,7 +234,19 @@ impl Files {
                     self.end(task, time, sink);
                 }
             }
-            EventKind::Name(name) => self.tasks.name(tid, name),
+            EventKind::Name(name) => {
+                self.tasks.name(tid, name);
+                sink(&Operation::Name(tid, name));
+            }
+            EventKind::Cgroup(path) => {
+                let pid = event.pid.unwrap_or(Pid(tid.0));
+                self.tasks.set_cgroup(tid, pid, path);
+                sink(&Operation::Cgroup(pid, path));
+            }
+            EventKind::KernelWait(wait) => {
+                let Some(task) = self.tasks.find(tid) else { return };
+                sink(&Operation::KernelWait { thread: &self.tasks[task].thread, time, wait });
+            }
             EventKind::Mount(mount) => {
                 self.mount(mount);
                 sink(&Operation::Mount(mount));
@@ -195,6 +257,7 @@ impl Files {
                 let waker = wait.waker.and_then(|waker| self.tasks.waker(waker));
                 sink(&Operation::Wait { thread: &self.tasks[task].thread, waker, time, wait });
             }
+            EventKind::Extent(extent) => self.map_extent(extent, time),
             EventKind::Lost(count) => sink(&Operation::Lost { time, count: *count }),
             EventKind::Blind(spot) => self.blind.tell(*spot),
             EventKind::Tick => sink(&Operation::Tick(time)),
@@ -205,7 +268,7 @@ impl Files {
     }
 
     fn push_of_thread(&mut self, event: &Event, sink: Sink) {
-        if let (EventKind::Folder(path), None) = (&event.kind, &self.cwd) {
+        if let (EventKind::Directory(path), None) = (&event.kind, &self.cwd) {
             self.cwd = Some(path.clone()).filter(|path| path.starts_with(b"/"));
         }
         let (start, time) = (event.start(), event.time);
@@ -213,16 +276,14 @@ impl Files {
         let thread = self.tasks[task].thread.id;
         self.names.moment = Moment { thread, serial: self.next_serial, start, finish: time };
         match &event.kind {
-            EventKind::Pending(call) => {
-                let mut acted = Acted::default();
-                self.subjects(task, call, &mut acted);
-                self.intend(task, call, &mut acted);
-                self.give(Stage::Pending, task, call, Interface::Call, &acted, sink);
+            EventKind::Pending(call) => self.give_unmade(Stage::Pending, task, call, sink),
+            EventKind::Submit(call) => {
+                let equivalent = self.handles.equivalent(call);
+                self.submit(task, equivalent.as_deref().unwrap_or(call), time, sink);
             }
-            EventKind::Submit(call) => self.submit(task, call, time, sink),
-            EventKind::Folder(path) => {
-                if let Some(folder) = self.folder_at(path) {
-                    self.tasks.folders(task).cwd = folder;
+            EventKind::Directory(path) => {
+                if let Some(directory) = self.directory_at(path) {
+                    self.tasks.directories(task).cwd = directory;
                 }
             }
             EventKind::Descriptor(descriptor) => self.describe_descriptor(task, descriptor),
@@ -230,6 +291,7 @@ impl Files {
             EventKind::Fault(fault) => {
                 let file = self.fault(task, fault);
                 self.give_changes(task, sink);
+                self.give_fetches(task, time - fault.duration.unwrap_or_default(), sink);
                 let file = file.map(|open| &self.opens[open].file);
                 sink(&Operation::Fault { thread: &self.tasks[task].thread, time, file, fault });
             }
@@ -243,10 +305,10 @@ impl Files {
     }
 
     fn mount(&mut self, mount: &Mount) {
-        if let Some(realm) = Realm::from_type(&mount.file_system)
+        if let Some(class) = FileSystemClass::from_type(&mount.file_system)
             && let Some(node) = self.names.mount_point(&mount.path)
         {
-            self.names.nodes[node].realm = realm;
+            self.names.nodes[node].class = class;
         }
     }
 
@@ -259,14 +321,14 @@ impl Files {
 
     /// Finds the open files behind the call's descriptors or address.
     fn subjects(&mut self, task: TaskKey, call: &Call, acted: &mut Acted) {
-        // An absolute path makes the kernel ignore the folder's descriptor, whatever it is.
+        // An absolute path makes the kernel ignore the directory's descriptor, whatever it is.
         let relative = |path| call.text(path).is_none_or(|path: &Bytes| !path.starts_with(b"/"));
         match (call.action(), call.sys) {
             (Action::Unmap | Action::Remap | Action::AdviseMap, _) | (_, Sys::Msync) => {
                 acted.first = self.mapped(task, call);
             }
             (Action::Map, _) if call.has_flag(MAP_ANONYMOUS) => {}
-            (Action::CloseRange, _) => {}
+            (Action::CloseRange, _) | (_, Sys::OpenByHandleAt) => {}
             (Action::Dup | Action::Bind | Action::Connect, _) | (_, Sys::Openat2) => {
                 acted.first = self.descriptor(task, call, &FIRST);
             }
@@ -302,13 +364,14 @@ impl Files {
             Map | Unmap | Remap => self.change_mapping(task, call, acted),
             AsyncSetup | AsyncEnter => {
                 self.blind.entered(call);
+                self.end_batch(task, call);
                 if call.sys == Sys::IoUringSetup {
                     self.make_nameless(task, call, acted);
                 }
             }
             Getcwd => {
                 if let Some(name) = call.text(Text::Target).filter(|_| done) {
-                    self.saw_working_folder(task, name);
+                    self.saw_working_directory(task, name);
                 }
             }
             Umask => {
@@ -328,8 +391,9 @@ impl Files {
             | Mknod | Remove | Link | Symlink | Rename | Chdir | Chroot | Bind | Connect => {
                 self.on_file(task, call, acted);
             }
-            Close | Sync | Advise | Flock | AdviseMap | Socketcall | Clone | Unshare | Exit
-            | Wait | AsyncControl | Sleep | Other => {}
+            Advise | AdviseMap => self.advise_pages(task, call, acted),
+            Close | Sync | Flock | Socketcall | Clone | Unshare | Exit | Wait | AsyncControl
+            | Sleep | Other => {}
         }
     }
 
@@ -345,12 +409,16 @@ impl Files {
                 }
             }
             (Action::Exit, _) => self.tasks[task].exiting = true,
-            (Action::Wait, Some(child)) if !told => {
-                // It may only have stopped, unless it said that it was leaving or was never followed.
-                let gone = self.tasks.find(child).filter(|&child| {
-                    child != task && (self.tasks[child].exiting || !self.tasks[child].seen)
-                });
-                gone.into_iter().for_each(|child| self.end(child, time, sink));
+            (Action::Wait, child) if !told => {
+                let shown = call.get(Field::EndedChild).map(|child| Tid(child as u32));
+                // Otherwise it may only have stopped, unless it said that it was leaving or was never followed.
+                let is_gone = |&child: &Tid| {
+                    let child = self.tasks.get(child).map(|child| &self.tasks[child]);
+                    child.is_some_and(|child| child.exiting || !child.seen)
+                };
+                if let Some(child) = shown.or(child.filter(is_gone)) {
+                    self.end_process(Pid(child.0), task, time, sink);
+                }
             }
             _ => {}
         }
@@ -361,8 +429,8 @@ impl Files {
         if !self.names.wants_sweep() {
             return;
         }
-        let folders = self.tasks.folders.iter().map(|(_, shared)| shared.value);
-        let held = folders.flat_map(|folders| [folders.root, folders.cwd]);
+        let directories = self.tasks.directories.iter().map(|(_, shared)| shared.value);
+        let held = directories.flat_map(|directories| [directories.root, directories.cwd]);
         let held: Vec<NodeKey> = held.chain(self.opens.iter().map(|open| open.node)).collect();
         self.names.sweep(held, |file| sink(&Operation::Forget(file)));
     }
@@ -379,7 +447,7 @@ impl Files {
         let warnings = &mut health.damage.warnings;
         if self.used_stand_in {
             warnings.push(format!(
-                "the trace does not say which folder the program started in, so {STAND_IN_FOLDER} stands in for it; give the real one with --cwd"
+                "the trace does not say which directory the program started in, so {STAND_IN_DIRECTORY} stands in for it; give the real one with --cwd"
             ));
         }
         warnings
@@ -395,7 +463,7 @@ impl Files {
     }
 
     pub fn starting_tree(self) -> StartingTree {
-        let cwd = self.cwd.unwrap_or_else(|| STAND_IN_FOLDER.into());
+        let cwd = self.cwd.unwrap_or_else(|| STAND_IN_DIRECTORY.into());
         StartingTree { cwd: Some(cwd), ..self.names.starting_tree() }
     }
 }

@@ -15,15 +15,20 @@ pub struct Open {
     /// The position; if it is not known, as if the file had been opened at its start.
     pub position: u64,
     pub position_known: bool,
+    /// Whether a write through it was given a place by a guess, so that a replay's position is not `position`.
+    pub position_guessed: bool,
     /// The path that the open's own spelling led to, where the kernel names another.
     pub spelled: Option<Bytes>,
     /// Whether it is among its node's writers.
     pub writer: bool,
-    /// Whether the kernel's facts have been taken in, and its path listed as written to.
+    /// Whether the kernel's attributes have been taken in, and its path listed as written to.
     pub described: bool,
     pub listed_as_written: bool,
     /// Whether any call moved data through it.
     pub moved_data: bool,
+    /// Whether it has been mapped so that writes reach the file, and whether as part of a program.
+    pub mapped_writable: bool,
+    pub mapped_by_loader: bool,
     /// The listing under way.
     pub listing: Option<Listing>,
 }
@@ -37,10 +42,13 @@ impl Open {
             node,
             holders: 0,
             position: 0,
+            position_guessed: false,
             spelled: None,
             described: false,
             listed_as_written: false,
             moved_data: false,
+            mapped_writable: false,
+            mapped_by_loader: false,
             listing: None,
         }
     }

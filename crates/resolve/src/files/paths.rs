@@ -15,12 +15,15 @@ impl Files {
         let verdict = Verdict::of(call);
         let spelling = call.text(Text::Path).map_or(&[][..], |path| path);
         let follow = verdict::follows(call, spelling);
+        if verdict == Verdict::NotDirectory {
+            self.names.obstacles = Default::default();
+        }
         let located = self.locate(task, call, &FIRST, acted.first, follow, verdict.trust(call));
         let Some(mut located) = located else { return self.on_descriptor(task, call, acted) };
         if let Some(KernelName::Path(real)) =
             call.text(Text::OpenedPath).map(|p| KernelName::parse(p))
             && verdict == Verdict::Done
-            && self.tasks.folders(task).root == self.names.root
+            && self.tasks.directories(task).root == self.names.root
             && !call.has_flag(O_TMPFILE)
         {
             self.saw_real_path(&mut located, real, verdict::creates(call));
@@ -29,6 +32,9 @@ impl Files {
             Verdict::Done => self.succeeded(call, &located.place, spelling),
             _ => self.failed(call, verdict, &located.place, spelling),
         };
+        if let Some(node) = node.filter(|_| verdict::shows_no_directory(call, spelling)) {
+            self.names.decide(node, false);
+        }
         if !follow && verdict != Verdict::Silent && self.shows_no_link(call, verdict) {
             self.names.not_link(&located.place);
         }
@@ -36,7 +42,7 @@ impl Files {
             self.names.share(&Place::Entry(real), node);
         }
         if let Some(node) = node.filter(|_| call.action() != Action::Open) {
-            self.names.saw_facts(node, &call.fields);
+            self.names.saw_attributes(node, &call.fields);
         }
         let named = self.named(&located, node);
         if let Some(how) =
@@ -45,10 +51,13 @@ impl Files {
             self.names.may_alter(&named.path, how);
             located.via.into_iter().for_each(|open| self.list_as_altered(open, how));
         }
+        if verdict::may_create(call) && verdict::may_reach(call, named.kind) {
+            self.names.may_create(&named.path);
+        }
         if let (Action::Symlink, Some(target)) = (call.action(), call.text(Text::Target))
-            && let Some(ledger) = &mut self.names.ledger
+            && let Some(evidence) = &mut self.names.evidence
         {
-            ledger.hazards.link(&named.path, target);
+            evidence.hazards.link(&named.path, target);
         }
         acted.named = Some(named);
         match (call.action(), node) {
@@ -80,7 +89,7 @@ impl Files {
             return;
         }
         if call.action() == Action::Chdir && call.outcome.value().is_some() {
-            self.folder_of(open, Trust::Reached);
+            self.directory_of(open, Trust::Reached);
         }
         self.describe(open, &call.fields, call.action() != Action::Stat);
         if let Some(how) = verdict::alteration(call) {
@@ -95,15 +104,15 @@ impl Files {
 
     /// The file that a successful call found or made at `place`.
     fn succeeded(&mut self, call: &Call, place: &Place, spelling: &[u8]) -> Option<NodeKey> {
-        let shown = kinds::from_facts(&call.fields);
-        let folder = verdict::wants_folder(call, spelling).then_some(FileKind::Folder);
+        let shown = kinds::from_attributes(&call.fields);
+        let directory = verdict::wants_directory(call, spelling).then_some(FileKind::Directory);
         if let Some(inode) =
             names::inode(&call.fields).filter(|_| call.get(Field::Links) != Some(1))
         {
             self.names.share_by_inode(place, inode);
         }
         match call.action() {
-            Action::Mkdir => self.names.make(place, FileKind::Folder),
+            Action::Mkdir => self.names.make(place, FileKind::Directory),
             Action::Bind => self.names.make(place, FileKind::Socket),
             Action::Mknod => {
                 let kind = call.get(Field::Mode).and_then(kinds::from_mode);
@@ -116,7 +125,7 @@ impl Files {
                 self.names
                     .found_link(place, call.text(Text::Target).filter(|t| whole && !t.is_empty()))
             }
-            Action::Open if call.has_flag(O_TMPFILE) => self.names.found(place, folder),
+            Action::Open if call.has_flag(O_TMPFILE) => self.names.found(place, directory),
             Action::Open if verdict::creates(call) && call.has_flag(O_EXCL) => {
                 self.names.make(place, FileKind::Regular)
             }
@@ -132,7 +141,7 @@ impl Files {
             }
             Action::Connect => self.names.found(place, Some(FileKind::Socket)),
             _ if shown == Some(FileKind::Symlink) => self.names.found_link(place, None),
-            _ => self.names.found(place, shown.or(folder)),
+            _ => self.names.found(place, shown.or(directory)),
         }
     }
 
@@ -160,7 +169,7 @@ impl Files {
             Verdict::There(kind) => self.in_the_way(call, place, kind),
             Verdict::Failed if known.is_some() || self.is_absent(place) => known,
             Verdict::Failed if call.action() == Action::Mkdir => self.in_the_way(call, place, None),
-            // A missing interpreter, or a missing folder for the new name, gives the same error.
+            // A missing interpreter, or a missing directory for the new name, gives the same error.
             Verdict::Missing
                 if known.is_some() && (has_second || call.action() == Action::Exec) =>
             {
@@ -168,14 +177,20 @@ impl Files {
             }
             Verdict::Missing if has_second => None,
             Verdict::Missing if verdict::creates(call) => {
-                self.folder_missed(place);
+                self.directory_missed(place);
                 None
             }
             Verdict::Missing | Verdict::Failed => {
                 self.names.missed(place);
                 None
             }
-            Verdict::NotFolder if !has_second => self.not_folder(call, place, spelling),
+            Verdict::NotDirectory if !has_second => {
+                if verdict::wants_directory(call, spelling) {
+                    self.names.suspect(place);
+                }
+                self.names.not_directory(None);
+                self.names.present(place)
+            }
             _ => known,
         }
     }
@@ -189,8 +204,10 @@ impl Files {
         let key = self.names.found(place, kind)?;
         let node = &mut self.names.nodes[key];
         let errno = call.outcome.errno();
-        if !node.sure && (call.action() == Action::Mkdir || errno == Some(Errno::EISDIR)) {
-            node.kind = FileKind::Folder;
+        let likely = call.action() == Action::Mkdir
+            || errno == Some(Errno::EISDIR) && call.action() != Action::Rename;
+        if likely && node.is_undecided() {
+            node.kind = FileKind::Directory;
         }
         if call.action() == Action::Remove && errno == Some(Errno::ENOTEMPTY) {
             self.names.not_empty(key);
@@ -198,38 +215,22 @@ impl Files {
         Some(key)
     }
 
-    /// Takes it that the folder of `place` is not there.
-    pub(super) fn folder_missed(&mut self, place: &Place) {
+    /// Takes it that the directory of `place` is not there.
+    pub(super) fn directory_missed(&mut self, place: &Place) {
         let Place::Entry(entry) = *place else { return };
-        let folder = self.names.entries[entry].folder;
-        if let Some(home) =
-            self.names.home(folder).filter(|_| self.names.nodes[folder].realm.kind().is_none())
+        let directory = self.names.entries[entry].directory;
+        if let Some(home) = self
+            .names
+            .home(directory)
+            .filter(|_| self.names.nodes[directory].class.kind().is_none())
         {
             self.names.missed(&Place::Entry(home));
         }
     }
 
-    fn not_folder(&mut self, call: &Call, place: &Place, spelling: &[u8]) -> Option<NodeKey> {
-        let Place::Entry(entry) = *place else { return None };
-        let folder = self.names.entries[entry].folder;
-        let culprit = if verdict::wants_folder(call, spelling) && !self.is_absent(place) {
-            place.clone()
-        } else if self.names.nodes[folder].sure {
-            return None;
-        } else {
-            Place::Entry(self.names.home(folder)?)
-        };
-        let key = self.names.found(&culprit, None)?;
-        let node = &mut self.names.nodes[key];
-        if !node.sure && node.kind == FileKind::Folder {
-            node.kind = FileKind::Regular;
-        }
-        self.names.present(place)
-    }
-
     fn remove(&mut self, place: &Place, node: NodeKey) {
         let Place::Entry(entry) = *place else { return };
-        if self.names.nodes[node].kind == FileKind::Folder {
+        if self.names.nodes[node].kind == FileKind::Directory {
             self.names.emptied(node);
         }
         self.names.set(entry, State::Absent);
@@ -249,7 +250,7 @@ impl Files {
                 }
                 let real = call.text(Text::OpenedPath).filter(|real| {
                     matches!(KernelName::parse(real), KernelName::Path(_))
-                        && self.tasks.folders(task).root == self.names.root
+                        && self.tasks.directories(task).root == self.names.root
                 });
                 let path = real.unwrap_or(&spelled).clone();
                 let differs = path != spelled;
@@ -283,9 +284,6 @@ impl Files {
         };
         let file = &mut self.names.nodes[node];
         file.needs |= needs as u8;
-        if needs & W_OK != 0 && !file.sure && file.kind == FileKind::Folder {
-            file.kind = FileKind::Regular;
-        }
         // A volume is `/dev/GROUP/NAME`, under any names.
         if flags & O_DIRECT != 0 && !file.sure && file.kind == FileKind::CharDevice {
             file.kind = FileKind::BlockDevice;
@@ -300,10 +298,10 @@ impl Files {
         let attribute = call.text(Text::Attribute);
         let Some(result) = call.outcome.value() else {
             match (attribute, call.outcome.errno()) {
-                (Some(name), Some(Errno::ENODATA)) => self.names.saw_attribute(key, name, None),
+                (Some(name), Some(Errno::ENODATA)) => self.names.saw_xattr(key, name, None),
                 (Some(name), Some(Errno::EEXIST | Errno::ERANGE)) => {
                     let length = call.unsigned(Field::Count).map(|count| count.saturating_add(1));
-                    self.names.saw_attribute(key, name, length);
+                    self.names.saw_xattr(key, name, length);
                 }
                 _ => {}
             }
@@ -312,8 +310,8 @@ impl Files {
         let node = &mut self.names.nodes[key];
         let has_path = node.home.is_some() || key == self.names.root;
         match (call.action(), attribute) {
-            (Action::Chdir, _) if has_path => self.tasks.folders(task).cwd = key,
-            (Action::Chroot, _) if has_path => self.tasks.folders(task).root = key,
+            (Action::Chdir, _) if has_path => self.tasks.directories(task).cwd = key,
+            (Action::Chroot, _) if has_path => self.tasks.directories(task).root = key,
             (Action::Chmod, _) => node.mode_changed = true,
             (Action::Access, _) => node.needs |= call.get(Field::Mode).unwrap_or(0) as u8 & 7,
             (Action::Exec, _) => node.needs |= X_OK as u8,
@@ -325,11 +323,11 @@ impl Files {
             }
             (Action::Allocate, _) if node.holds_data() => self.allocate(key, call),
             (Action::GetAttribute, Some(name)) => {
-                self.names.saw_attribute(key, name, Some(result as u64))
+                self.names.saw_xattr(key, name, Some(result as u64))
             }
-            (Action::RemoveAttribute, Some(name)) => self.names.saw_attribute(key, name, Some(0)),
+            (Action::RemoveAttribute, Some(name)) => self.names.saw_xattr(key, name, Some(0)),
             (Action::SetAttribute, Some(name)) => {
-                self.names.saw_attribute(key, name, call.has_flag(XATTR_REPLACE).then_some(0));
+                self.names.saw_xattr(key, name, call.has_flag(XATTR_REPLACE).then_some(0));
             }
             _ => {}
         }

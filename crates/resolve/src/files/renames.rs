@@ -5,9 +5,9 @@ use super::locate::Located;
 use super::verdict::Verdict;
 use super::{Acted, Files, TaskKey};
 use crate::Alteration;
-use crate::names::{NodeKey, Place, State};
+use crate::names::{NodeKey, Place, State, Trust};
 use iotape_model::constants::{RENAME_EXCHANGE, RENAME_NOREPLACE};
-use iotape_model::{Action, Call, Errno, FileKind};
+use iotape_model::{Action, Call, Errno, FileKind, Text};
 
 impl Files {
     /// Takes the second half of a `rename` or `link` of `node`.
@@ -20,21 +20,48 @@ impl Files {
         acted: &mut Acted,
     ) {
         let verdict = Verdict::of(call);
-        let Some(to) = self.locate(task, call, &SECOND, acted.second, false, verdict.trust(call))
-        else {
-            return;
-        };
         let renames = call.action() == Action::Rename;
+        // The kernel looks at the second path only once it has got far enough with the first.
+        let got_far = from.is_none_or(|from| match from.place {
+            Place::Entry(entry) if renames => {
+                self.names.present(&Place::Node(self.names.entries[entry].directory)).is_some()
+            }
+            _ => self.names.present(&from.place).is_some(),
+        });
+        let is_blocked = from.is_some_and(|from| matches!(from.place, Place::Blocked(_)));
+        let trust = match verdict.trust(call) {
+            Trust::Missing if !got_far => Trust::Doubt,
+            Trust::NotDirectory if is_blocked => Trust::Doubt,
+            trust => trust,
+        };
+        let has_suspects = !self.names.obstacles.suspects.is_empty();
+        let Some(to) = self.locate(task, call, &SECOND, acted.second, false, trust) else { return };
         let exchanges = renames && call.has_flag(RENAME_EXCHANGE);
         let there = match (verdict, call.outcome.errno(), from) {
             (Verdict::Done, ..) if exchanges => self.names.found(&to.place, None),
             (_, Some(Errno::EEXIST), _) => self.names.found(&to.place, None),
             (_, Some(Errno::EISDIR | Errno::ENOTEMPTY), _) => {
-                let folder = self.names.found(&to.place, Some(FileKind::Folder));
-                if let (Some(folder), Some(Errno::ENOTEMPTY)) = (folder, call.outcome.errno()) {
-                    self.names.not_empty(folder);
+                let directory = self.names.found(&to.place, Some(FileKind::Directory));
+                if let (Some(directory), Some(Errno::ENOTEMPTY)) = (directory, call.outcome.errno())
+                {
+                    self.names.not_empty(directory);
+                    // Only a directory can replace one, but nothing can replace its own ancestor.
+                    if let Some(node) = node.filter(|&node| !self.names.contains(directory, node)) {
+                        self.names.decide(node, true);
+                    }
                 }
-                folder
+                directory
+            }
+            (Verdict::NotDirectory, _, Some(from)) if trust == Trust::NotDirectory => {
+                let has_slash = |path| call.text(path).is_some_and(|path| path.ends_with(b"/"));
+                if has_slash(Text::Path) || renames && has_slash(Text::Path2) {
+                    self.names.suspect(&from.place);
+                } else if !renames && !has_suspects {
+                    self.names.found(&from.place, None);
+                }
+                self.names
+                    .not_directory((renames && !exchanges).then_some([&from.place, &to.place]));
+                self.names.present(&to.place)
             }
             (Verdict::Missing, _, Some(from)) => {
                 self.one_missing(&from.place, &to.place, exchanges);
@@ -44,11 +71,12 @@ impl Files {
         };
         let moved = node.filter(|_| verdict == Verdict::Done);
         let named = self.named(&to, moved.or(there));
+        self.names.may_create(&named.path);
         if renames {
             self.names.may_alter(&named.path, Alteration::Remove);
         }
-        if let (Some(old), Some(ledger)) = (&acted.named, &mut self.names.ledger) {
-            ledger.hazards.moved(&old.path, &named.path);
+        if let (Some(old), Some(evidence)) = (&acted.named, &mut self.names.evidence) {
+            evidence.hazards.moved(&old.path, &named.path);
         }
         acted.named2 = Some(named);
         let (Some(node), &Place::Entry(target)) = (moved, &to.place) else { return };
@@ -56,14 +84,17 @@ impl Files {
             self.names.vacate(&to.place);
         }
         let there = self.names.present(&to.place);
-        let looped = self.names.contains(node, self.names.entries[target].folder);
+        let looped = self.names.contains(node, self.names.entries[target].directory);
         if there == Some(node) || looped {
             return;
         }
-        if let Some(folder) =
-            there.filter(|&old| self.names.nodes[old].kind == FileKind::Folder && !exchanges)
+        if let Some(replaced) = there.filter(|_| !exchanges) {
+            self.names.same_kind(node, replaced);
+        }
+        if let Some(directory) =
+            there.filter(|&old| self.names.nodes[old].kind == FileKind::Directory && !exchanges)
         {
-            self.names.emptied(folder);
+            self.names.emptied(directory);
         }
         self.names.set(target, State::Is(node));
         if let Some(&Place::Entry(source)) = from.map(|from| &from.place).filter(|_| renames) {
@@ -74,12 +105,12 @@ impl Files {
     /// Takes an `ENOENT` from a call with two paths, and blames the one that it can be.
     fn one_missing(&mut self, from: &Place, to: &Place, exchanges: bool) {
         let Place::Entry(entry) = *to else { return };
-        let folder = Place::Node(self.names.entries[entry].folder);
+        let directory = Place::Node(self.names.entries[entry].directory);
         match self.names.present(from) {
             Some(_) if exchanges && self.names.present(to).is_none() => self.names.missed(to),
-            Some(_) if self.names.present(&folder).is_none() => self.folder_missed(to),
+            Some(_) if self.names.present(&directory).is_none() => self.directory_missed(to),
             // Either may be missing, and neither is prepared unless another call finds it.
-            None if exchanges || self.names.present(&folder).is_none() => {}
+            None if exchanges || self.names.present(&directory).is_none() => {}
             _ => self.names.missed(from),
         }
     }

@@ -28,6 +28,15 @@ pub struct Requests {
     pub abandoned: u64,
 }
 
+impl Requests {
+    /// The requests that have not completed, oldest first, with their threads.
+    pub fn unfinished(&self) -> Vec<(TaskKey, Call)> {
+        let mut requests: Vec<_> = self.by_serial.iter().collect();
+        requests.sort_unstable_by_key(|&(serial, _)| serial);
+        requests.into_iter().map(|(_, request)| (request.task, request.call.clone())).collect()
+    }
+}
+
 fn has(call: &Call, flag: i64) -> bool {
     call.get(Field::RequestFlags).is_some_and(|flags| flags & flag != 0)
 }
@@ -57,6 +66,7 @@ impl Files {
         }
         let files = [acted.first, acted.second].map(|open| Some(self.opens.hold(open?)));
         self.intend(task, call, &mut acted);
+        self.add_to_batch(task, call, &acted);
         if call.action() == Action::Close && !has(call, DIRECT_DESCRIPTOR) {
             // Like any close, it frees its number before it completes.
             self.close(task, call);
@@ -123,8 +133,8 @@ impl Files {
             acted.first = self.registered(task, &call).or(first);
         }
         // The size is from the submission, and other requests have completed since.
-        let facts = [Field::Size, Field::Size2].map(|field| (field, call.get(field)));
-        facts.iter().for_each(|&(field, _)| call.fields.remove(field));
+        let attributes = [Field::Size, Field::Size2].map(|field| (field, call.get(field)));
+        attributes.iter().for_each(|&(field, _)| call.fields.remove(field));
         let alone = std::mem::replace(&mut self.names.alone, false);
         if call.action() == Action::Close {
             self.close_registered(task, &call, &mut acted);
@@ -132,7 +142,8 @@ impl Files {
             self.apply(task, &call, &mut acted);
         }
         self.names.alone = alone;
-        facts
+        self.batches.forget(serial);
+        attributes
             .iter()
             .for_each(|&(field, size)| size.into_iter().for_each(|size| call.set(field, size)));
         files.into_iter().flatten().for_each(|open| self.opens.let_go(open));

@@ -6,7 +6,7 @@ use super::{Files, Sink};
 use crate::arena::{Arena, Key, Shared};
 use crate::limits::{self, Beyond};
 use crate::names::NodeKey;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use iotape_model::constants::*;
 use iotape_model::{
     Bytes, Call, Field, Nanos, Operation, Pid, ProcessId, Sys, Thread, ThreadId, Tid,
@@ -24,7 +24,7 @@ const MOST_DEPARTED: usize = 256;
 pub struct Task {
     pub thread: Thread,
     pub table: Key<Shared<Table>>,
-    pub folders: Key<Shared<Folders>>,
+    pub directories: Key<Shared<Directories>>,
     pub space: Key<Shared<Space>>,
     /// The number of its process's threads is this one's count of users.
     pub process: Key<Shared<()>>,
@@ -35,7 +35,7 @@ pub struct Task {
 }
 
 #[derive(Clone, Copy)]
-pub struct Folders {
+pub struct Directories {
     pub root: NodeKey,
     pub cwd: NodeKey,
 }
@@ -47,12 +47,15 @@ pub struct Tasks {
     /// The last one looked up; most events are of the same thread as the one before.
     recent: Option<(Tid, TaskKey)>,
     pub tables: Arena<Shared<Table>>,
-    pub folders: Arena<Shared<Folders>>,
+    pub directories: Arena<Shared<Directories>>,
     pub spaces: Arena<Shared<Space>>,
     processes: Arena<Shared<()>>,
     early_names: HashMap<Tid, Bytes>,
+    early_cgroups: HashMap<Pid, Bytes>,
     /// The threads that ended last; one wakes its parent after its exit.
     departed: VecDeque<(Tid, ThreadId)>,
+    /// The processes that still have threads, though their first has ended.
+    leaderless: HashSet<Pid>,
     next_thread: u64,
     next_process: u64,
 }
@@ -64,6 +67,14 @@ impl Tasks {
             self.recent = Some((tid, *self.by_tid.get(&tid)?));
         }
         self.recent.map(|(_, task)| task)
+    }
+
+    pub fn get(&self, tid: Tid) -> Option<TaskKey> {
+        self.by_tid.get(&tid).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().map(|(_, task)| task)
     }
 
     /// The thread that has `tid`, or had it a moment ago.
@@ -88,6 +99,31 @@ impl Tasks {
         }
     }
 
+    /// Moves the process `pid`, which has the thread `tid`, to a cgroup.
+    pub fn set_cgroup(&mut self, tid: Tid, pid: Pid, path: &Bytes) {
+        match self.find(tid).or_else(|| self.find(Tid(pid.0))) {
+            Some(task) if self[task].thread.cgroup.as_ref() == Some(path) => {}
+            Some(task) if self.processes[self[task].process].users == 1 => {
+                self[task].thread.cgroup = Some(path.clone());
+            }
+            Some(task) => {
+                let process = self[task].process;
+                self.tasks.retain(|_, other| {
+                    if other.process == process {
+                        other.thread.cgroup = Some(path.clone());
+                    }
+                    true
+                });
+            }
+            None => {
+                if self.early_cgroups.len() == MOST_EARLY_NAMES {
+                    self.early_cgroups.clear();
+                }
+                self.early_cgroups.insert(pid, path.clone());
+            }
+        }
+    }
+
     /// A thread of the process `pid`, or of the oldest process.
     fn of_process(&mut self, pid: Option<Pid>) -> Option<TaskKey> {
         let leader = pid.and_then(|pid| self.find(Tid(pid.0)));
@@ -100,16 +136,16 @@ impl Tasks {
         &mut self.tables[self.tasks[task].table].value
     }
 
-    pub fn folders(&mut self, task: TaskKey) -> &mut Folders {
-        &mut self.folders[self.tasks[task].folders].value
+    pub fn directories(&mut self, task: TaskKey) -> &mut Directories {
+        &mut self.directories[self.tasks[task].directories].value
     }
 
     pub fn set_umask(&mut self, task: TaskKey, umask: u32) {
-        let folders = self[task].folders;
+        let directories = self[task].directories;
         self[task].thread.umask = Some(umask);
-        if self.folders[folders].users > 1 {
+        if self.directories[directories].users > 1 {
             self.tasks.retain(|_, other| {
-                if other.folders == folders {
+                if other.directories == directories {
                     other.thread.umask = Some(umask);
                 }
                 true
@@ -152,7 +188,7 @@ impl Files {
             self.tasks.of_process(pid).filter(|_| pid != Some(Pid(tid.0)) || self.attached);
         let mut task = match sibling {
             Some(sibling) => self.child_of(sibling, tid, AS_THREAD),
-            None => self.stranger(tid, pid),
+            None => self.new_process(tid, pid),
         };
         task.seen = true;
         let key = self.start(task, None, time, sink);
@@ -162,15 +198,23 @@ impl Files {
         key
     }
 
-    fn stranger(&mut self, tid: Tid, pid: Option<Pid>) -> Task {
-        let folders = Folders { root: self.names.root, cwd: self.starting_folder() };
+    fn new_process(&mut self, tid: Tid, pid: Option<Pid>) -> Task {
+        let directories = Directories { root: self.names.root, cwd: self.starting_directory() };
         let tasks = &mut self.tasks;
         tasks.next_process += 1;
         let (process, pid) = (ProcessId(tasks.next_process - 1), pid.unwrap_or(Pid(tid.0)));
         Task {
-            thread: Thread { id: ThreadId(0), process, tid, pid, name: None, umask: self.umask },
+            thread: Thread {
+                id: ThreadId(0),
+                process,
+                tid,
+                pid,
+                name: None,
+                umask: self.umask,
+                cgroup: None,
+            },
             table: tasks.tables.own(Table::default()),
-            folders: tasks.folders.own(folders),
+            directories: tasks.directories.own(directories),
             space: tasks.spaces.own(Space::default()),
             process: tasks.processes.own(()),
             announced: false,
@@ -180,7 +224,8 @@ impl Files {
     }
 
     fn child_of(&mut self, parent: TaskKey, tid: Tid, flags: i64) -> Task {
-        let Tasks { tasks, tables, folders, spaces, processes, next_process, .. } = &mut self.tasks;
+        let Tasks { tasks, tables, directories, spaces, processes, next_process, .. } =
+            &mut self.tasks;
         let (parent, opens) = (&tasks[parent], &mut self.opens);
         let mut thread = Thread { tid, ..parent.thread.clone() };
         let process = if flags & CLONE_THREAD == 0 {
@@ -197,9 +242,9 @@ impl Files {
                 0 => tables.own(tables[parent.table].value.copy(opens)),
                 _ => tables.share(parent.table),
             },
-            folders: match flags & CLONE_FS {
-                0 => folders.own(folders[parent.folders].value),
-                _ => folders.share(parent.folders),
+            directories: match flags & CLONE_FS {
+                0 => directories.own(directories[parent.directories].value),
+                _ => directories.share(parent.directories),
             },
             space: match flags & CLONE_VM {
                 0 => spaces.own(spaces[parent.space].value.copy(opens)),
@@ -221,6 +266,7 @@ impl Files {
         let (tasks, tid) = (&mut self.tasks, task.thread.tid);
         task.thread.id = ThreadId(tasks.next_thread);
         task.thread.name = tasks.early_names.remove(&tid).or(task.thread.name);
+        task.thread.cgroup = task.thread.cgroup.or(tasks.early_cgroups.remove(&task.thread.pid));
         tasks.next_thread += 1;
         let key = tasks.tasks.insert(task);
         tasks.by_tid.insert(tid, key);
@@ -265,17 +311,36 @@ impl Files {
         }
     }
 
+    /// Ends all threads of the process that `waiter` has reaped.
+    pub(super) fn end_process(&mut self, pid: Pid, waiter: TaskKey, time: Nanos, sink: Sink) {
+        if self.tasks[waiter].thread.tid.0 == pid.0 {
+            return;
+        }
+        let own = self.tasks[waiter].process;
+        if let Some(leader) = self.tasks.find(Tid(pid.0)) {
+            self.end(leader, time, sink);
+        }
+        if self.tasks.leaderless.remove(&pid) {
+            self.end_where(|task| task.thread.pid == pid && task.process != own, time, sink);
+        }
+    }
+
     pub(super) fn end(&mut self, key: TaskKey, time: Nanos, sink: Sink) {
         let last = self.tasks.processes[self.tasks[key].process].users == 1;
         self.hand_over_requests(key, last, time, sink);
         let tasks = &mut self.tasks;
         let task = tasks.tasks.remove(key);
         tasks.by_tid.remove(&task.thread.tid);
+        if last {
+            tasks.leaderless.remove(&task.thread.pid);
+        } else if task.thread.pid.0 == task.thread.tid.0 {
+            tasks.leaderless.insert(task.thread.pid);
+        }
         tasks.recent = None;
         tasks.departed.truncate(MOST_DEPARTED);
         tasks.departed.push_front((task.thread.tid, task.thread.id));
         tasks.processes.leave(task.process);
-        tasks.folders.leave(task.folders);
+        tasks.directories.leave(task.directories);
         let (table, space) = (tasks.tables.leave(task.table), tasks.spaces.leave(task.space));
         let held = table.iter().flat_map(Table::held).chain(space.iter().flat_map(Space::held));
         held.for_each(|open| self.opens.let_go(open));
@@ -305,15 +370,15 @@ impl Files {
 
     /// Gives the thread its own copy of what `flags` names.
     pub(super) fn unshare(&mut self, key: TaskKey, flags: i64) {
-        let Tasks { tasks, tables, folders, .. } = &mut self.tasks;
+        let Tasks { tasks, tables, directories, .. } = &mut self.tasks;
         let task = &mut tasks[key];
         if flags & CLONE_FILES != 0 && tables[task.table].users > 1 {
             tables.leave(task.table);
             task.table = tables.own(tables[task.table].value.copy(&mut self.opens));
         }
-        if flags & (CLONE_FS | CLONE_NEWNS) != 0 && folders[task.folders].users > 1 {
-            folders.leave(task.folders);
-            task.folders = folders.own(folders[task.folders].value);
+        if flags & (CLONE_FS | CLONE_NEWNS) != 0 && directories[task.directories].users > 1 {
+            directories.leave(task.directories);
+            task.directories = directories.own(directories[task.directories].value);
         }
     }
 

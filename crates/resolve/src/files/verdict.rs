@@ -14,8 +14,8 @@ pub enum Verdict {
     There(Option<FileKind>),
     /// Something on the way is missing.
     Missing,
-    /// Something on the way is no folder.
-    NotFolder,
+    /// Something on the way is no directory.
+    NotDirectory,
     /// It failed, in a format that keeps no errors.
     Failed,
     /// Nothing.
@@ -33,11 +33,15 @@ impl Verdict {
         };
         match (errno, call.action()) {
             (Errno::ENOENT, _) => Verdict::Missing,
-            (Errno::ENOTDIR, _) => Verdict::NotFolder,
+            (Errno::ENOTDIR, _) => Verdict::NotDirectory,
             (Errno::EISDIR, Open | Remove | Truncate) if !creates(call) => {
-                Verdict::There(Some(FileKind::Folder))
+                Verdict::There(Some(FileKind::Directory))
             }
-            (Errno::ENOTEMPTY, Remove) => Verdict::There(Some(FileKind::Folder)),
+            // It would have moved a directory into itself.
+            (Errno::EINVAL, Rename) if call.get(Field::Flags).unwrap_or(0) == 0 => {
+                Verdict::There(Some(FileKind::Directory))
+            }
+            (Errno::ENOTEMPTY, Remove) => Verdict::There(Some(FileKind::Directory)),
             (Errno::ELOOP, Open) if call.has_flag(O_NOFOLLOW) => {
                 Verdict::There(Some(FileKind::Symlink))
             }
@@ -53,15 +57,14 @@ impl Verdict {
         }
     }
 
-    /// What it says of the folders on the way.
+    /// What it says of the directories on the way to the first path.
     pub fn trust(self, call: &Call) -> Trust {
         match self {
-            // These can also come of a folder on the way.
+            // These can also come of a directory on the way.
             Verdict::There(_) if call.outcome.errno() == Some(Errno::EACCES) => Trust::Doubt,
             Verdict::Done | Verdict::There(_) => Trust::Reached,
-            Verdict::Missing if !matches!(call.action(), Action::Rename | Action::Link) => {
-                Trust::Missing
-            }
+            Verdict::Missing => Trust::Missing,
+            Verdict::NotDirectory => Trust::NotDirectory,
             _ => Trust::Doubt,
         }
     }
@@ -99,8 +102,8 @@ pub fn follows(call: &Call, spelling: &[u8]) -> bool {
     asks || spelling.ends_with(b"/")
 }
 
-/// Whether the call can succeed only on a folder.
-pub fn wants_folder(call: &Call, spelling: &[u8]) -> bool {
+/// Whether the call can succeed only on a directory.
+pub fn wants_directory(call: &Call, spelling: &[u8]) -> bool {
     spelling.ends_with(b"/")
         || match call.action() {
             Action::Open => call.has_flag(O_DIRECTORY),
@@ -108,6 +111,20 @@ pub fn wants_folder(call: &Call, spelling: &[u8]) -> bool {
             Action::Chdir | Action::Chroot => true,
             _ => false,
         }
+}
+
+/// Whether the outcome shows that the file at the call's first path is no directory.
+pub fn shows_no_directory(call: &Call, spelling: &[u8]) -> bool {
+    match (call.action(), call.outcome) {
+        (Action::Rename, outcome) => outcome.errno() == Some(Errno::EISDIR),
+        (Action::Remove | Action::Link | Action::Truncate | Action::Exec, Outcome::Returned(_)) => {
+            !wants_directory(call, spelling)
+        }
+        (Action::Open, Outcome::Returned(_)) => open_flags(call).is_some_and(|flags| {
+            flags & (O_PATH | O_DIRECTORY) == 0 && flags & (O_ACCMODE | O_CREAT) != 0
+        }),
+        _ => false,
+    }
 }
 
 /// What the call could do to its first file, were it to succeed.
@@ -122,6 +139,14 @@ pub fn alteration(call: &Call) -> Option<Alteration> {
         // A new name is a way to write to the file later.
         Link | Chmod | Utimes | SetAttribute | RemoveAttribute => Some(Alteration::Change),
         _ => None,
+    }
+}
+
+/// Whether the call makes its first path if nothing is there.
+pub fn may_create(call: &Call) -> bool {
+    match call.action() {
+        Action::Open => open_flags(call).is_some_and(|flags| flags & O_CREAT != 0),
+        action => matches!(action, Action::Mkdir | Action::Mknod | Action::Bind | Action::Symlink),
     }
 }
 

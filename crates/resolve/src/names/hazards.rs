@@ -1,8 +1,8 @@
 //! Finds the files that a replay in place could reach through links that it makes itself.
 //!
-//! The resolver follows the links that it knows of. But on the real disk, a folder can have a name
+//! The resolver follows the links that it knows of. But on the real disk, a directory can have a name
 //! that the trace never shows, and a `rename` can end otherwise than it did. So this goes by last
-//! names alone, whatever the folder and the outcome: if a path that is altered may pass through a
+//! names alone, whatever the directory and the outcome: if a path that is altered may pass through a
 //! name that a link may have, the link's target is at risk.
 
 use foldhash::{HashMap, HashSet};
@@ -10,9 +10,9 @@ use iotape_model::{Bytes, path};
 
 #[derive(Default)]
 pub struct Hazards {
-    /// By the link's name: its folder and its target.
+    /// By the link's name: its directory and its target.
     links: HashMap<Bytes, HashSet<(Bytes, Bytes)>>,
-    /// By the new name: the new folder and the old name.
+    /// By the new name: the new directory and the old name.
     moves: HashMap<Bytes, HashSet<(Bytes, Bytes)>>,
     /// The names at which an altering call would follow a link.
     followed: HashSet<Bytes>,
@@ -20,14 +20,14 @@ pub struct Hazards {
 
 impl Hazards {
     pub fn link(&mut self, at: &[u8], target: &Bytes) {
-        let (folder, name) = path::split(at);
-        self.links.entry(name.into()).or_default().insert((folder.into(), target.clone()));
+        let (directory, name) = path::split(at);
+        self.links.entry(name.into()).or_default().insert((directory.into(), target.clone()));
     }
 
     pub fn moved(&mut self, from: &[u8], to: &[u8]) {
-        let (folder, name) = path::split(to);
+        let (directory, name) = path::split(to);
         let old = path::split(from).1;
-        self.moves.entry(name.into()).or_default().insert((folder.into(), old.into()));
+        self.moves.entry(name.into()).or_default().insert((directory.into(), old.into()));
     }
 
     /// Takes a path on which a call would follow every link.
@@ -43,22 +43,22 @@ impl Hazards {
     pub fn targets(self) -> Vec<Bytes> {
         let mut targets = Vec::new();
         let mut seen = HashSet::default();
-        // A name, and the folder that its link has been moved to, if any.
+        // A name, and the directory that its link has been moved to, if any.
         let mut left: Vec<(Bytes, Option<Bytes>)> =
             self.followed.into_iter().map(|name| (name, None)).collect();
         while let Some((name, moved_to)) = left.pop().filter(|_| !self.links.is_empty()) {
             if !seen.insert((name.clone(), moved_to.clone())) {
                 continue;
             }
-            for (folder, old) in self.moves.get(&name).into_iter().flatten() {
-                left.push((old.clone(), Some(moved_to.as_ref().unwrap_or(folder).clone())));
+            for (directory, old) in self.moves.get(&name).into_iter().flatten() {
+                left.push((old.clone(), Some(moved_to.as_ref().unwrap_or(directory).clone())));
             }
-            for (folder, target) in self.links.get(&name).into_iter().flatten() {
-                let folder = moved_to.as_ref().unwrap_or(folder);
-                targets.push(path::absolute(folder, target).into());
+            for (directory, target) in self.links.get(&name).into_iter().flatten() {
+                let directory = moved_to.as_ref().unwrap_or(directory);
+                targets.push(path::absolute(directory, target).into());
                 if target.starts_with(b"..") {
-                    // On the disk, `..` need not undo the folder's last name.
-                    targets.push([&folder[..], target].join(&b'/').into());
+                    // On the disk, `..` need not undo the directory's last name.
+                    targets.push([&directory[..], target].join(&b'/').into());
                 }
                 left.extend(path::components(target).map(|name| (name.into(), None)));
             }

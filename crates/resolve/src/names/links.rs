@@ -26,11 +26,11 @@ impl Names {
         let Some(home) = self.nodes[link].home else { return };
         if let (Some(target), Birth::Arrived) = (target, self.nodes[link].birth) {
             let path = self.path_of_entry(home);
-            self.ledger.iter_mut().for_each(|ledger| ledger.hazards.link(&path, target));
+            self.evidence.iter_mut().for_each(|evidence| evidence.hazards.link(&path, target));
         }
         let target = target.cloned().map(Target::Path).unwrap_or_else(|| {
             let home = &self.entries[home];
-            Target::Hidden(self.new_entry(home.folder, home.name.clone()))
+            Target::Hidden(self.new_entry(home.directory, home.name.clone()))
         });
         self.nodes[link].rare().target = Some(target);
     }
@@ -72,8 +72,8 @@ impl Names {
     /// Makes `entry` a link from the start, to what it was thought to be.
     fn put_link_before(&mut self, entry: EntryKey) -> (NodeKey, EntryKey) {
         let old = &self.entries[entry];
-        let (folder, name, state) = (old.folder, old.name.clone(), old.now);
-        let hidden = self.new_entry(folder, name);
+        let (directory, name, state) = (old.directory, old.name.clone(), old.now);
+        let hidden = self.new_entry(directory, name);
         (self.entries[hidden].start, self.entries[hidden].now) = (state, state);
         if let Some(node) = state.node().filter(|&node| self.nodes[node].home == Some(entry)) {
             self.nodes[node].home = Some(hidden);
@@ -105,12 +105,13 @@ impl Names {
             self.graft(from, to, &mut pairs);
         }
         self.epoch += 1;
+        self.census += 1;
     }
 
     /// Moves what is known of the name `from` to `to`, which turned out to be the same name.
     fn graft(&mut self, from: EntryKey, to: EntryKey, pairs: &mut Vec<(EntryKey, EntryKey)>) {
         let (start, now) = (self.entries[from].start, self.entries[from].now);
-        let changed = self.entries[from].changed;
+        let changed = self.entries[from].changed.clone();
         let is_link = |state: State| state.node().is_some_and(|n| self.nodes[n].target().is_some());
         match (start, self.entries[to].start) {
             _ if from == to => return,
@@ -153,11 +154,11 @@ impl Names {
         }
         let (name, uses) = (self.entries[to].name.clone(), self.uses.len());
         let mut walk = Walk::new(self.root, Trust::Doubt);
-        if let Place::Entry(end) = self.walk(self.entries[to].folder, &name, true, &mut walk)
+        if let Place::Entry(end) = self.walk(self.entries[to].directory, &name, true, &mut walk)
             && end != to
         {
             if self.present(&Place::Entry(from)).is_some() {
-                self.confirm(self.entries[end].folder);
+                self.confirm(self.entries[end].directory);
             }
             pairs.push((from, end));
         }
@@ -172,7 +173,8 @@ impl Names {
         let old = &mut self.nodes[ours];
         old.same_as = Some(theirs);
         let (kind, sure, birth, size) = (old.kind, old.sure, old.birth, old.size.clone());
-        let (mode, needs, writers, folder) = (old.mode, old.needs, old.writers, old.folder.take());
+        let (mode, needs, writers, directory) =
+            (old.mode, old.needs, old.writers, old.directory.take());
         if birth != Birth::Ghost {
             self.confirm(theirs);
         }
@@ -181,13 +183,17 @@ impl Names {
             new.settle(kind);
         }
         new.size.absorb(&size);
+        if let Some(read) = new.rare.as_mut().and_then(|rare| rare.read.as_mut()) {
+            read.insert(iotape_model::pages_of(size.read_from..size.read_to));
+        }
         (new.mode, new.needs) = (new.mode.or(mode), new.needs | needs);
         new.writers += writers;
-        let Some(folder) = folder else { return };
-        let contents = new.as_folder();
-        contents.listed = std::cmp::max_by_key(contents.listed, folder.listed, |list| list.bytes);
-        for (name, entry) in folder.entries {
-            self.entries[entry].folder = theirs;
+        let Some(directory) = directory else { return };
+        let contents = new.as_directory();
+        contents.listed =
+            std::cmp::max_by_key(contents.listed, directory.listed, |list| list.bytes);
+        for (name, entry) in directory.entries {
+            self.entries[entry].directory = theirs;
             pairs.push((entry, *contents.entries.entry(name).or_insert(entry)));
         }
     }
@@ -218,7 +224,7 @@ impl Names {
 
     /// Gives an unknown name the file that has this inode, so that hard links are one file.
     pub fn share_by_inode(&mut self, place: &Place, inode: (Device, u64)) {
-        let known = self.ledger.as_ref().and_then(|ledger| ledger.inodes.get(&inode));
+        let known = self.evidence.as_ref().and_then(|evidence| evidence.inodes.get(&inode));
         // Without a name left, its number may have gone to another file.
         if let Some(node) = known.map(|&node| self.live(node))
             && self.nodes[node].names > 0

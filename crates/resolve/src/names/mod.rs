@@ -1,31 +1,37 @@
 //! The file system as far as the trace has shown it: now, and at the start.
 //!
 //! Each name has two states. The first call to look at a name sets both; later changes move only
-//! the present one. Names belong to their folder, not to a path, so what is learned in a renamed
-//! folder lands where that folder started. An outcome that contradicts the present state is either
+//! the present one. Names belong to their directory, not to a path, so what is learned in a renamed
+//! directory lands where that directory started. An outcome that contradicts the present state is either
 //! a race between traced threads or a change from outside.
 
+mod allocation;
+mod constraints;
 mod contents;
+mod evidence;
 mod hazards;
-mod ledger;
 mod links;
 mod node;
+mod occupants;
+mod residency;
 mod size;
 mod start;
 mod sweep;
+mod unlinked;
 mod walk;
-mod warmth;
 
 pub use contents::inode;
-pub use node::{Birth, EntryKey, Listing, Moment, NodeKey, State};
+pub use node::{Birth, EntryKey, Listing, Moment, NodeKey, State, Target};
+pub use residency::{Access, Fetched, Route};
 pub use walk::{Place, Trust, Walk};
 
 use crate::arena::Arena;
-use crate::kinds::Realm;
+use crate::kinds::FileSystemClass;
 use crate::limits::Beyond;
+use constraints::Obstacles;
+use evidence::TreeEvidence;
 use iotape_model::constants::W_OK;
 use iotape_model::{Bytes, Change, ChangeKind, EntryUse, FileId, FileKind};
-use ledger::Ledger;
 use node::{Entry, Node};
 use walk::{SPELLED, Spelled};
 
@@ -37,18 +43,21 @@ pub struct Names {
     pub entries: Arena<Entry>,
     pub root: NodeKey,
     /// Present if the starting tree is wanted.
-    pub ledger: Option<Ledger>,
+    pub evidence: Option<TreeEvidence>,
     pub beyond: Option<Beyond>,
     /// The call at hand, and what it has shown so far.
     pub moment: Moment,
     pub uses: Vec<EntryUse>,
     pub changes: Vec<Change>,
     pub raced: bool,
+    pub obstacles: Obstacles,
     /// Whether only one thread is alive, so that nothing can race.
     pub alone: bool,
     has_durations: bool,
-    /// Goes up whenever a folder's path may have changed.
+    /// Goes up whenever a directory's path may have changed.
     epoch: u64,
+    /// Goes up whenever the directories' counts of names may have become wrong.
+    census: u64,
     spelled: Box<[Option<Spelled>; SPELLED]>,
     next_file: u64,
     next_entry: u64,
@@ -58,13 +67,14 @@ pub struct Names {
 impl Names {
     pub fn new(with_tree: bool, has_durations: bool) -> Names {
         let mut nodes = Arena::default();
-        let mut root = Node::new(FileId(0), Birth::Start, Realm::Root, FileKind::Folder);
+        let mut root =
+            Node::new(FileId(0), Birth::Start, FileSystemClass::Root, FileKind::Directory);
         root.sure = true;
         Names {
             root: nodes.insert(root),
             nodes,
             entries: Arena::default(),
-            ledger: with_tree.then(Ledger::default),
+            evidence: with_tree.then(TreeEvidence::default),
             beyond: None,
             moment: Moment::default(),
             uses: Vec::new(),
@@ -73,6 +83,8 @@ impl Names {
             alone: true,
             has_durations,
             epoch: 0,
+            census: 0,
+            obstacles: Obstacles::default(),
             spelled: Box::new([const { None }; SPELLED]),
             next_file: 1,
             next_entry: 0,
@@ -91,7 +103,7 @@ impl Names {
 
     /// A file without a name.
     pub fn nameless(&mut self, birth: Birth, kind: FileKind) -> NodeKey {
-        let mut node = Node::new(FileId(self.next_file), birth, Realm::Storage, kind);
+        let mut node = Node::new(FileId(self.next_file), birth, FileSystemClass::Storage, kind);
         node.sure = kind != FileKind::Unknown;
         self.next_file += 1;
         self.nodes.insert(node)
@@ -99,22 +111,22 @@ impl Names {
 
     /// A file for `entry`, which is not yet told.
     pub fn node_for(&mut self, entry: EntryKey, birth: Birth, kind: Option<FileKind>) -> NodeKey {
-        let (realm, guess) = self.guess(entry);
+        let (class, guess) = self.guess(entry);
         let key = self.nameless(birth, kind.unwrap_or(guess));
         let node = &mut self.nodes[key];
-        (node.realm, node.sure, node.home) = (realm, kind.is_some(), Some(entry));
+        (node.class, node.sure, node.home) = (class, kind.is_some(), Some(entry));
         key
     }
 
-    /// A new file in `folder` that has no name there.
-    pub fn unnamed_in(&mut self, folder: NodeKey) -> NodeKey {
-        let entry = self.new_entry(folder, "(unnamed)".into());
+    /// A new file in `directory` that has no name there.
+    pub fn unnamed_in(&mut self, directory: NodeKey) -> NodeKey {
+        let entry = self.new_entry(directory, "(unnamed)".into());
         self.node_for(entry, Birth::Made, Some(FileKind::Regular))
     }
 
-    fn guess(&self, entry: EntryKey) -> (Realm, FileKind) {
+    fn guess(&self, entry: EntryKey) -> (FileSystemClass, FileKind) {
         let entry = &self.entries[entry];
-        self.nodes[entry.folder].realm.child(&entry.name)
+        self.nodes[entry.directory].class.child(&entry.name)
     }
 
     /// The file at `place`, if the trace has shown one.
@@ -132,15 +144,13 @@ impl Names {
         match (self.present(place), place) {
             (Some(node), _) => self.nodes[node].shown_kind(),
             (None, Place::Entry(entry)) => {
-                let (realm, guess) = self.guess(*entry);
-                realm.kind().unwrap_or(guess)
+                let (class, guess) = self.guess(*entry);
+                class.kind().unwrap_or(guess)
             }
             (None, Place::Blocked(path)) => {
-                let names = iotape_model::path::components(path);
-                let realm = names.fold(Realm::Root, |realm, name| realm.child(name).0);
-                realm.kind().unwrap_or(FileKind::Regular)
+                FileSystemClass::at(path).kind().unwrap_or(FileKind::Regular)
             }
-            (None, Place::Node(_)) => FileKind::Folder,
+            (None, Place::Node(_)) => FileKind::Directory,
         }
     }
 
@@ -154,7 +164,7 @@ impl Names {
             }
             Place::Blocked(_) => return None,
         };
-        self.confirm(self.entries[entry].folder);
+        self.confirm(self.entries[entry].directory);
         Some(match self.entries[entry].now {
             State::Unknown => {
                 let node = self.node_for(entry, Birth::Start, kind);
@@ -176,7 +186,7 @@ impl Names {
         self.confirm(key);
         let node = &mut self.nodes[key];
         let guessed = node.rare.as_ref().is_some_and(|rare| rare.guessed);
-        if kind.is_none_or(|kind| node.settle(kind)) || guessed || node.realm.kind().is_some() {
+        if kind.is_none_or(|kind| node.settle(kind)) || guessed || node.class.kind().is_some() {
             return key;
         }
         if self.before_race(entry).is_some() {
@@ -212,7 +222,7 @@ impl Names {
     /// Takes it that `place` was free for a call to fill.
     pub fn vacate(&mut self, place: &Place) -> Option<EntryKey> {
         let Place::Entry(entry) = *place else { return None };
-        self.confirm(self.entries[entry].folder);
+        self.confirm(self.entries[entry].directory);
         self.missed(place);
         Some(entry)
     }
@@ -227,7 +237,7 @@ impl Names {
             self.nodes[node].sure = false;
             return Some(node);
         }
-        self.confirm(self.entries[entry].folder);
+        self.confirm(self.entries[entry].directory);
         let node = self.node_for(entry, Birth::Perhaps, None);
         self.nodes[node].size.doubt_beyond(0);
         self.set(entry, State::Is(node));
@@ -236,32 +246,49 @@ impl Names {
     }
 
     /// Sets what a name stands for now, and stood for at the start.
-    fn begin(&mut self, entry: EntryKey, state: State) {
-        let entry = &mut self.entries[entry];
+    fn begin(&mut self, key: EntryKey, state: State) {
+        let was_present = self.present(&Place::Entry(key)).is_some();
+        let entry = &mut self.entries[key];
         (entry.start, entry.now) = (state, state);
         if let State::Is(node) = state {
             self.nodes[node].names += 1;
         }
+        if !was_present && self.present(&Place::Entry(key)).is_some() {
+            self.found_occupant(key);
+        }
+    }
+
+    /// Puts a file that may not exist at a name that the trace has not shown yet.
+    fn ghost(&mut self, entry: EntryKey) -> NodeKey {
+        let ghost = self.node_for(entry, Birth::Ghost, None);
+        self.begin(entry, State::Is(ghost));
+        ghost
     }
 
     /// Changes what a name stands for.
     pub fn set(&mut self, key: EntryKey, state: State) {
         let before = self.present(&Place::Entry(key));
+        if let (None, State::Is(new), false) =
+            (before, state, self.entries[key].now == State::Absent)
+        {
+            self.overwrite_unknown(key, new);
+        }
         let entry = &mut self.entries[key];
-        entry.changed = Some((self.moment, before.map_or(State::Absent, State::Is)));
+        entry.changed = Some(Box::new((self.moment, before.map_or(State::Absent, State::Is))));
         (entry.now, entry.may_be_link) = (state, false);
-        let (id, folder) = (entry.id, entry.folder);
+        let (id, directory) = (entry.id, entry.directory);
         let added = i64::from(state.node().is_some()) - i64::from(before.is_some());
-        self.nodes[folder].needs |= W_OK as u8;
-        self.nodes[folder].as_folder().added.add(Listing::of(&entry.name), added);
-        if self.ledger.is_some() {
-            self.uses.push(EntryUse { id, folder: self.nodes[folder].id, changed: true });
+        self.nodes[directory].needs |= W_OK as u8;
+        self.nodes[directory].as_directory().added.add(Listing::of(&entry.name), added);
+        self.count_occupant(key, added);
+        if self.evidence.is_some() {
+            self.uses.push(EntryUse { id, directory: self.nodes[directory].id, changed: true });
         }
         if let State::Is(node) = state {
             let node = &mut self.nodes[node];
             node.names += 1;
             node.home = Some(key);
-            self.epoch += u64::from(node.folder.is_some());
+            self.epoch += u64::from(node.directory.is_some());
         }
         if let Some(before) = before {
             self.nodes[before].names = self.nodes[before].names.saturating_sub(1);
@@ -269,36 +296,20 @@ impl Names {
         }
     }
 
-    /// Takes it that a call removed or replaced `folder`, which must have been empty.
-    pub fn emptied(&mut self, folder: NodeKey) {
-        let contents = self.nodes[folder].as_folder();
-        (contents.emptied, contents.complete) = (true, true);
-        let mut left: Vec<EntryKey> = contents.entries.values().copied().collect();
-        left.retain(|&entry| self.present(&Place::Entry(entry)).is_some());
-        left.sort_by_key(|&entry| self.entries[entry].id);
-        left.into_iter().for_each(|entry| self.vanish(entry));
-    }
-
-    /// Takes it that a call found something in `folder`.
-    pub fn not_empty(&mut self, folder: NodeKey) {
-        let entries: Vec<EntryKey> =
-            self.nodes[folder].as_folder().entries.values().copied().collect();
-        if entries.iter().any(|&entry| self.present(&Place::Entry(entry)).is_some()) {
-            return;
-        }
-        self.nodes[folder].as_folder().crowded = true;
-    }
-
-    /// Takes it that `node` exists, and so the folders above it.
+    /// Takes it that `node` exists, and so the directories above it.
     fn confirm(&mut self, mut node: NodeKey) {
         while self.nodes[node].birth == Birth::Ghost {
             self.nodes[node].birth = Birth::Start;
+            self.home(node).into_iter().for_each(|home| self.found_occupant(home));
             node = self.parent(node);
+            if self.nodes[node].is_undecided() {
+                self.nodes[node].kind = FileKind::Directory;
+            }
         }
     }
 
     pub fn parent(&self, node: NodeKey) -> NodeKey {
-        self.nodes[node].home.map_or(node, |home| self.live(self.entries[home].folder))
+        self.nodes[node].home.map_or(node, |home| self.live(self.entries[home].directory))
     }
 
     /// The name that `node` still has, if it is its latest.
@@ -308,7 +319,7 @@ impl Names {
 
     /// The state before another thread's change, if the call at hand overlapped that.
     fn before_race(&self, entry: EntryKey) -> Option<State> {
-        let (change, before) = self.entries[entry].changed?;
+        let (change, before) = *self.entries[entry].changed.as_deref()?;
         let overlapped = if self.has_durations {
             change.finish >= self.moment.start
         } else {
@@ -335,22 +346,33 @@ impl Names {
         self.set(entry, state);
         self.uses.truncate(uses);
         // No traced call can have raced with this change.
-        if let Some((moment, _)) = &mut self.entries[entry].changed {
+        if let Some((moment, _)) = self.entries[entry].changed.as_deref_mut() {
             *moment = Moment::default();
         }
     }
 
     fn report(&mut self, entry: EntryKey, node: NodeKey, kind: ChangeKind) {
-        if self.ledger.is_none() || !self.nodes[node].shown_kind().is_storage() {
+        if self.evidence.is_none() || !self.nodes[node].shown_kind().is_storage() {
             return;
         }
         let path: Bytes = self.path_of_entry(entry);
+        let (file, displaced) = (self.nodes[node].id, Vec::new());
         let mut entries = Vec::new();
-        self.trail(Some(entry), &mut entries);
+        if kind == ChangeKind::Removed || self.home(node) == Some(entry) {
+            self.trail(Some(entry), &mut entries);
+        }
         if let Some(last) = entries.last_mut() {
             last.changed = true;
         }
         self.note_outside(&path, kind);
-        self.changes.push(Change { path, file: self.nodes[node].id, kind, entries });
+        self.changes.push(Change {
+            path,
+            file,
+            kind,
+            entries,
+            displaced,
+            through: None,
+            corrects_guess: false,
+        });
     }
 }

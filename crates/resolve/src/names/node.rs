@@ -1,11 +1,13 @@
 //! Files and the names that lead to them.
 
+use super::allocation::Allocation;
+use super::residency::Residency;
 use super::size::Size;
-use super::warmth::Warmth;
 use crate::arena::Key;
-use crate::kinds::Realm;
+use crate::kinds::FileSystemClass;
 use foldhash::HashMap;
-use iotape_model::{Bytes, FileId, FileKind, Nanos, ThreadId};
+use iotape_model::{Bytes, FileId, FileKind, Nanos, Ranges, ThreadId};
+use std::cell::Cell;
 
 pub type NodeKey = Key<Node>;
 pub type EntryKey = Key<Entry>;
@@ -24,7 +26,7 @@ pub struct Moment {
 pub enum Birth {
     /// It was there at the start.
     Start,
-    /// A folder that may not exist: calls only failed to find things in it.
+    /// It may not exist: only calls that failed have passed it, or may have.
     Ghost,
     /// An open would have made it. It was there at the start only if it proves to have had data.
     Perhaps,
@@ -38,10 +40,12 @@ pub enum Birth {
 pub struct Node {
     pub id: FileId,
     pub birth: Birth,
-    pub realm: Realm,
+    pub class: FileSystemClass,
     pub kind: FileKind,
     /// Whether the trace showed `kind`; if not, it is a guess.
     pub sure: bool,
+    /// Whether the trace showed that it is no directory, if nothing more.
+    pub never_directory: bool,
     /// Its latest name, even if that is gone.
     pub home: Option<EntryKey>,
     pub names: u32,
@@ -57,8 +61,8 @@ pub struct Node {
     pub mode_changed: bool,
     /// `R_OK`, `W_OK` and `X_OK`, for what calls did with it.
     pub needs: u8,
-    pub warmth: Warmth,
-    pub folder: Option<Box<Folder>>,
+    pub residency: Residency,
+    pub directory: Option<Box<Directory>>,
     pub rare: Option<Box<Rare>>,
 }
 
@@ -70,6 +74,14 @@ pub struct Rare {
     pub guessed: bool,
     /// The bytes that a sparse file took up at the start.
     pub allocated: Option<u64>,
+    /// Present if the recorder maps the file's extents.
+    pub allocation: Option<Box<Allocation>>,
+    /// What was read of a file that may be sparse, once the reads have left a gap.
+    pub read: Option<Box<Ranges>>,
+    /// Its size before the writes that are only guessed to have appended.
+    pub size_before_guess: Option<u64>,
+    /// Whether such a guess has been wrong.
+    pub overwritten_in_place: bool,
     /// Extended attributes, each with its length at the start if it was there.
     pub attributes: HashMap<Bytes, Option<u64>>,
     pub space: Space,
@@ -87,12 +99,12 @@ pub struct Space {
 #[derive(Clone)]
 pub enum Target {
     Path(Bytes),
-    /// The trace doesn't say. This entry, which is in no folder's list, holds what is there.
+    /// The trace doesn't say. This entry, which is in no directory's list, holds what is there.
     Hidden(EntryKey),
 }
 
 #[derive(Default)]
-pub struct Folder {
+pub struct Directory {
     pub entries: HashMap<Bytes, EntryKey>,
     /// Whether a name that is not among the entries is known to be absent.
     pub complete: bool,
@@ -106,9 +118,13 @@ pub struct Folder {
     pub emptied: bool,
     /// Whether it held something that the trace does not name.
     pub crowded: bool,
+    /// The last name that was filled since then and may not have been free, and what filled it.
+    pub overwritten: Option<(EntryKey, NodeKey)>,
+    /// The census in which its names were last counted, and how many stand for a file.
+    pub occupants: Cell<Option<(u64, i64)>>,
 }
 
-/// An amount of folder entries.
+/// An amount of directory entries.
 #[derive(Clone, Copy, Default)]
 pub struct Listing {
     pub entries: i64,
@@ -144,27 +160,28 @@ impl State {
     }
 }
 
-/// A name in a folder.
+/// A name in a directory.
 pub struct Entry {
     pub id: u64,
-    pub folder: NodeKey,
+    pub directory: NodeKey,
     pub name: Bytes,
     pub now: State,
     pub start: State,
     /// Whether every call so far would have followed a link here, so that it may yet prove one.
     pub may_be_link: bool,
     /// The last change, and the state before it.
-    pub changed: Option<(Moment, State)>,
+    pub changed: Option<Box<(Moment, State)>>,
 }
 
 impl Node {
-    pub fn new(id: FileId, birth: Birth, realm: Realm, kind: FileKind) -> Node {
+    pub fn new(id: FileId, birth: Birth, class: FileSystemClass, kind: FileKind) -> Node {
         Node {
             id,
             birth,
-            realm,
+            class,
             kind,
             sure: false,
+            never_directory: false,
             home: None,
             names: 0,
             same_as: None,
@@ -174,8 +191,8 @@ impl Node {
             mode: None,
             mode_changed: false,
             needs: 0,
-            warmth: Warmth::default(),
-            folder: None,
+            residency: Residency::default(),
+            directory: None,
             rare: None,
         }
     }
@@ -183,7 +200,7 @@ impl Node {
     /// Its kind as operations give it.
     #[inline]
     pub fn shown_kind(&self) -> FileKind {
-        self.realm.kind().unwrap_or(self.kind)
+        self.class.kind().unwrap_or(self.kind)
     }
 
     /// Whether it has a size and offsets.
@@ -192,9 +209,40 @@ impl Node {
         matches!(self.shown_kind(), FileKind::Regular | FileKind::BlockDevice)
     }
 
-    pub fn as_folder(&mut self) -> &mut Folder {
-        let complete = matches!(self.birth, Birth::Made | Birth::Arrived);
-        self.folder.get_or_insert_with(|| Box::new(Folder { complete, ..Folder::default() }))
+    /// Whether a replay leaves holes in it.
+    #[inline]
+    pub fn is_sparse(&self) -> bool {
+        self.kind == FileKind::BlockDevice
+            || self.rare.as_ref().is_some_and(|rare| {
+                rare.allocated.is_some()
+                    || rare.allocation.as_deref().is_some_and(Allocation::has_holes)
+            })
+    }
+
+    #[inline]
+    pub fn allocation(&mut self) -> Option<&mut Allocation> {
+        self.rare.as_mut()?.allocation.as_deref_mut()
+    }
+
+    /// Whether it may yet prove to be a directory, or to be none.
+    pub fn is_undecided(&self) -> bool {
+        !self.sure
+            && !self.never_directory
+            && matches!(self.birth, Birth::Start | Birth::Ghost | Birth::Arrived)
+            && self.size.at_least() == 0
+            && self.class.kind().is_none()
+    }
+
+    /// Whether, as a directory, it holds only the names that are among its entries.
+    pub fn is_complete(&self) -> bool {
+        let is_new = matches!(self.birth, Birth::Made | Birth::Arrived);
+        self.directory.as_ref().map_or(is_new, |directory| directory.complete)
+    }
+
+    pub fn as_directory(&mut self) -> &mut Directory {
+        let complete = self.is_complete();
+        self.directory
+            .get_or_insert_with(|| Box::new(Directory { complete, ..Directory::default() }))
     }
 
     pub fn rare(&mut self) -> &mut Rare {

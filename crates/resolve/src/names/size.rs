@@ -82,10 +82,10 @@ impl Size {
         self.presumed = self.presumed.min(size.saturating_sub(self.appended));
     }
 
-    /// Whether the byte at `offset` is still the one that the file started with.
+    /// The size at the start and now, if the trace has shown them; else the largest.
     #[inline]
-    pub fn is_original(&self, offset: u64) -> bool {
-        offset < self.untouched.min(self.start)
+    pub fn at_start_and_now(&self) -> (u64, u64) {
+        if self.known { (self.start, self.reach) } else { (u64::MAX, u64::MAX) }
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 //! For a starting tree, only files that no name ever leads to again can go. Otherwise all go but
 //! those in use, and links, which later paths may need.
 
+use super::constraints::Constraint;
 use super::node::Target;
 use super::{Birth, EntryKey, Names, NodeKey, State};
 use crate::limits::{self, Beyond};
@@ -10,8 +11,6 @@ use iotape_model::FileId;
 
 /// No sweep is made below this many files and names.
 pub const LEAST: usize = 1 << 15;
-/// The most links that are kept for their own sake.
-const MOST_LINKS: usize = 1 << 14;
 
 struct Marks {
     nodes: Vec<bool>,
@@ -27,12 +26,21 @@ impl Names {
     /// Drops what `held` does not need, and tells `forget` of each file.
     pub fn sweep(&mut self, mut held: Vec<NodeKey>, mut forget: impl FnMut(FileId)) {
         if self.entries.len() > limits::NAMES {
-            (self.beyond, self.ledger) = (Some(Beyond::Names), None);
+            (self.beyond, self.evidence) = (Some(Beyond::Names), None);
         }
         held.push(self.root);
-        if self.ledger.is_none() {
+        self.census += 1;
+        if let Some(evidence) = &self.evidence {
+            held.extend(evidence.unlinked.values().map(|(_, node)| node));
+            held.extend(evidence.constraints.keys().flat_map(Constraint::nodes));
+        }
+        if self.evidence.is_none() {
             let links = self.nodes.iter().filter(|(_, n)| n.names > 0 && n.target().is_some());
-            held.extend(links.map(|(key, _)| key).take(MOST_LINKS));
+            let mut links = links.map(|(key, _)| key);
+            held.extend(links.by_ref().take(limits::LINKS));
+            if links.next().is_some() {
+                self.beyond.get_or_insert(Beyond::Links);
+            }
         }
         let marks = self.mark(held);
         self.keep_arrivals(|node| !marks.nodes[node.index()]);
@@ -43,7 +51,7 @@ impl Names {
         };
         self.entries.retain(|key, entry| {
             kept(&mut entry.start);
-            entry.changed.iter_mut().for_each(|(_, before)| kept(before));
+            entry.changed.iter_mut().for_each(|change| kept(&mut change.1));
             marks.entries[key.index()]
         });
         self.nodes.retain(|key, node| {
@@ -51,16 +59,17 @@ impl Names {
                 forget(node.id);
                 return false;
             }
-            if let Some(folder) = &mut node.folder {
-                let before = folder.entries.len();
-                folder.entries.retain(|_, entry| marks.entries[entry.index()]);
-                folder.complete &= folder.entries.len() == before;
-                folder.entries.shrink_to_fit();
+            if let Some(directory) = &mut node.directory {
+                let before = directory.entries.len();
+                directory.entries.retain(|_, entry| marks.entries[entry.index()]);
+                directory.complete &= directory.entries.len() == before;
+                directory.entries.shrink_to_fit();
             }
             true
         });
-        if let Some(ledger) = &mut self.ledger {
-            ledger.inodes.retain(|_, node| marks.nodes[node.index()]);
+        if let Some(evidence) = &mut self.evidence {
+            evidence.inodes.retain(|_, node| marks.nodes[node.index()]);
+            evidence.mapped.retain(|_, node| marks.nodes[node.index()]);
         }
         let left = self.nodes.len() + self.entries.len();
         self.sweep_at = LEAST.max(left + left.min(limits::NAMES / 4));
@@ -71,7 +80,7 @@ impl Names {
             nodes: vec![false; self.nodes.span()],
             entries: vec![false; self.entries.span()],
         };
-        let whole = self.ledger.is_some();
+        let whole = self.evidence.is_some();
         let mut entries: Vec<EntryKey> = Vec::new();
         while let Some(key) = nodes.pop() {
             if std::mem::replace(&mut marks.nodes[key.index()], true) {
@@ -83,13 +92,19 @@ impl Names {
             if let Some(Target::Hidden(hidden)) = node.target() {
                 entries.push(*hidden);
             }
-            if let Some(folder) = node.folder.as_ref().filter(|_| whole) {
-                entries.extend(folder.entries.values());
+            if let Some((entry, new)) =
+                node.directory.as_ref().and_then(|directory| directory.overwritten)
+            {
+                entries.push(entry);
+                nodes.push(new);
+            }
+            if let Some(directory) = node.directory.as_ref().filter(|_| whole) {
+                entries.extend(directory.entries.values());
             }
             for key in entries.drain(..) {
                 if !std::mem::replace(&mut marks.entries[key.index()], true) {
                     let entry = &self.entries[key];
-                    nodes.push(entry.folder);
+                    nodes.push(entry.directory);
                     nodes.extend(entry.now.node());
                     nodes.extend(entry.start.node().filter(|_| whole));
                 }
@@ -100,12 +115,12 @@ impl Names {
 
     /// Writes down what the `chosen` files from outside turned out to be.
     pub(super) fn keep_arrivals(&mut self, chosen: impl Fn(NodeKey) -> bool) {
-        let Some(mut ledger) = self.ledger.take() else { return };
+        let Some(mut evidence) = self.evidence.take() else { return };
         for (key, node) in self.nodes.iter() {
             if node.birth == Birth::Arrived && chosen(key) {
-                ledger.arrivals.insert(node.id, self.content(node));
+                evidence.arrivals.insert(node.id, self.content(node));
             }
         }
-        self.ledger = Some(ledger);
+        self.evidence = Some(evidence);
     }
 }

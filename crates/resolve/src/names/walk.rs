@@ -16,8 +16,8 @@ pub(super) const SPELLED: usize = 256;
 /// An entry's path. A name that is used again then costs no allocation, here or in a view.
 pub(super) struct Spelled {
     entry: u64,
-    /// The path holds for as long as its folder's is this very one.
-    folder: Bytes,
+    /// The path holds for as long as its directory's is this very one.
+    directory: Bytes,
     path: Bytes,
 }
 
@@ -28,19 +28,28 @@ pub enum Place {
     Entry(EntryKey),
     /// To a file by no name of its own, as `/` and `..` do.
     Node(NodeKey),
-    /// Through something that is no folder. This is the path, as far as it can be resolved.
+    /// Through something that is no directory. This is the path, as far as it can be resolved.
     Blocked(Bytes),
 }
 
-/// What a call's outcome says of the folders on its way.
+/// What a call's outcome says of the directories on its way.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Trust {
     /// They are all there.
     Reached,
-    /// Those that are there are folders.
+    /// Those that are there are directories.
     Missing,
+    /// One of them may be what is no directory.
+    NotDirectory,
     /// Nothing.
     Doubt,
+}
+
+impl Trust {
+    /// Whether all that exists on the way is a directory.
+    pub fn shows_directories(self) -> bool {
+        matches!(self, Trust::Reached | Trust::Missing)
+    }
 }
 
 pub struct Walk {
@@ -56,7 +65,7 @@ impl Walk {
 }
 
 impl Names {
-    /// Where `spelling` leads from the folder `base`.
+    /// Where `spelling` leads from the directory `base`.
     pub fn walk(&mut self, base: NodeKey, spelling: &[u8], follow: bool, walk: &mut Walk) -> Place {
         let start = self.live(if spelling.starts_with(b"/") { walk.root } else { base });
         if spelling.len() > limits::SPELLING_BYTES {
@@ -65,7 +74,7 @@ impl Names {
             }
             return Place::Blocked(TOO_LONG.into());
         }
-        if self.ledger.is_some() {
+        if self.evidence.is_some() {
             let mut uses = std::mem::take(&mut self.uses);
             self.trail(self.nodes[start].home, &mut uses);
             self.uses = uses;
@@ -73,7 +82,7 @@ impl Names {
         self.walk_from(start, spelling, follow, walk)
     }
 
-    /// Where a path that the kernel gave leads. Its folders are there.
+    /// Where a path that the kernel gave leads. Its directories are there.
     pub fn walk_absolute(&mut self, path: &[u8], follow: bool) -> Place {
         let (root, uses) = (self.root, self.uses.len());
         let place = self.walk_from(root, path, follow, &mut Walk::new(root, Trust::Reached));
@@ -81,10 +90,23 @@ impl Names {
         place
     }
 
-    /// The folder at `path`, which joins the starting tree only if a call finds it.
+    /// Where the absolute `path` leads now. Nothing is learned of what exists.
+    pub(super) fn peek(&mut self, path: &[u8], follow: bool) -> Place {
+        let (root, uses) = (self.root, self.uses.len());
+        let place = self.walk_from(root, path, follow, &mut Walk::new(root, Trust::Doubt));
+        self.uses.truncate(uses);
+        place
+    }
+
+    /// Whether the absolute `path` is a name of `node` now.
+    pub fn leads_to(&mut self, path: &[u8], node: NodeKey) -> bool {
+        let place = self.peek(path, false);
+        self.present(&place) == Some(node)
+    }
+
+    /// The directory at `path`, which joins the starting tree only if a call finds it.
     pub fn mount_point(&mut self, path: &[u8]) -> Option<NodeKey> {
-        let place = self.walk_from(self.root, path, true, &mut Walk::new(self.root, Trust::Doubt));
-        self.uses.clear();
+        let place = self.peek(path, true);
         self.enter(&place, Trust::Doubt).filter(|&node| node != self.root)
     }
 
@@ -94,18 +116,18 @@ impl Names {
         let mut depth = 0;
         while let Some(name) = names.next() {
             depth += 1;
-            let folder = self.enter(&place, walk.trust).filter(|_| depth <= limits::DEPTH);
-            let Some(folder) = folder else {
+            let directory = self.enter(&place, walk.trust).filter(|_| depth <= limits::DEPTH);
+            let Some(directory) = directory else {
                 let rest: Vec<&[u8]> = std::iter::once(name).chain(names).collect();
                 let reached = self.path_at(&place);
                 return Place::Blocked(path::absolute(&reached, &rest.join(&b'/')).into());
             };
             place = match name {
-                b"." => Place::Node(folder),
-                b".." if folder == self.live(walk.root) => Place::Node(folder),
-                b".." => Place::Node(self.parent(folder)),
+                b"." => Place::Node(directory),
+                b".." if directory == self.live(walk.root) => Place::Node(directory),
+                b".." => Place::Node(self.parent(directory)),
                 _ => {
-                    let entry = self.look_up(folder, name);
+                    let entry = self.look_up(directory, name);
                     if follow || names.peek().is_some() {
                         self.follow(entry, walk)
                     } else {
@@ -126,59 +148,62 @@ impl Names {
         walk.links_left = links_left;
         match target {
             Target::Hidden(hidden) => self.follow(hidden, walk),
-            Target::Path(path) => self.walk_from(self.entries[entry].folder, &path, true, walk),
+            Target::Path(path) => self.walk_from(self.entries[entry].directory, &path, true, walk),
         }
     }
 
-    /// The folder at `place`, unless there can be none.
-    fn enter(&mut self, place: &Place, trust: Trust) -> Option<NodeKey> {
+    /// The directory at `place`, unless there can be none.
+    pub(super) fn enter(&mut self, place: &Place, trust: Trust) -> Option<NodeKey> {
         let key = match (place, trust) {
             (Place::Blocked(_), _) => return None,
-            (_, Trust::Reached) => self.found(place, Some(FileKind::Folder))?,
+            (_, Trust::Reached) => self.found(place, Some(FileKind::Directory))?,
             (&Place::Node(node), _) => node,
             (&Place::Entry(entry), _) => match self.entries[entry].now {
                 State::Is(node) => node,
                 State::Absent => return None,
-                State::Unknown => {
-                    let ghost = self.node_for(entry, Birth::Ghost, None);
-                    self.nodes[ghost].kind = FileKind::Folder;
-                    self.begin(entry, State::Is(ghost));
-                    ghost
-                }
+                State::Unknown => self.ghost(entry),
             },
         };
         let key = self.live(key);
         let node = &mut self.nodes[key];
-        if trust != Trust::Doubt && node.birth != Birth::Ghost {
-            node.settle(FileKind::Folder);
+        if trust == Trust::NotDirectory && node.is_undecided() {
+            self.obstacles.suspects.push(key);
+            return Some(key);
         }
-        (node.kind == FileKind::Folder || node.realm.kind().is_some()).then_some(key)
+        if node.birth == Birth::Ghost && !node.sure {
+            node.kind = FileKind::Directory;
+        } else if trust.shows_directories() && node.birth != Birth::Ghost {
+            node.settle(FileKind::Directory);
+        }
+        let passes = node.kind == FileKind::Directory || node.class.kind().is_some();
+        self.obstacles.met_file |= !passes;
+        passes.then_some(key)
     }
 
-    pub(super) fn look_up(&mut self, folder: NodeKey, name: &[u8]) -> EntryKey {
-        let known = self.nodes[folder].as_folder().entries.get(name).copied();
+    pub(super) fn look_up(&mut self, directory: NodeKey, name: &[u8]) -> EntryKey {
+        let known = self.nodes[directory].as_directory().entries.get(name).copied();
         let entry = known.unwrap_or_else(|| {
             let name = Bytes::from(name);
-            let entry = self.new_entry(folder, name.clone());
-            let contents = self.nodes[folder].as_folder();
+            let entry = self.new_entry(directory, name.clone());
+            let contents = self.nodes[directory].as_directory();
             contents.entries.insert(name, entry);
             if contents.complete {
                 self.entries[entry].now = State::Absent;
             }
             entry
         });
-        if self.ledger.is_some() {
-            let (id, folder) = (self.entries[entry].id, self.nodes[folder].id);
-            self.uses.push(EntryUse { id, folder, changed: false });
+        if self.evidence.is_some() {
+            let (id, directory) = (self.entries[entry].id, self.nodes[directory].id);
+            self.uses.push(EntryUse { id, directory, changed: false });
         }
         entry
     }
 
-    pub(super) fn new_entry(&mut self, folder: NodeKey, name: Bytes) -> EntryKey {
+    pub(super) fn new_entry(&mut self, directory: NodeKey, name: Bytes) -> EntryKey {
         self.next_entry += 1;
         self.entries.insert(Entry {
             id: self.next_entry - 1,
-            folder,
+            directory,
             name,
             now: State::Unknown,
             start: State::Unknown,
@@ -189,7 +214,7 @@ impl Names {
 
     /// The entries from `last` up to the root; cut short if a false trace made a loop of them.
     fn ancestry(&self, last: Option<EntryKey>) -> impl Iterator<Item = &Entry> {
-        let above = |entry: &&Entry| self.nodes[self.live(entry.folder)].home;
+        let above = |entry: &&Entry| self.nodes[self.live(entry.directory)].home;
         let first = last.map(|entry| &self.entries[entry]);
         std::iter::successors(first, move |entry| Some(&self.entries[above(entry)?]))
             .take(limits::DEPTH + 1)
@@ -200,15 +225,16 @@ impl Names {
         let first = uses.len();
         uses.extend(self.ancestry(last).map(|entry| EntryUse {
             id: entry.id,
-            folder: self.nodes[entry.folder].id,
+            directory: self.nodes[entry.directory].id,
             changed: false,
         }));
         uses[first..].reverse();
     }
 
-    /// Whether `folder` is `node` or above it.
-    pub fn contains(&self, folder: NodeKey, node: NodeKey) -> bool {
-        node == folder || self.ancestry(self.nodes[node].home).any(|entry| entry.folder == folder)
+    /// Whether `directory` is `node` or above it.
+    pub fn contains(&self, directory: NodeKey, node: NodeKey) -> bool {
+        node == directory
+            || self.ancestry(self.nodes[node].home).any(|entry| entry.directory == directory)
     }
 
     pub fn path_at(&mut self, place: &Place) -> Bytes {
@@ -220,25 +246,25 @@ impl Names {
     }
 
     pub fn path_of_entry(&mut self, entry: EntryKey) -> Bytes {
-        let folder = self.path_of(self.entries[entry].folder);
+        let directory = self.path_of(self.entries[entry].directory);
         let Entry { id, name, .. } = &self.entries[entry];
         let recent = &mut self.spelled[*id as usize % SPELLED];
         if let Some(recent) = recent
-            && (recent.entry, recent.folder.as_ptr()) == (*id, folder.as_ptr())
+            && (recent.entry, recent.directory.as_ptr()) == (*id, directory.as_ptr())
         {
             return recent.path.clone();
         }
         let path: Bytes =
-            [folder.strip_suffix(b"/").unwrap_or(&folder), b"/", name].concat().into();
-        *recent = Some(Spelled { entry: *id, folder, path: path.clone() });
+            [directory.strip_suffix(b"/").unwrap_or(&directory), b"/", name].concat().into();
+        *recent = Some(Spelled { entry: *id, directory, path: path.clone() });
         path
     }
 
     /// The path of the latest name of `node`.
     pub fn path_of(&mut self, node: NodeKey) -> Bytes {
         let node = self.live(node);
-        if let Some(folder) = &self.nodes[node].folder
-            && let Some((epoch, path)) = &folder.path
+        if let Some(directory) = &self.nodes[node].directory
+            && let Some((epoch, path)) = &directory.path
             && *epoch == self.epoch
         {
             return path.clone();
@@ -253,8 +279,8 @@ impl Names {
             names.reverse();
             [&b"/"[..], &names.join(&b'/')].concat().into()
         };
-        if let Some(folder) = &mut self.nodes[node].folder {
-            folder.path = Some((self.epoch, path.clone()));
+        if let Some(directory) = &mut self.nodes[node].directory {
+            directory.path = Some((self.epoch, path.clone()));
         }
         path
     }

@@ -1,8 +1,8 @@
-//! A FUSE file system that passes calls through to a folder, with delays that a test controls.
+//! A FUSE file system that passes calls through to a directory, with delays that a test controls.
 //!
 //! It needs root and `/dev/fuse`. Delays overlap, as on a device with a deep queue, except where
 //! the kernel itself takes turns (writes and syncs of one file). A sync is only its delay: nothing
-//! is sent to the backing folder's disk. There are no extended attributes.
+//! is sent to the backing directory's disk. There are no extended attributes.
 
 mod nodes;
 mod server;
@@ -22,7 +22,7 @@ pub struct Delays {
     pub read: Duration,
     /// Each write.
     pub write: Duration,
-    /// Each `fsync` or `fdatasync`, of a file or a folder.
+    /// Each `fsync` or `fdatasync`, of a file or a directory.
     pub sync: Duration,
     /// `(n, time)`: every `n`th write since these delays were set takes `time` more.
     pub every_nth_write: Option<(u64, Duration)>,
@@ -47,12 +47,12 @@ pub struct DelayFs {
 }
 
 impl DelayFs {
-    /// Shows the folder `backing` at `mount`, making both if need be. Any user can use it.
+    /// Shows the directory `backing` at `mount`, making both if need be. Any user can use it.
     /// The kernel caches names and sizes, so change `backing` only through `mount`.
     pub fn mount(backing: &Path, mount: &Path, cache: Cache, delays: Delays) -> DelayFs {
-        let [backing, mount] = [backing, mount].map(|folder| {
-            std::fs::create_dir_all(folder).expect("a folder for the file system");
-            folder.canonicalize().expect("its path")
+        let [backing, mount] = [backing, mount].map(|directory| {
+            std::fs::create_dir_all(directory).expect("a directory for the file system");
+            directory.canonicalize().expect("its path")
         });
         let timer = Timer::start(delays);
         let options = [

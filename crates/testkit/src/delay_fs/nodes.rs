@@ -1,4 +1,4 @@
-//! The files that the kernel knows, by the backing folder's inode numbers.
+//! The files that the kernel knows, by the backing directory's inode numbers.
 //!
 //! A node is reached by name, since a descriptor for each would exceed the limit on open files.
 
@@ -13,7 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
-/// A folder's node, and a name in it.
+/// A directory's node, and a name in it.
 pub(super) type Name<'a> = (u64, &'a OsStr);
 
 #[derive(Default)]

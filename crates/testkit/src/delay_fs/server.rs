@@ -1,4 +1,4 @@
-//! Serves the kernel's requests from the backing folder.
+//! Serves the kernel's requests from the backing directory.
 
 use super::Cache;
 use super::nodes::{self, Name, Nodes, attributes, by_descriptor};

@@ -4,6 +4,7 @@
 //! renames and relative paths still lead where they did. So a name that is spared in one place is
 //! spared in all, and [`Spared`] collects those names in a first pass.
 
+mod kernel_words;
 mod pseudonyms;
 mod spared;
 
@@ -12,7 +13,7 @@ pub use spared::Spared;
 
 use iotape_model::{
     Action, BlindSpot, Bytes, Call, Damage, Event, EventKind, Header, Outcome, Source, SourceError,
-    Text,
+    Stack, Text,
 };
 
 /// The user id that stands for any but root's.
@@ -35,7 +36,9 @@ impl<'a, S: Source> Anonymized<'a, S> {
         header.host = header.host.map(|host| names.word(&host));
         header.cwd = header.cwd.map(|cwd| names.path(&cwd));
         header.uid = header.uid.map(|uid| if uid == 0 { 0 } else { ORDINARY_USER });
-        header.command.iter_mut().for_each(|word| *word = names.word(word));
+        header.command = header.shareable_command().iter().map(|word| names.word(word)).collect();
+        header.architecture =
+            header.architecture.map(|name| names.word_unless(kernel_words::is_architecture, &name));
         // What follows the version can name the builder or the host.
         header.kernel = header.kernel.map(|release| {
             let version = release.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.'));
@@ -77,18 +80,22 @@ fn replace_names(event: &mut EventKind, names: &mut Pseudonyms) {
         EventKind::Call(call) | EventKind::Pending(call) | EventKind::Submit(call) => {
             replace_in_call(call, names)
         }
-        EventKind::Name(name) => *name = names.word(name),
-        EventKind::Folder(path) => *path = names.kernel_name(path),
+        EventKind::Name(name) => *name = names.thread(name),
+        EventKind::Cgroup(path) => *path = names.cgroup(path),
+        EventKind::KernelWait(wait) => {
+            // A function's name can tell of a module that is not public.
+            wait.function = None;
+            wait.holder.iter_mut().for_each(|holder| holder.name = names.thread(&holder.name));
+        }
+        EventKind::Directory(path) => *path = names.kernel_name(path),
         EventKind::Descriptor(descriptor) => {
             descriptor.path = descriptor.path.take().map(|path| names.kernel_name(&path))
         }
         EventKind::Mapping(mapping) => mapping.path = names.kernel_name(&mapping.path),
         EventKind::Mount(mount) => {
             mount.path = names.path(&mount.path);
-            // A FUSE file system's subtype is its program's name.
-            if mount.file_system.starts_with(b"fuse.") {
-                mount.file_system = "fuse".into();
-            }
+            let known = kernel_words::file_system(&mount.file_system);
+            mount.file_system = known.map_or_else(|| names.word(&mount.file_system), Bytes::from);
         }
         EventKind::Lookup(lookup) => lookup.name = names.path(&lookup.name),
         EventKind::Block(block) => {
@@ -100,6 +107,7 @@ fn replace_names(event: &mut EventKind, names: &mut Pseudonyms) {
         | EventKind::Exit { .. }
         | EventKind::Wait(_)
         | EventKind::Fault(_)
+        | EventKind::Extent(_)
         | EventKind::Lost(_)
         | EventKind::Blind(_)
         | EventKind::Tick => {}
@@ -111,8 +119,10 @@ fn replace_in_call(call: &mut Call, names: &mut Pseudonyms) {
         let replaced: Bytes = match key {
             Text::Path | Text::Path2 | Text::Target => names.path(&text),
             Text::FdPath | Text::Fd2Path | Text::OpenedPath => names.kernel_name(&text),
+            Text::Stack => names.stack(&Stack(text.clone())).0,
             Text::Attribute => names.attribute(&text),
-            Text::Name => text.clone(),
+            // In strace's text, a line of the program's own output can pass for a call.
+            Text::Name => names.word_unless(kernel_words::is_call, &text),
         };
         // The result of these calls is the length of the text.
         if let (Text::Target, Action::Readlink | Action::Getcwd, Some(length)) =

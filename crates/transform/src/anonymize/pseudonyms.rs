@@ -1,25 +1,14 @@
 //! The pseudonym of each kind of name.
 
-use super::Spared;
+use super::{Spared, kernel_words};
 use foldhash::HashMap;
-use iotape_model::Bytes;
+use iotape_model::{Bytes, Stack};
 
 /// Five bits a letter. With no vowels, a pseudonym does not spell a word by chance.
 const LETTERS: &[u8; 32] = b"bcdfghjkmnpqrstvwxzBCDFGHJKLMNPQ";
 const LENGTH: usize = 12;
 const NAME_MAX: usize = 255;
 const DELETED: &[u8] = b" (deleted)";
-/// Attribute names that mean something to the kernel, and nothing about the user.
-const KERNEL_ATTRIBUTES: [&str; 8] = [
-    "system.posix_acl_access",
-    "system.posix_acl_default",
-    "system.nfs4_acl",
-    "security.capability",
-    "security.selinux",
-    "security.SMACK64",
-    "security.ima",
-    "security.evm",
-];
 /// How the kernel and strace start the label of a descriptor that has no path.
 const LABELS: [&str; 12] = [
     "pipe:",
@@ -36,18 +25,23 @@ const LABELS: [&str; 12] = [
     "/memfd:",
 ];
 
-/// Makes pseudonyms, and remembers what each stands for.
+/// How many pseudonyms are kept at hand, unless all are to be listed.
+const CACHED: usize = 1 << 14;
+
+/// Makes pseudonyms.
 pub struct Pseudonyms {
     key: [u8; 32],
     spared: Spared,
     made: HashMap<Bytes, Bytes>,
+    /// Whether [`Pseudonyms::made`] must have them all.
+    pub is_listed: bool,
 }
 
 impl Pseudonyms {
     /// The same secret always gives the same pseudonyms.
     pub fn new(secret: &[u8], spared: Spared) -> Pseudonyms {
         let key = blake3::derive_key("iotape 2026-12-25 pseudonyms", secret);
-        Pseudonyms { key, spared, made: HashMap::default() }
+        Pseudonyms { key, spared, made: HashMap::default(), is_listed: false }
     }
 
     /// Each pseudonym so far, with the name that it stands for.
@@ -63,8 +57,37 @@ impl Pseudonyms {
         let hash = blake3::keyed_hash(&self.key, word);
         let letters = hash.as_bytes()[..LENGTH].iter().map(|byte| LETTERS[usize::from(byte % 32)]);
         let pseudonym = Bytes::from(letters.collect::<Vec<u8>>());
+        if !self.is_listed && self.made.len() == CACHED {
+            self.made.clear();
+        }
         self.made.insert(word.into(), pseudonym.clone());
         pseudonym
+    }
+
+    /// The pseudonym of a word, unless it is one of the kernel's.
+    pub(super) fn word_unless(&mut self, is_kernels: fn(&[u8]) -> bool, word: &[u8]) -> Bytes {
+        if is_kernels(word) { word.into() } else { self.word(word) }
+    }
+
+    /// A thread's name. One of the kernel's keeps the start that tells what it does.
+    pub(super) fn thread(&mut self, name: &[u8]) -> Bytes {
+        match kernel_words::thread_prefix(name) {
+            Some(prefix) if prefix == name => name.into(),
+            Some(prefix) => [prefix, &self.word(&name[prefix.len()..])].concat().into(),
+            None => self.word(name),
+        }
+    }
+
+    /// A cgroup's path. What is spared in the names of files is not spared here.
+    pub(super) fn cgroup(&mut self, path: &[u8]) -> Bytes {
+        let replace = |name: &[u8]| self.word_unless(<[u8]>::is_empty, name).to_vec();
+        path.split(|&byte| byte == b'/').map(replace).collect::<Vec<_>>().join(&b'/').into()
+    }
+
+    /// A stack, in which only iotape's own marks stay as they are.
+    pub(super) fn stack(&mut self, stack: &Stack) -> Stack {
+        let is_mark = |name: &[u8]| name == Stack::UNKNOWN || name == Stack::TRUNCATED;
+        Stack::of(stack.frames().map(|name| self.word_unless(is_mark, name)))
     }
 
     /// A path as a program spelled it, with its slashes and dots as they were.
@@ -76,7 +99,15 @@ impl Pseudonyms {
                 replaced.extend_from_slice(name);
                 continue;
             }
-            replaced.extend_from_slice(&self.word(name));
+            let (before, after) = self.spared.affixes(name).unwrap_or_default();
+            let shown = [&before[..], &self.word(name), &after].concat();
+            // The pseudonym alone is short enough for any file system.
+            let fits = shown.len() <= NAME_MAX;
+            replaced.extend_from_slice(if fits {
+                &shown
+            } else {
+                &shown[before.len()..][..LENGTH]
+            });
             if name.len() > NAME_MAX {
                 // A name that was too long must still be.
                 replaced.extend([b'_'; NAME_MAX]);
@@ -96,7 +127,7 @@ impl Pseudonyms {
         let detail = &name[label.len()..];
         let is_number = detail.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'[' | b']'));
         match *label {
-            "anon_inode:" => name.into(),
+            "anon_inode:" if kernel_words::is_anonymous_inode(detail) => name.into(),
             "/memfd:" => [label.as_bytes(), &self.word(detail)].concat().into(),
             _ if is_number => name.into(),
             _ => [label.as_bytes(), b"[", &self.word(detail), b"]"].concat().into(),
@@ -105,7 +136,7 @@ impl Pseudonyms {
 
     /// An extended attribute's name, which keeps its namespace.
     pub(super) fn attribute(&mut self, name: &[u8]) -> Bytes {
-        if KERNEL_ATTRIBUTES.iter().any(|known| known.as_bytes() == name) {
+        if kernel_words::is_attribute(name) {
             return name.into();
         }
         let namespaces = ["user.", "trusted.", "security.", "system."].map(str::as_bytes);

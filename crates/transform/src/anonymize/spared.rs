@@ -1,38 +1,29 @@
-//! The names that anonymising leaves as they are.
+//! The names, and parts of names, that anonymising leaves as they are.
 
-use foldhash::HashSet;
+use super::kernel_words;
+use foldhash::{HashMap, HashSet};
 use iotape_model::{Bytes, Event, EventKind, Glob, Operation, Text, path};
 
-/// Folders of `/dev` that the kernel or udev names. Any other may be a volume group.
-const DEVICE_FOLDERS: [&str; 12] = [
-    "shm",
-    "pts",
-    "fd",
-    "mapper",
-    "disk",
-    "mqueue",
-    "hugepages",
-    "net",
-    "input",
-    "dri",
-    "block",
-    "char",
-];
-
-/// The names in the kernel's own paths, and in those that the user chose to keep.
+/// The kernel's words in the kernel's paths, and what the user's patterns spell out.
 pub struct Spared {
     chosen: Vec<Glob>,
     names: HashSet<Bytes>,
+    /// By name, the text that stands before its pseudonym and the text after it.
+    affixes: HashMap<Bytes, (Bytes, Bytes)>,
 }
 
 impl Spared {
-    /// Spares the paths that match one of `chosen`, once they have been seen.
+    /// Spares what one of `chosen` spells out of the paths that match it, once they have been seen.
     pub fn new(chosen: Vec<Glob>) -> Spared {
-        Spared { chosen, names: HashSet::default() }
+        Spared { chosen, names: HashSet::default(), affixes: HashMap::default() }
     }
 
     pub(super) fn has(&self, name: &[u8]) -> bool {
         self.names.contains(name)
+    }
+
+    pub(super) fn affixes(&self, name: &[u8]) -> Option<(Bytes, Bytes)> {
+        self.affixes.get(name).cloned()
     }
 
     /// Looks at the absolute paths that an event spells.
@@ -42,7 +33,7 @@ impl Spared {
                 let paths = call
                     .texts()
                     .iter()
-                    .filter(|(key, _)| !matches!(key, Text::Attribute | Text::Name));
+                    .filter(|(key, _)| !matches!(key, Text::Attribute | Text::Name | Text::Stack));
                 paths.for_each(|(_, path)| self.see(path));
             }
             EventKind::Descriptor(descriptor) => {
@@ -50,7 +41,7 @@ impl Spared {
             }
             EventKind::Mapping(mapping) => self.see(&mapping.path),
             EventKind::Mount(mount) => self.see(&mount.path),
-            EventKind::Folder(path) => self.see(path),
+            EventKind::Directory(path) => self.see(path),
             _ => {}
         }
     }
@@ -71,19 +62,31 @@ impl Spared {
         }
         let path = path::absolute(b"/", path);
         let names: Vec<&[u8]> = path::components(&path).collect();
-        let chosen = self.chosen.iter().any(|glob| glob.matches(&path));
-        for name in &names[..if chosen { names.len() } else { kernel_names(&names) }] {
-            if !self.has(name) {
-                self.names.insert((*name).into());
+        for (at, &name) in names[..kernel_part(&names)].iter().enumerate() {
+            if !self.has(name) && (kernel_words::is_file(name) || is_id(&names[..at], name)) {
+                self.names.insert(name.into());
+            }
+        }
+        for glob in self.chosen.iter().filter(|glob| glob.matches(&path)) {
+            for part in path::components(&glob.0).map(|part| Glob(part.into())) {
+                let spelled = part.literals();
+                for &name in names.iter().filter(|name| part.matches(name)) {
+                    match &spelled[..] {
+                        [_whole] => _ = self.names.insert(name.into()),
+                        [first, rest @ ..] if !spelled.concat().is_empty() => {
+                            let affixes = (first[..].into(), rest.concat().into());
+                            self.affixes.entry(name.into()).or_insert(affixes);
+                        }
+                        _ => {}
+                    }
+                }
             }
         }
     }
 }
 
-/// How many of a path's first names are the kernel's. Users' names also occur under `/proc`,
-/// `/sys` and `/dev`: in shared memory, control groups, volumes, and behind a process's links.
-fn kernel_names(names: &[&[u8]]) -> usize {
-    let is_number = |name: &[u8]| name.iter().all(u8::is_ascii_digit);
+/// How many of a path's first names are in the kernel's own file systems.
+fn kernel_part(names: &[&[u8]]) -> usize {
     match names {
         [b"proc", ..] => {
             let end = |(at, name): (usize, &&[u8])| match *name {
@@ -93,14 +96,20 @@ fn kernel_names(names: &[&[u8]]) -> usize {
             };
             names.iter().enumerate().find_map(end).unwrap_or(names.len())
         }
-        [b"sys", b"fs", b"cgroup" | b"bpf", ..] => 3,
-        [b"sys", ..] | [b"dev"] | [b"dev", _] => names.len(),
-        [b"dev", b"pts" | b"fd", number, ..] if is_number(number) => 3,
-        [b"dev", folder, ..] => {
-            1 + usize::from(DEVICE_FOLDERS.iter().any(|known| known.as_bytes() == *folder))
-        }
+        [b"sys", ..] => names.len(),
+        [b"dev", b"shm" | b"hugepages" | b"mqueue", ..] => 2,
+        [b"dev", ..] => names.len().min(3),
         _ => 0,
     }
+}
+
+/// Whether this is the number of a process, thread, descriptor or terminal.
+fn is_id(above: &[&[u8]], name: &[u8]) -> bool {
+    let is_place = matches!(
+        above,
+        [b"proc"] | [b"proc", .., b"task" | b"fd" | b"fdinfo"] | [b"dev", b"pts" | b"fd"]
+    );
+    is_place && name.len() <= 7 && name.iter().all(u8::is_ascii_digit)
 }
 
 #[cfg(test)]
@@ -108,18 +117,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn users_names_under_the_kernels_folders_are_not_spared() {
+    fn only_the_kernels_words_and_what_a_pattern_spells_are_spared() {
         for (path, expected) in [
             ("/proc/self/status", "proc self status"),
-            ("/proc/7/root/secret", "proc 7 root"),
+            ("/proc/7/root/status", "proc 7 root"),
             ("/proc/self/fd/3/secret", "proc self fd 3"),
             ("/proc/../secret", ""),
+            ("/proc/spl/kstat/zfs/payroll/4711", "proc"),
             ("/dev/null", "dev null"),
+            ("/dev/nvme0n1p2", "dev nvme0n1p2"),
+            ("/dev/sdb1", "dev sdb1"),
+            ("/dev/sdata", "dev"),
             ("/dev/pts/4", "dev pts 4"),
-            ("/dev/shm/secret", "dev shm"),
+            ("/dev/shm/status", "dev shm"),
             ("/dev/group/volume", "dev"),
-            ("/sys/fs/cgroup/secret.service/io.max", "sys fs cgroup"),
-            ("/srv/public/a", "srv public a"),
+            ("/sys/class/net/wg-bank", "sys class net"),
+            ("/sys/fs/cgroup/secret.service/io.max", "sys fs cgroup io.max"),
+            ("/srv/public/a", "srv public"),
             ("/srv/private/a", ""),
         ] {
             let mut spared = Spared::new(vec![Glob("/srv/public/*".into())]);

@@ -1,7 +1,7 @@
 //! The parts of a line, written without the formatting machinery, which would take most of the time.
 
 use crate::block::put;
-use iotape_formats::blktrace::{Record, action, category};
+use iotape_formats::blktrace::{Record, action, category, extended};
 
 /// All that a line can show.
 pub struct Line<'a> {
@@ -47,10 +47,15 @@ pub fn direction(out: &mut Vec<u8>, record: &Record, width: isize) {
         0 => b'N',
         _ => b'R',
     };
-    let (mut letters, mut length) = ([0; 6], 0);
+    let named = (record.extended != 0)
+        .then(|| extended::LETTERS.iter().find(|(_, bit)| record.extended & bit != 0));
+    let direction =
+        named.flatten().map_or(std::slice::from_ref(&direction), |(name, _)| name.as_bytes());
+    let mut letters = [b'F'; 9];
+    let mut length = usize::from(record.is(category::FLUSH));
+    letters[length..length + direction.len()].copy_from_slice(direction);
+    length += direction.len();
     for (letter, applies) in [
-        (b'F', record.is(category::FLUSH)),
-        (direction, true),
         (b'F', record.is(category::FUA)),
         (b'A', record.is(category::AHEAD)),
         (b'S', record.is(category::SYNC)),

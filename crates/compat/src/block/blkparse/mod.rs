@@ -1,5 +1,6 @@
 //! blkparse: a line an event, then totals for each process, CPU and device.
 
+mod completions;
 mod fields;
 mod format;
 mod layout;
@@ -8,9 +9,11 @@ mod totals;
 mod track;
 
 pub use format::Formats;
+pub use processes::SortKey;
 
 use super::input::Step;
 use super::{Error, Input, Output};
+use completions::Completions;
 use fields::Line;
 use foldhash::HashMap;
 use iotape_formats::blktrace::{Record, action, category, note};
@@ -30,6 +33,8 @@ pub struct Options {
     pub window: Option<(u64, u64)>,
     /// `-s`.
     pub per_process: bool,
+    /// `-S`.
+    pub sort_key: Option<SortKey>,
     /// `-h`.
     pub by_name: bool,
     /// `-t`.
@@ -38,6 +43,15 @@ pub struct Options {
     pub quiet: bool,
     /// `-M`.
     pub no_messages: bool,
+}
+
+impl Options {
+    /// Whether an event is past the window's start, and in the mask.
+    #[inline]
+    fn shows(&self, record: &Record) -> bool {
+        self.window.is_none_or(|(from, _)| record.time >= from)
+            && record.is(self.mask.unwrap_or(u16::MAX))
+    }
 }
 
 /// Reads `input` to its end, printing to `text` and copying the merged records to `dump`.
@@ -58,6 +72,7 @@ pub fn run(
         devices: names.iter().cloned().map(DeviceTotals::new).collect(),
         places: HashMap::default(),
         processes: Processes::new(options.by_name),
+        completions: Completions::new(options.per_process),
         tracks: Tracks::default(),
         clock_noted: None,
         wall_clock: 0,
@@ -78,6 +93,7 @@ struct Printer<'a, 'b, 'c> {
     /// Where a stream's devices are in `devices`.
     places: HashMap<u32, usize>,
     processes: Processes,
+    completions: Completions,
     tracks: Tracks,
     /// The clock note's own time.
     clock_noted: Option<u64>,
@@ -124,11 +140,14 @@ impl Printer<'_, '_, '_> {
             return Ok(false);
         }
         device.last_time = record.time;
-        if record.time < from || !record.is(self.options.mask.unwrap_or(u16::MAX)) {
+        if self.text.is_some() && !record.is(category::NOTE) {
+            self.count(place, record);
+        }
+        if !self.options.shows(record) {
             return Ok(true);
         }
-        device.count_event(record.time);
-        self.print(place, record)?;
+        self.devices[place].count_event(record.time);
+        self.print(record)?;
         if !(self.options.no_messages && record.is(category::NOTE)) {
             self.copy(record)?;
         }
@@ -143,17 +162,40 @@ impl Printer<'_, '_, '_> {
     }
 
     #[inline]
-    fn print(&mut self, place: usize, record: &mut Record) -> Result<(), Error> {
+    fn count(&mut self, place: usize, record: &Record) {
+        let (options, device, processes) =
+            (self.options, &mut self.devices[place], &mut self.processes);
+        let is_stacked = self.completions.take(record, |completion, is_stacked| {
+            if is_stacked && options.shows(completion) {
+                device.count(completion);
+            }
+            if options.per_process && options.shows(completion) {
+                processes.count(completion);
+            }
+        });
+        if !options.shows(record) || fields::letters(record).is_none() {
+            return;
+        }
+        let is_paired = record.code == action::COMPLETE && !record.is(category::PASSTHROUGH);
+        if !(is_paired && is_stacked) {
+            device.count(record);
+        }
+        if options.per_process {
+            processes.see(record);
+            if !is_paired {
+                processes.count(record);
+            }
+        }
+    }
+
+    #[inline]
+    fn print(&mut self, record: &mut Record) -> Result<(), Error> {
         let Some(text) = &mut self.text else { return Ok(()) };
         if record.is(category::NOTE) {
             layout::message(&mut text.buffer, record);
             return text.spill();
         }
         let Some(letters) = fields::letters(record) else { return Ok(()) };
-        self.devices[place].count(record);
-        if self.options.per_process {
-            self.processes.count(record);
-        }
         let mut elapsed = None;
         if self.options.track {
             elapsed = self.tracks.step(record, &mut self.processes);
@@ -188,7 +230,12 @@ impl Printer<'_, '_, '_> {
     fn finish(mut self) -> Result<(), Error> {
         if let Some(Output { buffer: out, .. }) = &mut self.text {
             if self.options.per_process {
-                self.processes.write(out);
+                self.completions.finish(|completion| {
+                    if self.options.shows(completion) {
+                        self.processes.count(completion);
+                    }
+                });
+                self.processes.write(out, self.options.sort_key);
             }
             for (number, device) in self.devices.iter().enumerate().filter(|_| !self.options.quiet)
             {

@@ -1,11 +1,11 @@
-//! Threads' names, and the totals of `-s`, which go to whichever thread was running.
+//! Threads' names, and the totals of `-s`.
 
-use super::totals::{Counts, pair};
+use super::totals::{Counts, Row, pair};
 use crate::block::{harmless, put};
 use foldhash::HashMap;
 use iotape_formats::blktrace::Record;
 use iotape_model::Bytes;
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 
 /// The waits of `-t` whose longest is kept.
 #[derive(Clone, Copy)]
@@ -13,6 +13,39 @@ pub enum Wait {
     Allocation,
     Dispatch,
     Completion,
+}
+
+/// What `-S` sorts the processes by, the most first.
+#[derive(Clone, Copy, Debug)]
+pub struct SortKey {
+    row: Row,
+    /// Whether reads count, and whether writes do.
+    directions: [bool; 2],
+    by_bytes: bool,
+}
+
+impl std::str::FromStr for SortKey {
+    type Err = &'static str;
+
+    fn from_str(letter: &str) -> Result<SortKey, &'static str> {
+        let (row, directions) = match letter {
+            "Q" | "q" => (Row::Queued, [true, true]),
+            "R" | "r" => (Row::Queued, [true, false]),
+            "W" | "w" => (Row::Queued, [false, true]),
+            "C" | "c" => (Row::Completed, [true, true]),
+            _ => return Err("give Q, R, W or C to sort by KiB, or q, r, w or c to sort by count"),
+        };
+        Ok(SortKey { row, directions, by_bytes: letter.starts_with(char::is_uppercase) })
+    }
+}
+
+impl SortKey {
+    fn of(self, counts: &Counts) -> u64 {
+        let amounts = counts.row(self.row).into_iter().zip(self.directions);
+        let chosen = amounts.filter(|(_, is_chosen)| *is_chosen).map(|(amount, _)| amount);
+        chosen
+            .fold(0, |sum, it| sum.saturating_add(if self.by_bytes { it.bytes } else { it.count }))
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -63,17 +96,26 @@ impl Processes {
         }
     }
 
-    pub fn count(&mut self, record: &Record) {
-        if !Counts::takes(record) {
-            return;
+    /// Gives the running thread of an event its table, though the event may count for another.
+    pub fn see(&mut self, record: &Record) {
+        if Counts::takes(record) {
+            self.process(record.pid);
         }
-        let pid = record.pid;
+    }
+
+    pub fn count(&mut self, record: &Record) {
+        if Counts::takes(record) {
+            self.process(record.pid).counts.count(record);
+        }
+    }
+
+    fn process(&mut self, pid: u32) -> &mut Process {
         self.enrol(pid);
         let new = || Process { name: self.names[&pid].clone(), pid, ..Process::default() };
         let key = self.key(pid);
         let process = self.totals.entry(key).or_insert_with(new);
         process.has_other_pids |= process.pid != pid;
-        process.counts.count(record);
+        process
     }
 
     pub fn wait(&mut self, pid: u32, wait: Wait, write: bool, time: u64) {
@@ -83,9 +125,12 @@ impl Processes {
         }
     }
 
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut Vec<u8>, sort_key: Option<SortKey>) {
         let mut processes: Vec<&Process> = self.totals.values().collect();
         processes.sort_by(|a, b| compare_versions(&a.name, &b.name).then(a.pid.cmp(&b.pid)));
+        if let Some(key) = sort_key {
+            processes.sort_by_key(|process| Reverse(key.of(&process.counts)));
+        }
         for process in processes {
             out.extend_from_slice(&process.name);
             put!(out, " ({}{})\n", process.pid, if process.has_other_pids { ", ..." } else { "" });

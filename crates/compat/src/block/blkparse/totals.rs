@@ -1,21 +1,19 @@
-//! blkparse's totals. Whatever is not a write counts as a read, a flush included.
+//! blkparse's totals. Reads and writes are those that carry data, as in `/proc/diskstats`.
 
-use crate::block::put;
+use crate::block::{moves_data, put};
 use iotape_formats::blktrace::{Record, action, category};
 use std::collections::BTreeMap;
 use std::fmt;
 
 #[derive(Clone, Copy, Default)]
-struct Amount {
-    count: u64,
-    bytes: u64,
-    /// The part of `bytes` that is left over from each event's whole KiB.
-    odd_bytes: u64,
+pub struct Amount {
+    pub count: u64,
+    pub bytes: u64,
 }
 
 /// What is counted for each direction.
-#[derive(Clone, Copy)]
-enum Row {
+#[derive(Clone, Copy, Debug)]
+pub enum Row {
     Queued,
     Dispatched,
     Requeued,
@@ -40,14 +38,20 @@ impl Counts {
     pub fn count(&mut self, record: &Record) {
         let rows = &mut self.amounts[usize::from(record.is(category::PASSTHROUGH))];
         let (write, bytes) = (usize::from(record.is(category::WRITE)), u64::from(record.bytes));
-        if let Some(row) = row(record) {
+        if let Some(row) = row(record)
+            && (moves_data(record) || record.is(category::PASSTHROUGH))
+        {
             let amount = &mut rows[row as usize][write];
             amount.count += 1;
-            amount.odd_bytes += bytes % 1024;
             amount.bytes = amount.bytes.saturating_add(bytes);
         } else if let action::UNPLUG | action::UNPLUG_TIMER = record.code {
             self.unplugs[usize::from(record.code == action::UNPLUG_TIMER)] += 1;
         }
+    }
+
+    /// The reads and the writes of a row.
+    pub fn row(&self, row: Row) -> [Amount; 2] {
+        self.amounts[0][row as usize]
     }
 
     fn add(&mut self, other: &Counts) {
@@ -55,7 +59,6 @@ impl Counts {
         for (sum, part) in self.amounts.as_flattened_mut().as_flattened_mut().iter_mut().zip(theirs)
         {
             sum.count += part.count;
-            sum.odd_bytes += part.odd_bytes;
             sum.bytes = sum.bytes.saturating_add(part.bytes);
         }
         self.unplugs = [0, 1].map(|kind| self.unplugs[kind] + other.unplugs[kind]);
@@ -63,22 +66,23 @@ impl Counts {
 
     pub fn write(&self, out: &mut Vec<u8>, depths: Option<[u64; 2]>) {
         let [plain, passed] = &self.amounts;
-        let rows =
-            |out: &mut Vec<u8>, amounts: &[[Amount; 2]; 5], rows: &[(Row, &str, &str, bool)]| {
-                for &(row, read, write, with_bytes) in rows {
-                    let [reads, writes] = [0, 1].map(|direction| {
-                        let Amount { count, mut bytes, .. } = amounts[row as usize][direction];
-                        if let Row::Dispatched = row {
-                            bytes = bytes
-                                .saturating_sub(amounts[Row::Requeued as usize][direction].bytes);
-                        }
-                        let size = with_bytes.then(|| format!(", {}iB", scaled(bytes / 1024, 1)));
-                        format!("{}{}", scaled(count, 0), size.unwrap_or_default())
-                    });
-                    let gap = if with_bytes { "\t" } else { "\t\t" };
-                    put!(out, " {read:<17}{reads}{gap} {write:<18}{writes}\n");
-                }
-            };
+        let rows = |out: &mut Vec<u8>,
+                    amounts: &[[Amount; 2]; 5],
+                    rows: &[(Row, &str, &str, bool)]| {
+            for &(row, read, write, with_bytes) in rows {
+                let [reads, writes] = [0, 1].map(|direction| {
+                    let Amount { count, mut bytes } = amounts[row as usize][direction];
+                    if let Row::Dispatched = row {
+                        bytes =
+                            bytes.saturating_sub(amounts[Row::Requeued as usize][direction].bytes);
+                    }
+                    let size = with_bytes.then(|| format!(", {}iB", scaled(bytes / 1024, 1, 1024)));
+                    format!("{}{}", scaled(count, 0, 1000), size.unwrap_or_default())
+                });
+                let gap = if with_bytes { "\t" } else { "\t\t" };
+                put!(out, " {read:<17}{reads}{gap} {write:<18}{writes}\n");
+            }
+        };
         rows(out, plain, &PLAIN_ROWS);
         if let Some([read, write]) = depths {
             pair(out, ("Read depth:", read), ("Write depth:", write));
@@ -122,11 +126,11 @@ pub fn pair(out: &mut Vec<u8>, left: (&str, u64), right: (&str, u64)) {
     put!(out, " {:<17}{:8}{:8}\t {:<18}{:8}\n", left.0, left.1, "", right.0, right.1);
 }
 
-/// A figure of at most a million, in steps of 1,000 from the prefix at `step`.
-fn scaled(mut number: u64, mut step: usize) -> impl fmt::Display {
-    const PREFIXES: [&str; 5] = ["", "K", "M", "G", "P"];
+/// A figure of at most a million, in steps of `factor` from the prefix at `step`.
+fn scaled(mut number: u64, mut step: usize, factor: u64) -> impl fmt::Display {
+    const PREFIXES: [&str; 6] = ["", "K", "M", "G", "T", "P"];
     while number > 1_000_000 && step < PREFIXES.len() - 1 {
-        (number, step) = (number / 1000, step + 1);
+        (number, step) = (number / factor, step + 1);
     }
     fmt::from_fn(move |f| write!(f, "{number:8}{}", PREFIXES[step]))
 }
@@ -180,6 +184,9 @@ impl DeviceTotals {
     #[inline]
     pub fn count(&mut self, record: &Record) {
         self.cpus.entry(record.cpu).or_default().counts.count(record);
+        if !moves_data(record) {
+            return;
+        }
         let write = usize::from(record.is(category::WRITE));
         let depth = &mut self.depths[write];
         match record.code {
@@ -203,9 +210,10 @@ impl DeviceTotals {
             total.write(out, None);
         }
         let milliseconds = self.last_time.saturating_sub(self.first_time) / 1_000_000;
-        let [read, written] = total.amounts[0][Row::Completed as usize].map(|done| {
-            let thousandths = (done.bytes - done.odd_bytes) / 1024 * 1000 + done.odd_bytes;
-            thousandths.checked_div(milliseconds).unwrap_or(0)
+        let [read, written] = total.row(Row::Completed).map(|done| {
+            (u128::from(done.bytes) * 1000)
+                .checked_div(u128::from(milliseconds) * 1024)
+                .unwrap_or(0)
         });
         put!(out, "\nThroughput (R/W): {read}KiB/s / {written}KiB/s\n");
         put!(out, "Events ({name:.47}): {} entries\n", self.events);

@@ -3,9 +3,10 @@
 use super::data_files::{DataFiles, Kind};
 use super::device::{DeviceState, Piece};
 use super::measures::{Busy, Measures, Sizes, Stage, WAIT_LIMITS, between, seconds};
+use super::stacking::Stacking;
 use super::tree::Id;
 use super::{Options, iostat, plots, report};
-use crate::block::input::is_aside;
+use crate::block::input::is_cgroup_message;
 use crate::block::{Error, harmless};
 use foldhash::HashMap;
 use iotape_formats::blktrace::{Record, action, category, note};
@@ -46,6 +47,7 @@ pub struct Analysis<'a> {
     /// The start of the current iostat interval, and the latest event.
     interval: Option<(u64, u64)>,
     found: Vec<Id>,
+    stacking: Stacking,
 }
 
 fn end(record: &Record) -> u64 {
@@ -66,18 +68,33 @@ impl<'a> Analysis<'a> {
             places: HashMap::default(),
             interval: None,
             found: Vec::new(),
+            stacking: Stacking::default(),
         }
     }
 
     /// Takes a record, and says whether more are wanted.
     pub fn take(&mut self, record: &Record) -> Result<bool, Error> {
+        if self.stacking.holds(record) { self.catch_up() } else { self.follow(record) }
+    }
+
+    fn catch_up(&mut self) -> Result<bool, Error> {
+        while let Some(record) = self.stacking.release() {
+            if !self.follow(&record)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn follow(&mut self, record: &Record) -> Result<bool, Error> {
         if record.is(category::NOTE) && record.code == note::PROCESS {
             let name = record.text().split(|byte| *byte == b'/').next().unwrap_or_default();
             let name = if record.pid == 0 { b"kernel" } else { name };
             self.processes.place(record.pid, || harmless(name)[..].into());
         }
 
-        if record.is(category::NOTE) && !is_aside(record) && self.arrive(record).is_some() {
+        let is_message = record.is(category::NOTE) && !record.is_aside();
+        if is_message && (is_cgroup_message(record) || self.arrive(record).is_some()) {
             self.files.message(record)?;
         }
         let now = seconds(record.time);
@@ -95,6 +112,9 @@ impl<'a> Analysis<'a> {
             action::REQUEUE => {
                 if let Some((place, _)) = self.arrive(record) {
                     self.devices[place].count_queued();
+                    if record.bytes > 0 {
+                        self.leave_device(place, record.time)?;
+                    }
                 }
             }
             action::QUEUE..=action::COMPLETE | action::INSERT if record.bytes > 0 => {
@@ -117,7 +137,13 @@ impl<'a> Analysis<'a> {
         let now = seconds(record.time);
         let place = *self.places.entry(record.device).or_insert_with(|| {
             let device = Device::from_kernel(record.device);
-            self.devices.push(DeviceState { device, span: (now, 0.0), ..DeviceState::default() });
+            let is_remapper = self.stacking.is_stacked(record.device);
+            self.devices.push(DeviceState {
+                device,
+                is_remapper,
+                span: (now, 0.0),
+                ..DeviceState::default()
+            });
             self.devices.len() - 1
         });
         let state = &mut self.devices[place];
@@ -157,7 +183,7 @@ impl<'a> Analysis<'a> {
         self.arrive(record);
         let Some(&place) = self.places.get(&from) else { return };
         let source = &mut self.devices[place];
-        let stage = if source.is_remapper() { Stage::Q2Adm } else { Stage::Q2A };
+        let stage = if source.is_remapper { Stage::Q2Adm } else { Stage::Q2A };
         if let Some(&mut piece) = source.piece_at(sector) {
             self.measure(place, &piece, stage, Some(piece.queued), record.time);
         }
@@ -167,12 +193,21 @@ impl<'a> Analysis<'a> {
         let state = &mut self.devices[place];
         // A piece takes the place of an unfinished one that starts where it does.
         let id = state.pieces.entry(record.sector);
-        *state.pieces.value(id) =
-            Piece { end: end(record), process, queued: record.time, ..Piece::default() };
+        let (start, end) = (record.sector, end(record));
+        let piece = Piece {
+            start,
+            end,
+            left: end - start,
+            process,
+            queued: record.time,
+            ..Piece::default()
+        };
+        let unfinished = std::mem::replace(state.pieces.value(id), piece);
+        state.iostat.free(unfinished.requests, record.time);
         state.count_queued();
-        let seek = state.queue_seeks.add(record.sector, end(record), self.options.seek_absolute);
+        let seek = state.queue_seeks.add(start, end, self.options.seek_absolute);
         self.files.seek(state.device, Kind::QueueSeeks, record, seek)?;
-        let stage = if state.is_remapper() { Stage::Q2Qdm } else { Stage::Q2Q };
+        let stage = if state.is_remapper { Stage::Q2Qdm } else { Stage::Q2Q };
         if stage == Stage::Q2Q {
             self.queued_sizes.add(record.bytes);
         }
@@ -186,13 +221,9 @@ impl<'a> Analysis<'a> {
     /// The steps between queueing and issue.
     fn schedule(&mut self, record: &Record, place: usize) {
         let (state, now) = (&mut self.devices[place], record.time);
-        match record.code {
-            action::GET_REQUEST => state.iostat.allocate(now),
-            action::BACK_MERGE | action::FRONT_MERGE => {
-                state.iostat.merge(record);
-                state.waiting.0 = state.waiting.0.saturating_sub(1);
-            }
-            _ => {}
+        if let action::BACK_MERGE | action::FRONT_MERGE = record.code {
+            state.iostat.merge(record);
+            state.waiting.0 = state.waiting.0.saturating_sub(1);
         }
         let Some(piece) = state.piece_at(record.sector) else { return };
         let before = *piece;
@@ -203,6 +234,10 @@ impl<'a> Analysis<'a> {
             _ => (&mut piece.merged, Stage::Q2M, Some(before.queued)),
         };
         *step = Some(now);
+        if stage == Stage::Q2G {
+            piece.requests = piece.requests.saturating_add(1);
+            state.iostat.allocate(now);
+        }
         self.measure(place, &before, stage, from, now);
         if stage == Stage::Q2G {
             self.measure(place, &before, Stage::S2G, before.slept, now);
@@ -220,13 +255,17 @@ impl<'a> Analysis<'a> {
         self.files.blocks(device, record, end(record))?;
         self.files.depth(device, now, state.at_device, state.at_device + 1)?;
         state.at_device += 1;
-        if !state.is_remapper() {
+        if !state.is_remapper {
             self.issued_sizes.add(record.bytes);
         }
-        state.pieces_within(record.sector, end(record), &mut self.found);
+        state.pieces_over(record.sector, end(record), &mut self.found);
         for index in 0..self.found.len() {
             let state = &mut self.devices[place];
             let piece = state.pieces.value(self.found[index]);
+            // A piece that was split is issued with its first part.
+            if piece.start < record.sector && piece.issued.is_some() {
+                continue;
+            }
             piece.issued = Some(now);
             let piece = *piece;
             let wait = now.saturating_sub(piece.queued);
@@ -240,22 +279,29 @@ impl<'a> Analysis<'a> {
 
     fn complete(&mut self, record: &Record, place: usize, process: usize) -> Result<(), Error> {
         let (now, pause) = (record.time, self.options.range_delta);
-        for measures in self.measures(place, process) {
-            measures.completing.add(now, pause);
-        }
+        self.leave_device(place, now)?;
         let state = &mut self.devices[place];
         let device = state.device;
         state.completed_sectors.add((record.bytes / 512).into());
-        if state.at_device > 0 {
-            self.files.depth(device, now, state.at_device, state.at_device - 1)?;
-            state.at_device -= 1;
-        }
         self.files.rates(device, record)?;
-        let whole = if state.is_remapper() { Stage::Q2Cdm } else { Stage::Q2C };
-        state.pieces_within(record.sector, end(record), &mut self.found);
+        let whole = if state.is_remapper { Stage::Q2Cdm } else { Stage::Q2C };
+        state.pieces_over(record.sector, end(record), &mut self.found);
+        let pieces = self.found.iter().map(|&id| *state.pieces.value(id));
+        let owner = pieces.min_by_key(|piece| piece.queued).map_or(process, |piece| piece.process);
+        for measures in self.measures(place, owner) {
+            measures.completing.add(now, pause);
+        }
         for index in 0..self.found.len() {
             let state = &mut self.devices[place];
+            let piece = state.pieces.value(self.found[index]);
+            let done = piece.end.min(end(record)) - piece.start.max(record.sector);
+            piece.left = piece.left.saturating_sub(done);
+            // Device-mapper reports only the last part of a piece that it split, once all are done.
+            if piece.left > 0 && !(state.is_remapper && piece.end <= end(record)) {
+                continue;
+            }
             let piece = state.pieces.remove(self.found[index]);
+            state.iostat.free(piece.requests, now);
             self.files.latency(device, Kind::Q2C, piece.queued, between(piece.queued, now))?;
             if let Some(issued) = piece.issued {
                 state.busy.add(issued, now);
@@ -265,6 +311,16 @@ impl<'a> Analysis<'a> {
             }
             self.measure(place, &piece, whole, Some(piece.queued), now);
             self.measure(place, &piece, Stage::D2C, piece.issued, now);
+        }
+        Ok(())
+    }
+
+    fn leave_device(&mut self, place: usize, now: u64) -> Result<(), Error> {
+        let state = &mut self.devices[place];
+        if state.at_device > 0 {
+            self.files.depth(state.device, now, state.at_device, state.at_device - 1)?;
+            state.at_device -= 1;
+            state.iostat.leave_device(now);
         }
         Ok(())
     }
@@ -294,6 +350,8 @@ impl<'a> Analysis<'a> {
     }
 
     pub fn finish(mut self) -> Result<(), Error> {
+        self.stacking.settle();
+        self.catch_up()?;
         let mut wanted = self.options.devices.iter().flatten();
         if let Some(absent) = wanted.find(|device| !self.places.contains_key(&device.to_kernel())) {
             return Err(Error::Usage(format!("-D: the trace has no events of device {absent}")));

@@ -8,10 +8,15 @@ use iotape_model::Device;
 /// A queued piece that has not completed.
 #[derive(Clone, Copy, Default)]
 pub struct Piece {
+    pub start: u64,
     /// The sector after its last.
     pub end: u64,
     /// The process that queued it, by its place in the analysis.
     pub process: usize,
+    /// The sectors that have not completed.
+    pub left: u64,
+    /// The requests that it was given, one for each part if it was split.
+    pub requests: u32,
     pub queued: u64,
     pub slept: Option<u64>,
     pub allocated: Option<u64>,
@@ -43,6 +48,8 @@ impl Plugs {
 #[derive(Default)]
 pub struct DeviceState {
     pub device: Device,
+    /// Whether it is md or device-mapper, which pass their pieces on.
+    pub is_remapper: bool,
     /// Events count only from the first queueing or remap.
     pub has_started: bool,
     /// The times of its first and last event.
@@ -69,12 +76,6 @@ pub fn label(device: Device) -> String {
 }
 
 impl DeviceState {
-    /// Whether btt takes it for md or device-mapper. It goes by the major number, so it mistakes
-    /// virtio disks for those.
-    pub fn is_remapper(&self) -> bool {
-        matches!(self.device.major, 9 | 253 | 254)
-    }
-
     pub fn label(&self) -> String {
         label(self.device)
     }
@@ -91,11 +92,11 @@ impl DeviceState {
         Some(self.pieces.value(id))
     }
 
-    /// The pieces that lie wholly within these sectors. One that was split never does.
-    pub fn pieces_within(&self, start: u64, end: u64, found: &mut Vec<Id>) {
+    /// The pieces that have any of these sectors.
+    pub fn pieces_over(&self, start: u64, end: u64, found: &mut Vec<Id>) {
         found.clear();
         self.pieces.top_down(&mut |id, first, piece| {
-            found.extend((start <= first && piece.end <= end).then_some(id));
+            found.extend((start < piece.end && first < end).then_some(id));
             [start < first, piece.end < end]
         });
     }

@@ -1,7 +1,4 @@
 //! `-I`: tables in the manner of iostat.
-//!
-//! btt raises the queue's length for each request and lowers it for each merged piece, so that it
-//! goes negative, and its TOTAL row has reads and writes swapped. Both are kept.
 
 use super::device::{DeviceState, Piece};
 use super::measures::between;
@@ -57,6 +54,16 @@ impl Iostat {
         self.change_queue(1, time);
     }
 
+    pub fn free(&mut self, requests: u32, time: u64) {
+        if requests > 0 {
+            self.change_queue(-i64::from(requests), time);
+        }
+    }
+
+    pub fn leave_device(&mut self, time: u64) {
+        self.change_device(-1, time);
+    }
+
     pub fn merge(&mut self, record: &Record) {
         self.add(|sums| sums.merges[direction(record)] += 1);
     }
@@ -71,12 +78,13 @@ impl Iostat {
 
     pub fn complete(&mut self, piece: &Piece, time: u64) {
         self.add(|sums| {
-            sums.wait +=
-                piece.inserted.or(piece.merged).map_or(0, |from| between(from, time)) as f64;
+            sums.wait += piece
+                .inserted
+                .or(piece.merged)
+                .or(piece.allocated)
+                .map_or(0, |from| between(from, time)) as f64;
             sums.service += between(piece.queued, time) as f64;
         });
-        self.change_queue(-1, time);
-        self.change_device(-1, time);
     }
 
     fn add(&mut self, change: impl Fn(&mut Sums)) {
@@ -88,10 +96,9 @@ impl Iostat {
         self.add(|sums| sums.queue_seconds += seconds * length as f64);
     }
 
-    /// The time since the last change counts as idle at the end of an interval too, busy or not.
     fn change_device(&mut self, by: i64, time: u64) {
         let (depth, seconds) = self.device.change(by, time);
-        if depth == 0 || by == 0 {
+        if depth == 0 {
             self.add(|sums| sums.idle_seconds += seconds);
         }
     }
@@ -134,18 +141,11 @@ fn rows(devices: &mut [DeviceState], chosen: &[usize], start: Option<u64>, end: 
         iostat.change_device(0, end);
         iostat.change_queue(0, end);
         let sums = std::mem::take(&mut iostat.sums[usize::from(start.is_none())]);
-        let mut figures = figures(&sums, seconds);
+        let figures = figures(&sums, seconds);
         row(&mut out, &label, figures, &stamp);
-        // An interval's TOTAL row lacks the rates and the queue's length.
-        if start.is_some() {
-            figures[..8].fill(0.0);
-            figures[9] = 0.0;
-        }
         total = std::array::from_fn(|column| total[column] + figures[column]);
     }
     if chosen.len() > 1 {
-        (total[6], total[7]) = (total[4] / 2.0, total[5] / 2.0);
-        total[..8].chunks_mut(2).for_each(<[f64]>::reverse);
         total[8..].iter_mut().for_each(|sum| *sum /= chosen.len() as f64);
         row(&mut out, "TOTAL", total, &stamp);
     }

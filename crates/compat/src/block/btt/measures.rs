@@ -13,7 +13,7 @@ pub fn between(from: u64, to: u64) -> u64 {
     to.saturating_sub(from).max(1)
 }
 
-/// From one action to another. Those with `Dm` are on a device that btt takes for a remapper.
+/// From one action to another. Those with `Dm` are on md or device-mapper.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Q2Qdm,
@@ -135,14 +135,20 @@ impl Seeks {
         distance
     }
 
-    /// What btt calls the median: a distance that half of all seeks have, or else 0.
-    pub fn median(&self) -> u64 {
-        let mut found = None;
-        self.distances.top_down(&mut |_, distance, &count| {
-            found = found.or((count >= self.count / 2).then_some(distance));
-            [found.is_none(); 2]
+    /// The median distance over all of `seeks`.
+    pub fn median<'a>(seeks: impl IntoIterator<Item = &'a Seeks>) -> u64 {
+        let (mut counts, mut all) = (Vec::new(), 0);
+        for seeks in seeks {
+            seeks.distances.bottom_up(&mut |distance, &count| counts.push((distance, count)));
+            all += seeks.count;
+        }
+        counts.sort_unstable();
+        let mut passed = 0;
+        let middle = counts.into_iter().find(|(_, count)| {
+            passed += count;
+            2 * passed >= all
         });
-        found.unwrap_or(0)
+        middle.map_or(0, |(distance, _)| distance)
     }
 
     /// The most common distances, and how often each occurs.

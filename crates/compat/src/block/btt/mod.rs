@@ -7,6 +7,7 @@ mod iostat;
 mod measures;
 mod plots;
 mod report;
+mod stacking;
 mod tree;
 
 use super::input::{Step, Supply};

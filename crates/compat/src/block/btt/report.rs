@@ -169,13 +169,13 @@ impl Report<'_> {
         self.section(&format!("Device {title} Seek Information"));
         self.row("DEV", HEADING);
         self.rule(RULE);
-        let (mut all, mut means, mut medians) = (0, 0.0, 0u128);
+        let (mut all, mut means) = (0, 0.0);
         let mut all_modes = AllModes::default();
         for (state, seeks) in self.devices.iter().map(|state| (state, of(state))) {
             let (modes, most) = seeks.modes();
             let Some((mode, others)) = modes.split_first() else { continue };
             let (count, mean, median) =
-                (seeks.count, seeks.total / seeks.count as f64, seeks.median());
+                (seeks.count, seeks.total / seeks.count as f64, Seeks::median([seeks]));
             let list: String = others.iter().map(|other| format!(" {other}")).collect();
             put!(
                 self.easy,
@@ -189,13 +189,13 @@ impl Report<'_> {
             );
             all += count;
             means += count as f64 * mean;
-            medians += u128::from(count) * u128::from(median);
             all_modes.add(&modes, most);
         }
         if let Some((mode, most, others)) = all_modes.commonest() {
             self.rule(RULE);
             self.row("Overall", HEADING);
-            let (mean, median) = (means / all as f64, medians / u128::from(all));
+            let (mean, median) =
+                (means / all as f64, Seeks::median(self.devices.iter().map(|state| of(state))));
             let rest = if others > 0 { more(others) + "\n" } else { String::new() };
             self.row("Average", format!("{all:15} {mean:15.1} {median:15} | {mode}({most}){rest}"));
         }
@@ -258,7 +258,7 @@ impl Report<'_> {
         self.row("DEV", " Avg Reqs @ Q");
         self.rule("-------------");
         let (mut rows, mut all_waiting, mut all_queued) = (0, 0, 0);
-        for state in self.devices.iter().filter(|state| state.queued > 0 && !state.is_remapper()) {
+        for state in self.devices.iter().filter(|state| state.queued > 0 && !state.is_remapper) {
             let (waiting, queued) = (state.waiting.1, state.queued.max(state.issued));
             self.row(&state.label(), format!("{:13.1}", ratio(waiting, queued)));
             put!(self.easy, "ARQ {} {:.9}\n", state.device, ratio(waiting, queued));

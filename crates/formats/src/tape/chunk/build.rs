@@ -12,9 +12,10 @@ const FULL_EVENTS: usize = 1 << 16;
 const FULL_VALUES: usize = 1 << 20;
 const FULL_TABLES: usize = 1 << 12;
 const FULL_STRING_BYTES: usize = 4 << 20;
+const RECENT_SHAPES: usize = 31;
 
 /// What the rows of one table have in common.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Shape {
     kind: Kind,
     /// The name's address, which is quicker to hash; two addresses for one name only cost a table.
@@ -41,11 +42,15 @@ pub struct Builder {
 #[derive(Default)]
 struct Content {
     shapes: HashMap<Shape, usize>,
+    /// The last shape of each of a few names, with its table, which spares most events the hashing.
+    recent: [Option<(Shape, usize)>; RECENT_SHAPES],
     tables: Vec<Table>,
     order: Vec<i64>,
     thread_indexes: HashMap<(Tid, Option<Pid>), usize>,
     /// Each thread, with the time of its last event.
     threads: Vec<(Tid, Option<Pid>, u64)>,
+    /// The index of the last event's thread, which is most often the next one's too.
+    last_thread: usize,
     string_indexes: HashMap<Bytes, usize>,
     strings: Vec<Bytes>,
     string_bytes: usize,
@@ -99,10 +104,12 @@ impl Content {
         let (earliest, latest) = self.range.unwrap_or((event.time, event.time));
         self.range = Some((earliest.min(event.time), latest.max(event.time)));
 
-        let thread = *self.thread_indexes.entry((event.tid, event.pid)).or_insert_with(|| {
-            self.threads.push((event.tid, event.pid, self.base));
-            self.threads.len() - 1
-        });
+        let is_same =
+            |&(tid, pid, _): &(Tid, Option<Pid>, u64)| (tid, pid) == (event.tid, event.pid);
+        if !self.threads.get(self.last_thread).is_some_and(is_same) {
+            self.last_thread = self.thread_index(event);
+        }
+        let thread = self.last_thread;
         let last = std::mem::replace(&mut self.threads[thread].2, event.time.0);
         let gap =
             event.time.0.wrapping_sub(keys.duration().unwrap_or_default().0).wrapping_sub(last);
@@ -126,6 +133,14 @@ impl Content {
         }
     }
 
+    fn thread_index(&mut self, event: &Event) -> usize {
+        *self.thread_indexes.entry((event.tid, event.pid)).or_insert_with(|| {
+            self.threads.push((event.tid, event.pid, self.base));
+            self.threads.len() - 1
+        })
+    }
+
+    #[inline]
     fn table(&mut self, title: Title, keys: &Keys, rest: &Call) -> usize {
         let shape = Shape {
             kind: title.0,
@@ -134,14 +149,22 @@ impl Content {
             texts: rest.texts().iter().fold(0, |texts, (key, _)| texts | 1 << *key as u32),
             fields: rest.fields.present(),
         };
-        *self.shapes.entry(shape).or_insert_with(|| {
+        let recent = &mut self.recent[(shape.name.0 ^ shape.name.1) % RECENT_SHAPES];
+        if let Some((known, table)) = recent
+            && *known == shape
+        {
+            return *table;
+        }
+        let table = *self.shapes.entry(shape).or_insert_with(|| {
             let keys = keys.iter().map(|(key, _)| (NUMBERS, Key::ALL[key as usize].1));
             let fields = rest.fields.iter().map(|(field, _)| (NUMBERS, field.name()));
             let texts = rest.texts().iter().map(|(key, _)| (STRINGS, key.name()));
             let names: Vec<_> = keys.chain(fields).chain(texts).collect();
             self.tables.push(Table { title, columns: vec![Vec::new(); 2 + names.len()], names });
             self.tables.len() - 1
-        })
+        });
+        *recent = Some((shape, table));
+        table
     }
 
     fn encode(&self) -> Plain {

@@ -2,9 +2,10 @@
 
 use super::slots::Mapping;
 use super::{Issuer, call, error};
-use crate::plan::Step;
+use fastrand::Rng;
+use iotape_model::Sys;
 use iotape_model::constants::*;
-use iotape_model::{Action, Sys};
+use iotape_workload::{MappingOp, Slot};
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
@@ -17,80 +18,102 @@ thread_local! {
 static FORMER_HANDLER: OnceLock<libc::sigaction> = OnceLock::new();
 
 impl Issuer<'_> {
-    pub fn on_mapping(&mut self, step: &Step) -> i64 {
-        if step.sys.action() == Action::Map {
-            return self.map(step);
-        }
-        let mut rest = self.slots.rest(step.slot);
-        let Some(mapping) = rest.mapping else { return error(libc::ENOMEM) };
-        let offset = step.offset.clamp(0, mapping.length);
-        let (start, count) =
-            (mapping.address + offset, step.count.clamp(0, mapping.length - offset));
-        let (sys, arguments) = match step.sys.action() {
-            Action::Unmap if step.mode == 0 => {
-                rest.mapping = None;
-                (Sys::Munmap, [mapping.address, mapping.length, 0, 0])
-            }
-            Action::Unmap => (Sys::Madvise, [start, count, MADV_DONTNEED, 0]),
-            Action::Remap => {
-                (Sys::Mremap, [mapping.address, mapping.length, step.count, MREMAP_MAYMOVE])
-            }
-            Action::AdviseMap => (Sys::Madvise, [start, count, step.command, 0]),
-            _ => (Sys::Msync, [start, count, step.flags, 0]),
+    pub(super) fn on_mapping(&mut self, slot: Slot, op: MappingOp) -> i64 {
+        let Some(mapping) = self.slots.rest(slot).mapping else { return error(libc::ENOMEM) };
+        let part = |offset: i64, length: i64, how| {
+            let offset = offset.clamp(0, mapping.length);
+            [mapping.address + offset, length.clamp(0, mapping.length - offset), how, 0]
         };
-        drop(rest);
+        let (sys, arguments) = match op {
+            MappingOp::Touch { offset, length, write, .. } => {
+                return mapping.touch(offset, length, write);
+            }
+            MappingOp::Evict { offset, length } => return self.evict_mapped(slot, offset, length),
+            MappingOp::Unmap => (Sys::Munmap, [mapping.address, mapping.length, 0, 0]),
+            MappingOp::Remap { length } => {
+                (Sys::Mremap, [mapping.address, mapping.length, length, MREMAP_MAYMOVE])
+            }
+            MappingOp::Advise { offset, length, advice } => {
+                (Sys::Madvise, part(offset, length, advice))
+            }
+            MappingOp::Sync { offset, length, flags } => (Sys::Msync, part(offset, length, flags)),
+        };
         // SAFETY: each range lies within the slot's mapping, to which nothing else refers.
         let result = unsafe { call(sys, arguments) };
-        if sys == Sys::Mremap && result >= 0 {
-            self.slots.rest(step.slot).mapping =
-                Some(Mapping { address: result, length: step.count, ..mapping });
+        match op {
+            MappingOp::Unmap => self.slots.rest(slot).mapping = None,
+            MappingOp::Remap { length } if result >= 0 => {
+                self.slots.rest(slot).mapping =
+                    Some(Mapping { address: result, length, ..mapping });
+            }
+            _ => {}
         }
         result
     }
 
-    fn map(&mut self, step: &Step) -> i64 {
-        let (fd, flags) =
-            (self.slots.fd(step.slot), step.flags & (MAP_SHARED | MAP_PRIVATE | MAP_POPULATE));
+    pub(super) fn map(
+        &mut self,
+        file: Slot,
+        [length, protection, flags, offset]: [i64; 4],
+        into: Slot,
+    ) -> i64 {
+        let (fd, flags) = (self.slots.fd(file), flags & (MAP_SHARED | MAP_PRIVATE | MAP_POPULATE));
         // SAFETY: the kernel chooses the place, so no other memory is replaced.
-        let address = unsafe {
-            call(Sys::Mmap, [0, step.count, step.mode | PROT_READ, flags, fd, step.offset])
-        };
-        if address >= 0 && step.other == 0 {
-            // SAFETY: the mapping was made just now, and is not kept.
-            unsafe { call(Sys::Munmap, [address, step.count]) };
-        } else if step.other != 0 {
-            let mapping =
-                Mapping { address, length: step.count, writable: step.mode & PROT_WRITE != 0 };
-            let path = self.slots.rest(step.slot).path.clone();
-            let mut rest = self.slots.rest(step.other as u32);
+        let address =
+            unsafe { call(Sys::Mmap, [0, length, protection | PROT_READ, flags, fd, offset]) };
+        if into != Slot::NONE {
+            let mapping = Mapping { address, length, writable: protection & PROT_WRITE != 0 };
+            let path = self.slots.rest(file).path.clone();
+            let mut rest = self.slots.rest(into);
             (rest.mapping, rest.path) = ((address >= 0).then_some(mapping), path);
+        } else if address >= 0 {
+            // SAFETY: the mapping was made just now, and is not kept.
+            unsafe { call(Sys::Munmap, [address, length]) };
         }
         address
     }
+}
 
-    /// Reads a byte of a mapping, and for a write also changes it.
-    pub fn touch(&mut self, step: &Step) -> i64 {
-        let writes = step.mode == 1;
-        let reaches = |mapping: &Mapping| {
-            (0..mapping.length).contains(&step.offset) && (mapping.writable || !writes)
+impl Mapping {
+    /// Touches each page of a range. Only the first must be there, since a call that brings in a
+    /// whole mapping stops at the file's end.
+    fn touch(self, offset: i64, length: u64, write: bool) -> i64 {
+        let page = rustix::param::page_size();
+        let end = offset.saturating_add_unsigned(length).min(self.length);
+        let touch = |offset: &i64| {
+            let address = (self.address + offset) as usize;
+            let byte = std::ptr::with_exposed_provenance_mut::<u8>(address);
+            TOUCHING.set(Some((address / page * page, page)));
+            compiler_fence(SeqCst);
+            // SAFETY: the page is mapped with that access, and the graph keeps it so during this
+            // node. If the file does not reach it, the handler puts another page in its place.
+            unsafe { if write { scribble(byte, page) } else { _ = byte.read_volatile() } }
+            compiler_fence(SeqCst);
+            TOUCHING.take().is_some()
         };
-        let Some(mapping) = self.slots.rest(step.slot).mapping.filter(reaches) else {
-            return error(libc::EFAULT);
-        };
-        let (address, page) =
-            ((mapping.address + step.offset) as usize, rustix::param::page_size());
-        let byte = std::ptr::with_exposed_provenance_mut::<u8>(address);
-        TOUCHING.set(Some((address / page * page, page)));
-        compiler_fence(SeqCst);
-        // SAFETY: the byte is mapped with that access, and the plan keeps it so during this step.
-        // If the file does not reach it, the handler puts another page in its place.
-        unsafe { if writes { byte.write_volatile(0xa5) } else { _ = byte.read_volatile() } }
-        compiler_fence(SeqCst);
-        if TOUCHING.take().is_some() { 0 } else { error(libc::EFAULT) }
+        let is_allowed = offset >= 0 && (self.writable || !write);
+        if is_allowed && (offset..end).step_by(page).take_while(touch).count() > 0 {
+            0
+        } else {
+            error(libc::EFAULT)
+        }
     }
 }
 
-/// Makes a touch past a file's end, or on a full disk, a failed step and not the process's end.
+/// Fills the page that holds `byte` with random bytes, since storage may tell alike pages apart
+/// from others.
+///
+/// # Safety
+/// That page, which has this `size`, must be mapped and writable.
+unsafe fn scribble(byte: *mut u8, size: usize) {
+    let (page, mut random) = (byte.map_addr(|at| at / size * size).cast::<u64>(), Rng::new());
+    for word in 0..size / size_of::<u64>() {
+        // SAFETY: the word lies within the page.
+        unsafe { page.add(word).write_volatile(random.u64(..)) };
+    }
+}
+
+/// Makes a touch past a file's end, or on a full disk, a failed node and not the process's end.
 pub fn survive_bus_errors() {
     FORMER_HANDLER.get_or_init(|| {
         // SAFETY: all zeros is a valid `sigaction`, and the handler makes only system calls.

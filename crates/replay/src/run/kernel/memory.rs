@@ -1,29 +1,46 @@
-//! The memory that reads fill and writes send. It is aligned for `O_DIRECT`, and only the kernel
-//! looks at it, so lanes may share it.
+//! The memory that reads fill and writes send. It is aligned for `O_DIRECT`. Nobody looks at what is
+//! read, so threads may share that memory, but each write in flight has a [`Payload`] to itself.
 
-use crate::plan::Needs;
+use crate::payload::Payload;
+use iotape_workload::Needs;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use std::io;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 const PAGE: usize = 4096;
 /// Enough for any call that is no read or write.
 const LEAST: usize = 1 << 16;
-/// A longer read or write uses the same memory several times over.
+/// A longer read uses the same memory several times over.
 const LONGEST: usize = 32 << 20;
-/// Lanes have memory of their own to read into until it adds up to this.
+/// Threads have memory of their own to read into until it adds up to this.
 const ALL_READS: usize = 64 << 20;
-/// Successive writes start at different places in this much, so that few blocks are alike.
-const VARIETY: usize = 256 << 10;
+/// The payloads that are made before the clock starts add up to this, or are one.
+const READY_WRITES: usize = 64 << 20;
+/// All payloads add up to no more than this. A write that finds none left repeats some data.
+const ALL_WRITES: usize = 1 << 30;
+/// A thread keeps a payload of up to this size for its next write, and shares a larger one.
+const KEPT: usize = 1 << 20;
+/// The most data that is repeated. The longest write of all fits in 1,024 halves of it.
+const REPEATED: usize = 4 << 20;
 
-/// One buffer of a vector, laid out as `struct iovec`.
-pub type Vector = [usize; 2];
+/// One buffer of a vector.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Vector(libc::iovec);
 
-/// The memory of all lanes.
+// SAFETY: only the kernel follows the pointer.
+unsafe impl Send for Vector {}
+
+/// The memory of all threads.
 pub struct Memory {
     sink: Region,
-    source: Region,
     read: usize,
-    write: usize,
+    spare: Mutex<Vec<Payload>>,
+    /// The bytes that further payloads may take.
+    allowance: AtomicUsize,
+    repeated: Payload,
+    has_repeated: AtomicBool,
 }
 
 struct Region {
@@ -49,28 +66,55 @@ impl Drop for Region {
 }
 
 impl Memory {
-    pub fn new(needs: &Needs, lanes: usize) -> io::Result<Memory> {
-        let size = |bytes: u64| (bytes as usize).clamp(LEAST, LONGEST).next_multiple_of(PAGE);
-        let (read, write) = (size(needs.read), size(needs.write));
-        let sink = Region::new(read * lanes.clamp(1, ALL_READS / read))?;
-        let source = Region::new(write + VARIETY)?;
-        let start = std::ptr::with_exposed_provenance_mut(source.address);
-        // SAFETY: the region is mapped, zeroed, and not shared yet.
-        fastrand::fill(unsafe { std::slice::from_raw_parts_mut(start, source.length) });
-        Ok(Memory { sink, source, read, write })
+    pub fn new(needs: &Needs, threads: usize) -> io::Result<Memory> {
+        let read = (needs.read as usize).clamp(LEAST, LONGEST).next_multiple_of(PAGE);
+        let sink = Region::new(read * threads.clamp(1, ALL_READS / read))?;
+        let (write, at_once) = (needs.write as usize, threads + needs.depth as usize);
+        let ready = match write {
+            1..=ALL_WRITES => at_once.clamp(1, (READY_WRITES / write.max(LEAST)).max(1)),
+            _ => 0,
+        };
+        let spare = Vec::from_iter((0..ready).map_while(|_| Payload::new(write)));
+        let repeated = Payload::new(write.clamp(LEAST, REPEATED));
+        Ok(Memory {
+            sink,
+            read,
+            allowance: (ALL_WRITES - spare.len() * write).into(),
+            spare: Mutex::new(spare),
+            repeated: repeated.ok_or(io::ErrorKind::OutOfMemory)?,
+            has_repeated: false.into(),
+        })
     }
 
-    pub fn buffers(&self, lane: usize) -> Buffers<'_> {
-        let sink = self.sink.address + lane * self.read % self.sink.length;
-        Buffers { memory: self, sink, turn: 0, vectors: Vec::new() }
+    pub fn buffers(&self, thread: usize) -> Buffers<'_> {
+        let sink = self.sink.address + thread * self.read % self.sink.length;
+        Buffers { memory: self, sink, kept: Vec::new(), vectors: Vec::new() }
+    }
+
+    /// Whether some write had no payload of its own.
+    pub fn has_repeated(&self) -> bool {
+        self.has_repeated.load(Relaxed)
+    }
+
+    /// The smallest spare payload that holds `count` bytes, or else a new one.
+    fn payload(&self, count: usize) -> Option<Payload> {
+        let mut spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let fitting = (0..spare.len()).filter(|&at| spare[at].capacity() >= count);
+        if let Some(at) = fitting.min_by_key(|&at| spare[at].capacity()) {
+            return Some(spare.swap_remove(at));
+        }
+        drop(spare);
+        let bytes = count.checked_next_power_of_two()?.max(PAGE);
+        self.allowance.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).ok()?;
+        Payload::new(bytes)
     }
 }
 
-/// One lane's part of the memory.
+/// One thread's part of the memory.
 pub struct Buffers<'a> {
     memory: &'a Memory,
     sink: usize,
-    turn: usize,
+    kept: Vec<Payload>,
     vectors: Vec<Vector>,
 }
 
@@ -81,17 +125,47 @@ pub struct Buffer {
     pub length: usize,
 }
 
+impl Buffer {
+    #[inline]
+    fn of(bytes: &[u8]) -> Buffer {
+        Buffer { address: bytes.as_ptr().expose_provenance(), length: bytes.len() }
+    }
+}
+
 impl Buffers<'_> {
     #[inline]
     pub(super) fn sink(&self) -> Buffer {
         Buffer { address: self.sink, length: self.memory.read }
     }
 
-    /// Incompressible data for a write of `count` bytes.
+    /// Random bytes that are the same each time.
+    pub(super) fn repeated(&self) -> Buffer {
+        Buffer::of(self.memory.repeated.bytes())
+    }
+
+    /// New data for a write of `count` bytes. It is good until the payload is given back.
     #[inline]
-    pub(super) fn source(&mut self, count: usize) -> Buffer {
-        self.turn = (self.turn + count.next_multiple_of(PAGE)) % VARIETY;
-        Buffer { address: self.memory.source.address + self.turn, length: self.memory.write }
+    pub(super) fn source(&mut self, count: usize) -> (Buffer, Option<Payload>) {
+        let kept = self.kept.iter().rposition(|payload| payload.capacity() >= count);
+        let kept = kept.map(|at| self.kept.swap_remove(at));
+        let Some(mut payload) = kept.or_else(|| self.memory.payload(count)) else {
+            self.memory.has_repeated.store(true, Relaxed);
+            return (self.repeated(), None);
+        };
+        payload.renew(count);
+        (Buffer::of(payload.bytes()), Some(payload))
+    }
+
+    /// Takes back the payload of a write that has ended.
+    #[inline]
+    pub(super) fn give_back(&mut self, payload: Option<Payload>) {
+        match payload {
+            Some(payload) if payload.capacity() <= KEPT => self.kept.push(payload),
+            Some(payload) => {
+                self.memory.spare.lock().unwrap_or_else(PoisonError::into_inner).push(payload)
+            }
+            None => {}
+        }
     }
 
     /// Splits `count` bytes into `parts` vectors within `buffer`, or more if they do not fit.
@@ -104,7 +178,11 @@ impl Buffers<'_> {
         self.vectors.clear();
         self.vectors.extend((0..parts).map(|part| {
             let length = if part + 1 == parts { count - part * each } else { each };
-            [buffer.address + if fits { part * each } else { 0 }, length.min(buffer.length)]
+            let start = buffer.address + if fits { part * each } else { 0 };
+            Vector(libc::iovec {
+                iov_base: std::ptr::with_exposed_provenance_mut(start),
+                iov_len: length.min(buffer.length),
+            })
         }));
         &self.vectors
     }
@@ -123,8 +201,11 @@ mod tests {
         for _ in 0..1000 {
             let count = random.usize(..0x7fff_f000) >> random.u32(..31) << random.u32(..2) >> 1;
             let vectors = buffers.vectors(sink, count, random.i64(-1..2000));
-            assert_eq!(vectors.iter().map(|[_, length]| length).sum::<usize>(), count);
-            assert!(vectors.iter().all(|[at, length]| at + length <= sink.address + sink.length));
+            assert_eq!(vectors.iter().map(|part| part.0.iov_len).sum::<usize>(), count);
+            assert!(
+                vectors.iter().all(|Vector(part)| part.iov_base.addr() + part.iov_len
+                    <= sink.address + sink.length)
+            );
         }
     }
 }

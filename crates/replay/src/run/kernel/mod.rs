@@ -1,51 +1,87 @@
 //! The system calls of a replay, made raw so that each is the very call that was recorded.
 //! Results are as the kernel gives them: a value, or an error number negated.
 //!
-//! Descriptors here are plain numbers from [`Slots`]. The plan orders each use of a slot between
-//! the step that fills it and the one that empties it, and an empty slot holds -1.
+//! Descriptors here are plain numbers from [`Slots`]. The graph orders each use of a slot between
+//! the node that fills it and the one that empties it, and an empty slot holds -1.
 
 #![allow(unsafe_code)]
 
-mod expendable;
 mod files;
 mod guard;
 mod mappings;
 mod memory;
+mod paging;
 mod paths;
 mod resolving;
 mod rings;
 mod slots;
 pub mod stopwatch;
+mod substitutes;
+mod writable;
 
-pub use guard::Guard;
+pub use guard::{Form, Guard};
 pub use mappings::survive_bus_errors;
 pub use memory::{Buffers, Memory};
-pub use resolving::{Finder, Way};
-pub use rings::Finished;
+pub use paging::Paging;
+use resolving::Finder;
+pub use resolving::Resolution;
+
+pub use rings::IoEvent;
 pub use slots::Slots;
 
-use iotape_model::{Arch, Sys};
+use super::Copy;
+use iotape_model::{Arch, Nanos, Outcome, Sys};
+use iotape_workload::{Call, Op, Slot};
 use std::io;
 
-/// Issues one lane's steps.
+/// Makes one replay thread's calls.
 pub struct Issuer<'a> {
-    pub slots: &'a Slots,
-    pub finder: Finder<'a>,
-    pub buffers: Buffers<'a>,
-    /// The async requests that have ended since the lane last looked.
-    pub finished: Vec<Finished>,
+    copy: &'a Copy<'a>,
+    slots: &'a Slots,
+    finder: Finder<'a>,
+    buffers: Buffers<'a>,
+    /// What has happened since the thread last looked.
+    pub news: Vec<News>,
     /// For the opens and closes that the program made through a ring.
     own_ring: Option<Box<io_uring::IoUring>>,
 }
 
+/// What a call brings about beside its result.
+pub enum News {
+    /// A request ended, this long after it was queued. That may be before or after its `Expect`.
+    Ended { sys: Sys, ring: Slot, serial: u64, outcome: Outcome, took: Nanos },
+    /// Both a request's outcome and its recorded one are known.
+    Judged { request: Call<'static>, serial: u64, outcome: Outcome },
+    /// The target lacks something, so the nearest thing was done.
+    Warning(&'static str),
+}
+
 impl<'a> Issuer<'a> {
-    pub fn new(slots: &'a Slots, way: &'a Way<'a>, buffers: Buffers<'a>) -> Issuer<'a> {
-        Issuer { slots, finder: Finder::new(way), buffers, finished: Vec::new(), own_ring: None }
+    pub fn new(copy: &'a Copy<'a>, buffers: Buffers<'a>) -> Issuer<'a> {
+        let finder = Finder::new(&copy.resolution);
+        Issuer { copy, slots: &copy.slots, finder, buffers, news: Vec::new(), own_ring: None }
+    }
+
+    /// Makes the call of the node that has this serial number.
+    #[inline(always)]
+    pub fn issue(&mut self, node: &Call, serial: u64) -> i64 {
+        if let Some(metadata) = node.cold_metadata {
+            self.fetch_metadata(node, metadata);
+        }
+        let result = match node.op {
+            Op::File { file, op } => self.on_file(node, file, op),
+            Op::Path { path, flags, op } => {
+                self.on_path(node, path, flags, op).unwrap_or_else(|error| error)
+            }
+            Op::Mapping { mapping, op } => self.on_mapping(mapping, op),
+            Op::Ring { ring, op } => self.on_ring(node, serial, ring, op),
+        };
+        if result < 0 { self.substitute(node, result) } else { result }
     }
 }
 
-/// Gives the calling thread a root, a working folder and a creation mask of its own.
-pub fn own_folders() -> io::Result<()> {
+/// Gives the calling thread a root, a working directory and a creation mask of its own.
+pub fn own_directories() -> io::Result<()> {
     // SAFETY: unlike CLONE_FILES, this leaves every descriptor valid in every thread.
     if unsafe { libc::unshare(libc::CLONE_FS) } == 0 {
         Ok(())

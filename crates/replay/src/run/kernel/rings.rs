@@ -1,32 +1,36 @@
 //! Async requests, through Linux AIO or io_uring.
 
 use super::memory::Vector;
-use super::resolving::{Given, raw};
-use super::{Issuer, call, close, error, failure, input, output};
+use super::resolving::Given;
+use super::{Issuer, News, call, close, error, failure, input, output};
 use crate::pace;
-use crate::plan::{Step, traits};
+use crate::payload::Payload;
 use foldhash::HashMap;
 use io_uring::squeue::{Entry, Flags};
 use io_uring::types::{Fd, FsyncFlags, OpenHow};
 use io_uring::{IoUring, opcode};
 use iotape_model::constants::*;
-use iotape_model::{Action, Arch, Nanos, Sys, request_flags};
+use iotape_model::{Arch, Nanos, Outcome, Sys, request_flags};
+use iotape_workload::{Call, FileOp, Op, RingOp, RingWait, Slot, Transfer};
 
-/// News of an async request. It may end before or after the plan says how it should have.
-pub enum Finished {
-    /// It ended, this long after it was queued.
-    Ended { request: Step, result: i64, took: Nanos },
-    /// Both its result and its `Expect` step are known.
-    Judged { expected: Step, result: i64 },
+/// An AIO context gets no more entries than this unless the trace fills them, since all contexts on
+/// the machine share `fs.aio-max-nr`.
+const AIO_ENTRIES: u32 = 128;
+
+/// The kernel's `struct io_event`, which `libc` lacks.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct IoEvent {
+    pub data: u64,
+    obj: u64,
+    pub res: i64,
+    res2: i64,
 }
-
-/// A `struct iocb`, in little-endian words.
-type Iocb = [i64; 8];
 
 enum Engine {
     Aio {
         context: i64,
-        batch: Vec<Iocb>,
+        batch: Vec<libc::iocb>,
     },
     /// A polling thread takes what it sees, so a batch reaches the queue all at once.
     Uring {
@@ -40,7 +44,10 @@ enum Engine {
 /// A ring, and the requests that have been given to it and not judged.
 pub struct Ring {
     engine: Engine,
-    requests: HashMap<i64, Request>,
+    /// By serial number.
+    requests: HashMap<u64, Request>,
+    /// The results that the kernel has given, and that have not been looked at.
+    ended: Vec<(u64, i64)>,
     /// The requests that have not ended.
     flying: usize,
     /// How many more the recording had seen end by now.
@@ -50,135 +57,182 @@ pub struct Ring {
 }
 
 struct Request {
-    step: Step,
+    /// The request as a plain call.
+    call: Call<'static>,
     queued: Nanos,
     /// The kernel may read these as late as when it starts the request.
     _vectors: Vec<Vector>,
-    result: Option<i64>,
-    expected: Option<Step>,
+    /// A write's data, until it has ended.
+    payload: Option<Payload>,
+    outcome: Option<Outcome>,
+    /// Once its `Expect` has come, whether that waits for it.
+    awaited: Option<bool>,
 }
 
 impl Issuer<'_> {
-    /// Makes a ring of at least `depth` entries. One that fails still takes requests.
-    pub fn set_up(&mut self, step: &Step, depth: u32) -> i64 {
-        let entries = step.count.clamp(1, 1 << 15).max(depth.into());
-        let engine = if step.mode == 1 {
+    pub(super) fn on_ring(&mut self, node: &Call, serial: u64, slot: Slot, op: RingOp) -> i64 {
+        let mut rest = self.slots.rest(slot);
+        match (op, rest.ring.as_deref_mut()) {
+            (RingOp::SetUp { uring, entries, flags }, _) => {
+                let engine = self.set_up(uring, entries.clamp(1, 1 << 15) as u32, flags);
+                let (requests, ended) = Default::default();
+                rest.ring = Some(Box::new(Ring {
+                    engine,
+                    requests,
+                    ended,
+                    flying: 0,
+                    owed: 0,
+                    awaited: 0,
+                }));
+            }
+            (RingOp::TearDown, _) => rest.ring = None,
+            (_, None) => return error(libc::EBADF),
+            (RingOp::Queue { file, request, flags }, Some(ring)) => {
+                let call = Call {
+                    lenient: node.lenient,
+                    ..Call::own(node.sys, Op::File { file, op: request })
+                };
+                self.queue(ring, serial, call, flags);
+                self.settle(ring, slot);
+            }
+            (RingOp::Expect { awaited }, Some(ring)) => {
+                let Some(request) = ring.requests.get_mut(&serial) else { return 0 };
+                (request.call.recorded, request.awaited) = (node.recorded, Some(awaited));
+                request.call.lenient |= node.lenient;
+                ring.owed += 1;
+                ring.awaited += usize::from(awaited);
+                ring.judge(serial, &mut self.news);
+            }
+            (RingOp::Enter { wait, collects }, Some(ring)) => {
+                return self.enter_ring(ring, slot, wait, node.traced.then_some(collects));
+            }
+        }
+        0
+    }
+
+    /// Makes a ring that is deep enough for the trace. If the kernel refuses, requests still run.
+    fn set_up(&mut self, uring: bool, entries: u32, flags: i64) -> Engine {
+        let depth = self.copy.run.graph.needs.depth;
+        let engine = if uring {
             // An older kernel knows only the first of these flags.
-            let ring = build(entries as u32, step.flags)
-                .or_else(|_| build(entries as u32, step.flags & IORING_SETUP_SQPOLL));
+            let ring = build(entries.max(depth), flags)
+                .or_else(|_| build(entries.max(depth), flags & IORING_SETUP_SQPOLL));
             ring.map(|ring| Engine::Uring { ring: Box::new(ring), batch: Vec::new() })
         } else {
-            let mut context = 0i64;
+            let (entries, mut context) = (entries.min(AIO_ENTRIES).max(depth), 0i64);
             // SAFETY: the kernel writes one word to `context`.
-            match unsafe { call(Sys::IoSetup, [entries, output(&mut context)]) } {
+            match unsafe { call(Sys::IoSetup, [entries.into(), output(&mut context)]) } {
                 0 => Ok(Engine::Aio { context, batch: Vec::new() }),
                 error => Err(error),
             }
         };
-        let result = engine.as_ref().map_or_else(|&error| error, |_| 0);
-        let engine = engine.unwrap_or(Engine::Blocking);
-        let ring = Ring { engine, requests: HashMap::default(), flying: 0, owed: 0, awaited: 0 };
-        self.slots.rest(step.slot).ring = Some(Box::new(ring));
-        result
+        engine.unwrap_or_else(|cause| {
+            self.news.push(News::Warning(match uring {
+                true => "this kernel refused an io_uring, so its requests were made one by one; see the setting kernel.io_uring_disabled",
+                false if cause == error(libc::EAGAIN) => "the setting fs.aio-max-nr leaves no room for an AIO context, so its requests were made one by one",
+                false => "this kernel refused an AIO context, so its requests were made one by one",
+            }));
+            Engine::Blocking
+        })
     }
 
-    pub fn tear_down(&mut self, step: &Step) -> i64 {
-        self.slots.rest(step.slot).ring = None;
-        0
-    }
-
-    pub fn queue(&mut self, step: &Step) -> i64 {
-        let mut rest = self.slots.rest(step.other as u32);
-        let Some(ring) = &mut rest.ring else { return error(libc::EBADF) };
-        let (action, count) = (step.sys.action(), step.count as usize);
-        let buffer =
-            if action == Action::Write { self.buffers.source(count) } else { self.buffers.sink() };
-        let vectored = action != Action::Sync && (step.mode > 0 || count > buffer.length);
+    fn queue(&mut self, ring: &mut Ring, serial: u64, call: Call<'static>, how: i64) {
+        let Op::File { file, op } = call.op else { return };
+        let (fd, data) = (self.slots.fd(file), op.transfer().unwrap_or_default());
+        let count = data.count as usize;
+        let (buffer, payload) = if let FileOp::Write { .. } = op {
+            self.buffers.source(count)
+        } else {
+            (self.buffers.sink(), None)
+        };
+        let vectored = data.vectors > 0 || count > buffer.length;
         let vectors = if vectored {
-            self.buffers.vectors(buffer, count, step.mode).to_vec()
+            self.buffers.vectors(buffer, count, data.vectors).to_vec()
         } else {
             Vec::new()
         };
-        let data = if vectored {
+        let memory = if vectored {
             (input(&vectors[..]), vectors.len())
         } else {
             (buffer.address as i64, count)
         };
-        let request = Request {
-            step: *step,
-            queued: pace::now(),
-            _vectors: vectors,
-            result: None,
-            expected: None,
-        };
-        ring.requests.insert(step.command, request);
+        let (queued, _vectors) = (pace::now(), vectors);
+        let request = Request { call, queued, _vectors, payload, outcome: None, awaited: None };
+        ring.requests.insert(serial, request);
         ring.flying += 1;
-        let fd = self.slots.fd(step.slot);
-        let result = match &mut ring.engine {
+        match &mut ring.engine {
             Engine::Aio { batch, .. } => {
-                batch.push(iocb(step, fd, data, vectored));
-                None
+                batch.push(iocb(serial, call.sys, op, fd, memory, vectored))
             }
             Engine::Uring { batch, .. } => {
-                batch.push(entry(step, fd, data, vectored));
-                None
+                batch.push(entry(call.sys, op, how, fd, memory, vectored).user_data(serial))
             }
-            Engine::Blocking if action == Action::Read => Some(self.read(step)),
-            Engine::Blocking if action == Action::Write => Some(self.write(step)),
-            Engine::Blocking => Some(self.on_file(step)),
-        };
-        if let Some(result) = result {
-            ring.ended(step.command, result, &mut self.finished);
+            Engine::Blocking => ring.ended.push((serial, self.on_file(&call, file, op))),
         }
-        0
     }
 
-    pub fn expect(&mut self, step: &Step) -> i64 {
-        let mut rest = self.slots.rest(step.other as u32);
-        let Some(ring) = &mut rest.ring else { return error(libc::EBADF) };
-        let Some(request) = ring.requests.get_mut(&step.command) else { return 0 };
-        ring.owed += 1;
-        let mut expected = Step { slot: request.step.slot, ..*step };
-        expected.traits |= request.step.traits & traits::LENIENT;
-        if let Some(result) = request.result {
-            ring.requests.remove(&step.command);
-            self.finished.push(Finished::Judged { expected, result });
-        } else {
-            request.expected = Some(expected);
-            ring.awaited += usize::from(step.has(traits::AWAITED));
-        }
-        0
-    }
-
-    pub fn enter_ring(&mut self, step: &Step) -> i64 {
-        let mut rest = self.slots.rest(step.other as u32);
-        let Some(ring) = &mut rest.ring else { return error(libc::EBADF) };
-        ring.collect(&mut self.finished);
-        let wanted = |ring: &Ring| {
-            if step.mode == 1 { ring.wanted(step.slot, step.count as isize) } else { 0 }
+    /// Submits the batch and waits. If the program made the call, `recorded` says whether it collected.
+    fn enter_ring(
+        &mut self,
+        ring: &mut Ring,
+        slot: Slot,
+        wait: Option<RingWait>,
+        mut recorded: Option<bool>,
+    ) -> i64 {
+        let mut wanted = |ring: &mut Ring| {
+            self.settle(ring, slot);
+            wait.map_or(0, |wait| ring.wanted(wait))
         };
-        while step.flags == 1 && wanted(ring) > 0 && ring.turn(0, None, &mut self.finished) >= 0 {
+        while wait.is_some_and(|wait| wait.spins) && wanted(ring) > 0 && ring.turn(0, None) >= 0 {
             std::hint::spin_loop();
         }
-        let recorded = Some(step).filter(|step| step.has(traits::COUNTED));
-        let mut result = ring.turn(wanted(ring), recorded, &mut self.finished);
-        while result >= 0 && wanted(ring) > 0 {
-            result = ring.turn(wanted(ring), None, &mut self.finished);
+
+        let mut count = wanted(ring);
+        loop {
+            let result = ring.turn(count, recorded.take());
+            count = wanted(ring);
+            if result < 0 || count == 0 {
+                return result;
+            }
         }
-        result
+    }
+
+    /// Takes note of the requests that have ended.
+    fn settle(&mut self, ring: &mut Ring, slot: Slot) {
+        ring.collect();
+        let mut ended = std::mem::take(&mut ring.ended);
+        for (serial, mut result) in ended.drain(..) {
+            let Some(request) = ring.requests.get_mut(&serial) else { continue };
+            self.buffers.give_back(request.payload.take());
+            if result < 0 {
+                result = self.substitute(&request.call, result);
+            }
+            let (sys, outcome) = (request.call.sys, Outcome::from_kernel(result));
+            self.news.push(News::Ended {
+                sys,
+                ring: slot,
+                serial,
+                outcome,
+                took: pace::now() - request.queued,
+            });
+            (request.outcome, ring.flying, ring.owed) =
+                (Some(outcome), ring.flying - 1, ring.owed - 1);
+            ring.judge(serial, &mut self.news);
+        }
+        ring.ended = ended;
     }
 
     pub(super) fn open_through_ring(&mut self, path: Given, flags: i64, mode: i64) -> i64 {
         let mut how =
             OpenHow::new().flags(Arch::HOST.native_open_flags(flags) as u64).mode(mode as u64);
-        let (folder, name) = match self.finder.direct(path) {
-            Some(at) => (at.folder, at.name),
+        let (directory, name) = match self.finder.direct(path) {
+            Some(at) => (at.directory, at.name),
             None => {
                 how = how.resolve(libc::RESOLVE_IN_ROOT | libc::RESOLVE_NO_MAGICLINKS);
-                (self.finder.way.root.map_or(-1, raw), path.text)
+                (self.finder.root_of(path), path.text)
             }
         };
-        let open = opcode::OpenAt2::new(Fd(folder as i32), name.as_ptr().cast(), &how).build();
+        let open = opcode::OpenAt2::new(Fd(directory as i32), name.as_ptr().cast(), &how).build();
         self.alone(&open).unwrap_or_else(|| self.finder.open(path, flags, mode))
     }
 
@@ -206,93 +260,63 @@ impl Issuer<'_> {
 }
 
 impl Ring {
-    /// How many completions to wait for: all but `spare`, and all on the file in `slot`.
-    fn wanted(&self, slot: u32, spare: isize) -> usize {
-        let on_file = |request: &&Request| request.step.slot == slot && request.result.is_none();
-        let on_file = if slot == 0 { 0 } else { self.requests.values().filter(on_file).count() };
-        ((self.owed - spare).max(0) as usize).max(self.awaited).max(on_file).min(self.flying)
+    /// How many completions to wait for.
+    fn wanted(&self, RingWait { spare, file, .. }: RingWait) -> usize {
+        let is_on_file = |request: &&Request| {
+            request.outcome.is_none()
+                && matches!(request.call.op, Op::File { file: own, .. } if own == file)
+        };
+        let on_file =
+            if file == Slot::NONE { 0 } else { self.requests.values().filter(is_on_file).count() };
+        ((self.owed - spare as isize).max(0) as usize)
+            .max(self.awaited)
+            .max(on_file)
+            .min(self.flying)
+    }
+
+    /// Lets go of a request if both its outcome and the recorded one are known.
+    fn judge(&mut self, serial: u64, news: &mut Vec<News>) {
+        if let Some(&Request { call, outcome: Some(outcome), awaited: Some(awaited), .. }) =
+            self.requests.get(&serial)
+        {
+            self.awaited -= usize::from(awaited);
+            self.requests.remove(&serial);
+            news.push(News::Judged { request: call, serial, outcome });
+        }
     }
 
     /// Submits the batch, and waits for `wanted` completions. A `recorded` call is made in any case.
-    fn turn(
-        &mut self,
-        wanted: usize,
-        recorded: Option<&Step>,
-        finished: &mut Vec<Finished>,
-    ) -> i64 {
+    fn turn(&mut self, wanted: usize, recorded: Option<bool>) -> i64 {
         match &mut self.engine {
             Engine::Uring { ring, batch } => {
                 let mut result = push(ring, batch);
                 batch.clear();
-                if wanted == 0 && recorded.is_some_and(|step| step.command == 1) {
+                if wanted == 0 && recorded == Some(true) {
                     result = result.and_then(|()| post_completions(ring));
                 } else if recorded.is_some() || wanted > 0 || !ring.submission().is_empty() {
                     result = result.and_then(|()| enter(ring, wanted));
                 }
-                self.collect(finished);
                 result.err().unwrap_or(0)
             }
             Engine::Aio { context, batch } => {
-                let (context, mut batch) = (*context, std::mem::take(batch));
                 let reaps = wanted > 0 || recorded.is_some() && batch.is_empty();
-                self.submit(context, &batch, finished);
+                submit(*context, batch, &mut self.ended);
                 batch.clear();
-                self.engine = Engine::Aio { context, batch };
-                if reaps { self.reap(context, wanted.min(self.flying), finished) } else { 0 }
+                if reaps {
+                    reap(*context, wanted.min(self.flying - self.ended.len()), &mut self.ended)
+                } else {
+                    0
+                }
             }
             Engine::Blocking => 0,
         }
     }
 
-    fn submit(&mut self, context: i64, mut batch: &[Iocb], finished: &mut Vec<Finished>) {
-        while let Some(first) = batch.first() {
-            let mut addresses = [0; 256];
-            addresses.iter_mut().zip(batch).for_each(|(address, iocb)| *address = input(iocb));
-            let count = batch.len().min(addresses.len()) as i64;
-            // SAFETY: the kernel copies the requests; their memory lasts until the ring is dropped.
-            let taken = unsafe { call(Sys::IoSubmit, [context, count, input(&addresses)]) };
-            if taken <= 0 {
-                self.ended(first[0], taken, finished);
-            }
-            batch = &batch[taken.max(1) as usize..];
-        }
-    }
-
-    fn reap(&mut self, context: i64, wanted: usize, finished: &mut Vec<Finished>) -> i64 {
-        // Each is a `struct io_event`: our number, the request's address, and two results.
-        let mut events = [[0i64; 4]; 128];
-        let count = wanted.min(events.len()) as i64;
-        // SAFETY: `events` has room for `count`.
-        let got = unsafe { call(Sys::IoGetevents, [context, count, count, output(&mut events)]) };
-        for &[request, _, result, _] in &events[..got.max(0) as usize] {
-            self.ended(request, result, finished);
-        }
-        if got == error(libc::EINTR) { 0 } else { got }
-    }
-
     /// Takes the completions that can be had without a call.
-    fn collect(&mut self, finished: &mut Vec<Finished>) {
-        while let Engine::Uring { ring, .. } = &mut self.engine
-            && let Some(completion) = { ring.completion().next() }
-        {
-            self.ended(completion.user_data() as i64, completion.result().into(), finished);
-        }
-    }
-
-    fn ended(&mut self, number: i64, result: i64, finished: &mut Vec<Finished>) {
-        let Some(request) = self.requests.get_mut(&number) else { return };
-        self.flying -= 1;
-        self.owed -= 1;
-        request.result = Some(result);
-        finished.push(Finished::Ended {
-            request: request.step,
-            result,
-            took: pace::now() - request.queued,
-        });
-        if let Some(expected) = request.expected {
-            self.awaited -= usize::from(expected.has(traits::AWAITED));
-            self.requests.remove(&number);
-            finished.push(Finished::Judged { expected, result });
+    fn collect(&mut self) {
+        if let Engine::Uring { ring, .. } = &mut self.engine {
+            self.ended
+                .extend(ring.completion().map(|done| (done.user_data(), i64::from(done.result()))));
         }
     }
 }
@@ -300,12 +324,37 @@ impl Ring {
 impl Drop for Ring {
     /// The kernel must be done with the replay's memory before that is freed.
     fn drop(&mut self) {
-        match self.engine {
+        if let Engine::Aio { context, .. } = self.engine {
             // SAFETY: it takes no pointer; it waits for the requests in flight.
-            Engine::Aio { context, .. } => _ = unsafe { call(Sys::IoDestroy, [context]) },
-            _ => while self.flying > 0 && self.turn(self.flying, None, &mut Vec::new()) >= 0 {},
+            unsafe { call(Sys::IoDestroy, [context]) };
+            return;
+        }
+        while self.flying > self.ended.len() && self.turn(self.flying - self.ended.len(), None) >= 0
+        {
+            self.collect();
         }
     }
+}
+
+fn submit(context: i64, mut batch: &[libc::iocb], ended: &mut Vec<(u64, i64)>) {
+    while let Some(first) = batch.first() {
+        let mut addresses = [0; 256];
+        addresses.iter_mut().zip(batch).for_each(|(address, iocb)| *address = input(iocb));
+        let count = batch.len().min(addresses.len()) as i64;
+        // SAFETY: the kernel copies the requests; their memory lasts until the ring is dropped.
+        let taken = unsafe { call(Sys::IoSubmit, [context, count, input(&addresses)]) };
+        ended.extend((taken <= 0).then_some((first.aio_data, taken)));
+        batch = &batch[taken.max(1) as usize..];
+    }
+}
+
+fn reap(context: i64, wanted: usize, ended: &mut Vec<(u64, i64)>) -> i64 {
+    let mut events = [IoEvent::default(); 128];
+    let count = wanted.min(events.len()) as i64;
+    // SAFETY: `events` has room for `count`.
+    let got = unsafe { call(Sys::IoGetevents, [context, count, count, output(&mut events)]) };
+    ended.extend(events[..got.max(0) as usize].iter().map(|event| (event.data, event.res)));
+    if got == error(libc::EINTR) { 0 } else { got }
 }
 
 fn build(entries: u32, flags: i64) -> Result<IoUring, i64> {
@@ -353,34 +402,74 @@ fn push(ring: &mut IoUring, entries: &[Entry]) -> Result<(), i64> {
     Ok(())
 }
 
-fn iocb(step: &Step, fd: i64, (address, length): (i64, usize), vectored: bool) -> Iocb {
-    let (opcode, address) = match step.sys.action() {
-        Action::Read => (if vectored { 7 } else { 0 }, address),
-        Action::Write => (if vectored { 8 } else { 1 }, address),
-        _ => (if step.sys == Sys::Fsync { 2 } else { 3 }, 0),
+fn iocb(
+    serial: u64,
+    sys: Sys,
+    op: FileOp,
+    fd: i64,
+    (address, length): (i64, usize),
+    vectored: bool,
+) -> libc::iocb {
+    // SAFETY: the struct holds only integers.
+    let mut iocb: libc::iocb = unsafe { std::mem::zeroed() };
+    (iocb.aio_data, iocb.aio_fildes) = (serial, fd as u32);
+    // The `IOCB_CMD_*` numbers.
+    iocb.aio_lio_opcode = match op {
+        FileOp::Read { .. } => {
+            if vectored {
+                7
+            } else {
+                0
+            }
+        }
+        FileOp::Write { .. } => {
+            if vectored {
+                8
+            } else {
+                1
+            }
+        }
+        _ => {
+            if sys == Sys::Fsync {
+                2
+            } else {
+                3
+            }
+        }
     };
-    let flags = if address == 0 { 0 } else { step.flags << 32 };
-    [step.command, flags, fd << 32 | opcode, address, length as i64, step.offset, 0, 0]
+    if let Some(Transfer { offset, flags, .. }) = op.transfer() {
+        (iocb.aio_buf, iocb.aio_nbytes) = (address as u64, length as u64);
+        (iocb.aio_offset, iocb.aio_rw_flags) = (offset.unwrap_or(0), flags as i32);
+    }
+    iocb
 }
 
-fn entry(step: &Step, fd: i64, (address, length): (i64, usize), vectored: bool) -> Entry {
-    let (fd, length, flags) = (Fd(fd as i32), length as u32, step.flags as i32);
+fn entry(
+    sys: Sys,
+    op: FileOp,
+    how: i64,
+    fd: i64,
+    (address, length): (i64, usize),
+    vectored: bool,
+) -> Entry {
+    let Transfer { offset, flags, .. } = op.transfer().unwrap_or_default();
+    let (fd, length, flags) = (Fd(fd as i32), length as u32, flags as i32);
     let data = std::ptr::with_exposed_provenance_mut::<u8>(address as usize);
-    let offset = if step.has(traits::POSITIONED) { step.offset as u64 } else { u64::MAX };
-    let entry = match (step.sys.action(), vectored) {
-        (Action::Read, false) => {
+    let offset = offset.unwrap_or(-1) as u64;
+    let entry = match (op, vectored) {
+        (FileOp::Read { .. }, false) => {
             opcode::Read::new(fd, data, length).offset(offset).rw_flags(flags).build()
         }
-        (Action::Read, true) => {
+        (FileOp::Read { .. }, true) => {
             opcode::Readv::new(fd, data.cast(), length).offset(offset).rw_flags(flags).build()
         }
-        (Action::Write, false) => {
+        (FileOp::Write { .. }, false) => {
             opcode::Write::new(fd, data, length).offset(offset).rw_flags(flags).build()
         }
-        (Action::Write, true) => {
+        (FileOp::Write { .. }, true) => {
             opcode::Writev::new(fd, data.cast(), length).offset(offset).rw_flags(flags).build()
         }
-        _ if step.sys == Sys::Fsync => opcode::Fsync::new(fd).build(),
+        _ if sys == Sys::Fsync => opcode::Fsync::new(fd).build(),
         _ => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
     };
     let ways = [
@@ -389,6 +478,6 @@ fn entry(step: &Step, fd: i64, (address, length): (i64, usize), vectored: bool) 
         (request_flags::DRAIN, Flags::IO_DRAIN),
         (request_flags::ASYNC, Flags::ASYNC),
     ];
-    let ways = ways.into_iter().filter(|(bit, _)| step.offset2 & bit != 0).map(|(_, flag)| flag);
-    entry.flags(ways.collect()).user_data(step.command as u64)
+    let ways = ways.into_iter().filter(|(bit, _)| how & bit != 0).map(|(_, flag)| flag);
+    entry.flags(ways.collect())
 }

@@ -1,4 +1,4 @@
-//! Times a step from just before its first system call to just after its last. The replayer's code
+//! Times a node from just before its first system call to just after its last. The replayer's code
 //! around them takes about as long as a cheap call, and is no part of the storage's time.
 
 use crate::pace::now;

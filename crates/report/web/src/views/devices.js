@@ -1,32 +1,49 @@
 // Block devices: what iowatcher and bno_plot draw.
 
-import { byKind, opOf, rowsWhere, tableOf } from "../data.js";
-import { card, chooser, element, nthColour } from "../dom.js";
+import { choose, chosen } from "../address.js";
+import { chooser } from "../controls.js";
+import { byKind, hasOnlyIssued, isLowest, opOf, rowsWhere, tableOf } from "../data.js";
+import { card, element, nthColour, remark } from "../dom.js";
 import { count, moment, size, time } from "../format.js";
 import { histogramPlot } from "../histogram.js";
 import { patternPlot } from "../scatter.js";
-import { weight } from "../state.js";
 import { meanDuration, meanSize } from "../sums.js";
-import { DataTable, sumColumn } from "../table.js";
-import { MEASURES, heatMap, linePlot, movesData, wasServed } from "../time-plots.js";
+import { DataTable } from "../table.js";
+import { REQUEST_MEASURES, heatMap, linePlot } from "../time-plots.js";
+import { showDevices, showPrograms } from "./device-tables.js";
 
 /** How many programs get a colour of their own. */
 const PROGRAM_COLOURS = 7;
 
-/** @typedef {{trace: Trace, device: number, label: string, box: HTMLInputElement}} DeviceSource */
+/**
+ * A device of a trace. It `adds` to sums unless it is stacked on another that is shown.
+ * @typedef {{trace: Trace, device: number, label: string, colour: string, adds: boolean}} DeviceSource
+ */
 
-/** @param {Trace[]} traces @returns {View} */
-export function devicesView(traces) {
+/** @param {Trace[]} all @returns {View} */
+export function devicesView(all) {
+  const traces = all.filter((trace) => trace.devices.length);
   /** @type {DeviceSource[]} */
-  const sources = traces.flatMap((trace) =>
-    trace.devices.map((name, device) => {
-      const label = traces.length > 1 ? `${trace.label}: ${name}` : name;
-      return { trace, device, label, box: element("input", { type: "checkbox", checked: "" }) };
-    }),
-  );
-  const splits =
-    sources.length > 1 ? ["By device", "By direction", "By program"] : ["By direction", "By program"];
-  let [split] = splits;
+  const sources = traces
+    .flatMap((trace) =>
+      trace.devices.map((name, device) => ({
+        trace,
+        device,
+        label: all.length > 1 ? `${trace.name}: ${name}` : name,
+      })),
+    )
+    .map((source, at) => ({ ...source, colour: nthColour(at), adds: true }));
+  /** @type {[string, string][]} */
+  const splits = [
+    ["device", "By device"],
+    ["direction", "By direction"],
+    ["program", "By program"],
+  ];
+  const colours = chooser("Colours", "colours", splits.slice(sources.length > 1 ? 0 : 1));
+  const boxes = sources.map(() => element("input", { type: "checkbox" }));
+  let grouping = "";
+  /** @type {DeviceSource[]} */
+  let shown = [];
   /** @type {Record<"timeline" | "pattern", Series[]>} */
   let series = { timeline: [], pattern: [] };
   /** @type {Rows[]} */
@@ -38,50 +55,71 @@ export function devicesView(traces) {
     tell: (table, row) =>
       requestLines(traces.find((trace) => trace.requests.samples === table) ?? traces[0], row),
   });
+  const issued = traces.every(hasOnlyIssued) ? " of issued requests" : "";
+  const { throughput, iops, latency, depth, seeks } = REQUEST_MEASURES;
   const plots = [
-    linePlot("Throughput", 120, traces, MEASURES.throughput, timeline),
-    linePlot("IOPS", 120, traces, MEASURES.iops, timeline),
-    linePlot("Mean latency, queue to completion", 120, traces, MEASURES.latency, timeline),
+    linePlot(`Throughput${issued}`, 120, traces, throughput, timeline),
+    linePlot(`IOPS${issued}`, 120, traces, iops, timeline),
+    linePlot("Mean latency, queue to completion", 120, traces, latency, timeline),
     heatMap("Latency", 120, traces, timeline),
-    linePlot("Mean queue depth at the device", 120, traces, MEASURES.depth, timeline),
-    linePlot("Seeks a second", 120, traces, MEASURES.seeks, timeline),
+    linePlot("Mean queue depth at issue", 120, traces, depth, timeline),
+    linePlot("Seeks a second", 120, traces, seeks, timeline),
     histogramPlot("Request size", "bytes", meanSize, () => series.pattern),
     histogramPlot("Request latency", "time", meanDuration, timeline),
   ];
-  const table = new DataTable("Requests by device and program", { lines: 10, sortBy: "Requests" });
-  const checked = () => sources.filter(({ box }) => box.checked);
+  const devices = new DataTable("Devices", { lines: 10, sortBy: "Device", rising: true });
+  const programs = new DataTable("Requests by device and program", { lines: 10, sortBy: "Requests" });
+  const stacking = remark();
 
-  function regroup() {
+  /** @param {string} split @param {string[]} hidden */
+  function regroup(split, hidden) {
+    boxes.forEach((box, at) => (box.checked = !hidden.includes(String(at + 1))));
+    shown = sources.filter((_, at) => boxes[at].checked);
+    for (const source of shown) {
+      const others = shown.filter(({ trace }) => trace === source.trace).map(({ device }) => device);
+      source.adds = isLowest(source.trace, source.device, others);
+    }
+    const drawn = split === "device" ? shown : shown.filter(({ adds }) => adds);
     series = {
-      timeline: splitRequests(sources, "timeline", split),
-      pattern: splitRequests(sources, "pattern", split),
+      timeline: splitRequests(drawn, "timeline", split),
+      pattern: splitRequests(drawn, "pattern", split),
     };
-    samples = checked().map((source) => requestsOf(source, "samples"));
+    samples = drawn.map((source) => requestsOf(source, "samples"));
+    const upper = shown.filter(({ adds }) => !adds).map(({ label }) => label);
+    stacking.hidden = !upper.length;
+    stacking.textContent = `Stacked on another device here, and so left out of the totals and of plots that are not by device: ${upper.join("; ")}.`;
   }
 
   function refresh() {
+    const [split, hidden] = [colours.read(), chosen("hide") ?? ""];
+    if (grouping !== `${split} ${hidden}`) regroup(split, hidden.split(","));
+    grouping = `${split} ${hidden}`;
+    showDevices(devices, shown);
     [offsets, ...plots].forEach((plot) => plot.refresh());
-    showPrograms(table, checked());
+    showPrograms(programs, shown);
   }
 
-  const resplit = (chosen = split) => {
-    split = chosen;
-    regroup();
-    refresh();
-  };
-  sources.forEach(({ box }) => box.addEventListener("change", () => resplit()));
-  const boxes = sources.map(({ label, box }) => element("label", {}, sources.length > 1 && box, label));
-  const toolbar = element("div", { class: "toolbar" }, chooser("Colours", splits, resplit), ...boxes);
+  const hide = () =>
+    choose({ hide: boxes.flatMap((box, at) => (box.checked ? [] : [at + 1])).join() || null });
+  boxes.forEach((box) => box.addEventListener("change", hide));
+  const labels =
+    sources.length > 1 ? sources.map(({ label }, at) => element("label", {}, boxes[at], label)) : [];
   const graphs = element(
     "section",
     { class: "card" },
-    toolbar,
+    element("div", { class: "toolbar" }, colours.root, ...labels),
     offsets.root,
     element("div", { class: "columns" }, ...plots.map((plot) => plot.root)),
   );
-  regroup();
+  const title = issued ? "Requests issued, by device" : "By device";
   return {
-    root: element("div", { class: "view" }, graphs, card("By device and program", table.root)),
+    root: element(
+      "div",
+      { class: "view" },
+      card(title, devices.root, stacking),
+      graphs,
+      card("By device and program", programs.root),
+    ),
     refresh,
   };
 }
@@ -92,25 +130,23 @@ function requestsOf({ trace, device }, name) {
   return rowsWhere(table, (row) => table.place[row] === device);
 }
 
-/** @param {DeviceSource[]} sources @param {string} name @param {string} split @returns {Series[]} */
-function splitRequests(sources, name, split) {
-  const shown = sources.filter(({ box }) => box.checked);
-  if (split === "By device") {
+/** @param {DeviceSource[]} shown @param {string} name @param {string} split @returns {Series[]} */
+function splitRequests(shown, name, split) {
+  if (split === "device")
     return shown.map((source) => ({
       ...requestsOf(source, name),
       label: source.label,
-      colour: nthColour(sources.indexOf(source)),
+      colour: source.colour,
     }));
-  }
   const byTrace = d3.groups(shown, ({ trace }) => trace);
   const series = byTrace.flatMap(([trace, own]) => {
     const some = {
       table: tableOf(trace.requests, name),
       rows: own.flatMap((source) => requestsOf(source, name).rows),
     };
-    const parts = split === "By direction" ? byKind(some) : byProgram(trace, some);
+    const parts = split === "direction" ? byKind(some) : byProgram(trace, some);
     return parts.map((part) =>
-      byTrace.length > 1 ? { ...part, label: `${trace.label}: ${part.label}` } : part,
+      byTrace.length > 1 ? { ...part, label: `${trace.name}: ${part.label}` } : part,
     );
   });
   return byTrace.length > 1 ? series.map((one, at) => ({ ...one, colour: nthColour(at) })) : series;
@@ -119,13 +155,13 @@ function splitRequests(sources, name, split) {
 /** @param {Trace} trace @param {Rows} some @returns {Series[]} */
 function byProgram(trace, { table, rows }) {
   const groups = d3.sort(
-    d3.groups(rows, (row) => table.actor[row]),
+    d3.groups(rows, (row) => trace.programs[table.actor[row]][0]),
     ([, own]) => -d3.sum(own, (row) => table.count[row]),
-    ([actor]) => actor,
+    ([name]) => name,
   );
   const series = groups
     .slice(0, PROGRAM_COLOURS)
-    .map(([actor, own], at) => ({ table, rows: own, label: trace.programs[actor], colour: nthColour(at) }));
+    .map(([label, own], at) => ({ table, rows: own, label, colour: nthColour(at) }));
   const others = groups.slice(PROGRAM_COLOURS).flatMap(([, own]) => own);
   return others.length
     ? [...series, { table, rows: others, label: "(others)", colour: nthColour(PROGRAM_COLOURS) }]
@@ -136,81 +172,15 @@ function byProgram(trace, { table, rows }) {
 function requestLines(trace, row) {
   const table = trace.requests.samples;
   const { name, timed, issued } = opOf(table, row);
+  const flushing = table.flushing[row];
+  const after = flushing ? `, ${time(flushing)} for the flush after it` : "";
   const took = issued
-    ? `${time(table.wait[row])} in the queue, ${time(table.duration[row] - table.wait[row])} at the device`
+    ? `${time(table.wait[row])} in the queue, ${time(table.duration[row] - table.wait[row] - flushing)} at the device${after}`
     : `${time(table.duration[row])} from queue to completion`;
   return [
     `${name} at ${moment(table.start[row], trace)}`,
     `${size(table.bytes[row])} from sector ${count(table.low[row] / 512)} of ${trace.devices[table.place[row]]}`,
     timed ? took : "no completion in the trace",
-    trace.programs[table.actor[row]],
+    trace.programs[table.actor[row]].filter(Boolean).join(" "),
   ];
-}
-
-/** @param {DataTable} programs @param {DeviceSource[]} sources */
-function showPrograms(programs, sources) {
-  const lines = sources.flatMap((source) => {
-    const { table, rows } = requestsOf(source, "timeline");
-    const groups = d3.groups(
-      rows.filter((row) => weight(table, row) > 0),
-      (row) => table.actor[row],
-    );
-    return groups.map(([actor, own]) => ({
-      device: source.label,
-      program: source.trace.programs[actor],
-      table,
-      own,
-    }));
-  });
-  /** @param {ColumnName} column @param {(op: Op) => boolean} counts */
-  const sums = (column, counts) =>
-    Float64Array.from(lines, ({ table, own }) => {
-      return d3.sum(own, (row) => (counts(opOf(table, row)) ? table[column][row] * weight(table, row) : 0));
-    });
-  /** @param {ColumnName} column @param {(op: Op) => boolean} counts */
-  const completed = (column, counts) => sums(column, (op) => op.timed && counts(op));
-  const [timed, waits, durations] = [
-    sums("count", wasServed),
-    sums("wait", wasServed),
-    sums("duration", wasServed),
-  ];
-  programs.show(
-    [
-      { label: "Device", value: (at) => lines[at].device, words: true },
-      { label: "Program", value: (at) => lines[at].program, words: true },
-      {
-        ...sumColumn("Requests", completed("count", movesData), count),
-        hint: "Completed reads and writes",
-      },
-      sumColumn(
-        "Read",
-        completed("bytes", (op) => op.kind === "read"),
-        size,
-      ),
-      sumColumn(
-        "Written",
-        completed("bytes", (op) => op.kind === "write"),
-        size,
-      ),
-      sumColumn(
-        "Flushes",
-        completed("count", (op) => op.kind === "flush"),
-        count,
-      ),
-      sumColumn(
-        "Discards",
-        completed("count", (op) => op.kind === "discard"),
-        count,
-      ),
-      sumColumn("Seeks", sums("seeks", movesData), count),
-      { label: "Mean in queue", value: (at) => waits[at] / timed[at], show: time, width: 126 },
-      {
-        label: "Mean at device",
-        value: (at) => (durations[at] - waits[at]) / timed[at],
-        show: time,
-        width: 130,
-      },
-    ],
-    d3.range(lines.length),
-  );
 }

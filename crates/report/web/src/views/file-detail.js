@@ -1,11 +1,12 @@
 // One file: its pattern diagram, calls, histograms and statistics.
 
+import { choose } from "../address.js";
 import { byKind, isBinned, opOf, rowsWhere, tableOf } from "../data.js";
 import { button, element, figures, fill, remark } from "../dom.js";
 import { amount, count, counted, moment, opName, size, threadName, time } from "../format.js";
 import { histogramPlot } from "../histogram.js";
 import { patternPlot } from "../scatter.js";
-import { selectRange, weight } from "../state.js";
+import { selectRange, state, weight } from "../state.js";
 import { meanDuration, meanSize, moments } from "../sums.js";
 import { DataTable } from "../table.js";
 
@@ -84,15 +85,17 @@ export class FileDetail {
     this.calls.selected = -1;
     this.calls.root.scrollTop = 0;
     this.heading.textContent = this.trace.files[file];
-    for (const plot of this.plots)
-      Object.assign(plot, { zoomed: [null, null], subject: `of ${this.trace.files[file]}` });
+    for (const plot of this.plots) plot.subject = this.trace.files[file];
   }
 
   /** @param {Table} table */
   rowsOf(table) {
     return rowsWhere(
       table,
-      (row) => table.place[row] === this.file && (!this.only || opOf(table, row).kind === this.only),
+      (row) =>
+        table.place[row] === this.file &&
+        !opOf(table, row).replaced &&
+        (!this.only || opOf(table, row).kind === this.only),
     );
   }
 
@@ -111,6 +114,7 @@ export class FileDetail {
     const start = d3.min(all, ({ table, rows }) => d3.min(rows, (row) => table.start[row]));
     const end = d3.max(all, ({ table, rows }) => d3.max(rows, (row) => table.end[row]));
     if (start === undefined || end === undefined) return;
+    if (this.trace.ordinal !== state.ordinal) return;
     const room = Math.ceil((end - start) / 50) + 1;
     selectRange([Math.max(start - room, 0), Math.ceil(end) + room]);
   }
@@ -118,10 +122,9 @@ export class FileDetail {
   /** Marks a call in the diagram, zooming out if it is out of sight. @param {number} row */
   reveal(row) {
     const { low, high } = this.samples.table;
-    const shown = this.diagram.zoomed[1];
-    if (shown && low[row] >= 0 && (high[row] < shown[0] || low[row] > shown[1]))
-      this.diagram.zoomed[1] = null;
-    this.diagram.refresh();
+    const [least, most] = this.diagram.scales[1].domain();
+    if (low[row] >= 0 && (high[row] < least || low[row] > most)) choose({ [this.diagram.zoomName(1)]: null });
+    else this.diagram.refresh();
   }
 
   refresh() {
@@ -131,7 +134,7 @@ export class FileDetail {
     const binned = isBinned(this.trace.calls);
     this.note.textContent = binned
       ? `Binned: only this file's ${count(shown.length)} among the trace's slowest calls are listed. The statistics count a bin as its mean.`
-      : `${counted(shown.length, "call")}. Choose one here or in the diagram to find it in the other.`;
+      : `${tally(table, shown)}. Choose one here or in the diagram to find it in the other.`;
     this.plots.forEach((plot) => plot.refresh());
     const sizes = moments(this.series.shapes, meanSize);
     const durations = moments(this.series.shapes, meanDuration);
@@ -143,6 +146,13 @@ export class FileDetail {
     fill(this.statistics[1], statisticsList("Total", durations.sum, durations, "time"));
     fill(this.statistics[2], statisticsList("Overall", (sizes.sum * 1e9) / moving.sum, speeds, "rate"));
   }
+}
+
+/** @param {Table} table @param {number[]} rows */
+function tally(table, rows) {
+  const faults = rows.filter((row) => opOf(table, row).kind === "fault").length;
+  const parts = [counted(rows.length - faults, "call"), faults > 0 && counted(faults, "page fault")];
+  return parts.filter(Boolean).join(" and ");
 }
 
 /** @param {string} label @param {number} first @param {ReturnType<typeof moments>} of @param {Unit} unit */
@@ -157,7 +167,12 @@ function statisticsList(label, first, { mean, deviation, least, most }, unit) {
 /** @param {Trace} trace @param {Table} table @returns {import("../table.js").Column[]} */
 function callColumns(trace, table) {
   return [
-    { label: "Start", value: (row) => table.start[row], show: (start) => moment(start, trace), width: 96 },
+    {
+      label: "Start",
+      value: (row) => table.start[row],
+      show: (start) => moment(start, trace),
+      width: 96,
+    },
     { label: "Call", value: (row) => opName(opOf(table, row)), words: true },
     {
       label: "Offset",

@@ -1,41 +1,81 @@
 // Why was this call slow? And how many of each file's bytes reached the device?
 
+import { remember } from "../address.js";
+import { picker } from "../controls.js";
 import { opOf, rowsWhere } from "../data.js";
 import { card, colourOf, element, fill, remark, stack, swatch } from "../dom.js";
 import { count, counted, moment, opName, percent, size, threadName, time } from "../format.js";
 import { Plot } from "../plot.js";
-import { showFile, weight } from "../state.js";
+import { showFile, weight, withoutZoom } from "../state.js";
 import { deviceBytes, fileTotals, meanSize } from "../sums.js";
 import { DataTable, pathColumn, sumColumn } from "../table.js";
 
 const SLOWEST = 1000;
 const STEP_HEIGHT = 20;
 
-/** @type {Record<Part, Key>} */
+/** The causes of `iotape explain`. Those that hardly ever meet in one call share a colour. @type {Record<string, Key>} */
 const PARTS = {
   device: { label: "Device: data", colour: "series-0" },
-  journal: { label: "Device: journal", colour: "series-3" },
+  journal: { label: "Journal", colour: "series-3" },
   flush: { label: "Device: flush", colour: "series-2" },
   queue: { label: "Queue", colour: "series-4" },
-  lookups: { label: "Lookups that missed", colour: "series-1" },
-  runnable: { label: "Waiting for a CPU", colour: "series-5" },
-  rest: { label: "Not attributed", colour: "rest" },
+  writeback: { label: "Writeback", colour: "series-6" },
+  "dirty-throttling": { label: "Dirty throttling", colour: "series-8" },
+  "inode-lock": { label: "Inode lock", colour: "series-11" },
+  "page-lock": { label: "Page lock", colour: "series-12" },
+  "kernel-lock": { label: "Another kernel lock", colour: "series-10" },
+  "file-lock": { label: "File lock or lease", colour: "series-10" },
+  reclaim: { label: "Memory reclaim", colour: "series-9" },
+  frozen: { label: "Frozen file system", colour: "series-9" },
+  fuse: { label: "FUSE server", colour: "series-3" },
+  network: { label: "File server", colour: "series-3" },
+  fanotify: { label: "fanotify listener", colour: "series-8" },
+  "cgroup-limit": { label: "A cgroup's limit", colour: "series-1" },
+  lookup: { label: "Lookups that missed", colour: "series-1" },
+  "run-queue": { label: "Waiting for a CPU", colour: "series-5" },
+  cpu: { label: "On the CPU", colour: "series-7" },
+  unknown: { label: "Not attributed", colour: "rest" },
+};
+
+/** A request can wait while the device serves another, so its wait need not be the call's part "Queue". */
+const IN_QUEUE = {
+  label: "In the queue (the part “Queue” only while the device serves none of these)",
+  colour: "axis",
 };
 
 /** @param {Explanation} explanation */
-function partsOf({ parts }) {
-  const whole = d3.sum(Object.values(parts));
-  const names = /** @type {Part[]} */ (Object.keys(PARTS));
-  return names
-    .map((name) => ({ ...PARTS[name], time: parts[name], share: parts[name] / whole }))
-    .filter((part) => part.time > 0);
+function durationOf({ parts }) {
+  return d3.sum(parts, (part) => part.time);
+}
+
+/** @param {Explanation} explanation */
+function partsOf(explanation) {
+  const [order, whole] = [Object.keys(PARTS), durationOf(explanation)];
+  return d3
+    .sort(explanation.parts, (part) => order.indexOf(part.cause))
+    .map(({ cause, time }) => ({ ...PARTS[cause], time, share: time / whole }));
+}
+
+/** Whom the call waited for, and which code made it. @param {Explanation} explanation */
+function culpritsOf({ parts, competitors, behind, frames }) {
+  const holders = parts.filter((part) => part.holder);
+  const others = competitors.map(({ name, pid, cgroup, bytes }) => {
+    const place = cgroup && cgroup !== "/" ? ` in ${cgroup}` : "";
+    return `${name ?? "process"} (${pid})${place}, with ${size(bytes)}`;
+  });
+  const lines = [
+    ...holders.map(({ cause, holder }) => `${PARTS[cause].label}: it waited for ${holder}.`),
+    others.length && `${behind ? "It waited behind" : "Also on the device meanwhile:"} ${others.join("; ")}.`,
+    frames.length && `Called from ${frames.join(" ← ")}`,
+  ];
+  return lines.flatMap((line) => (line ? [element("p", { class: "culprit" }, line)] : []));
 }
 
 /** @param {Trace} trace @returns {View} */
 export function slowCallsView(trace) {
   const calls = trace.calls.samples;
   const explained = new Map(
-    trace.explanations.map((one) => [`${one.tid} ${one.start} ${d3.sum(Object.values(one.parts))}`, one]),
+    trace.explanations.map((one) => [`${one.tid} ${one.start} ${durationOf(one)}`, one]),
   );
   /** @param {number} row */
   const explanationOf = (row) =>
@@ -48,38 +88,46 @@ export function slowCallsView(trace) {
     lines: 9,
     sortBy: "Duration",
     follows: true,
-    choose: explain,
+    choose(row) {
+      remember(withoutZoom());
+      explain(row);
+    },
   });
   const traffic = new DataTable("Bytes asked for against bytes at the device", {
     lines: 10,
     sortBy: "Device wrote",
-    choose: showFile,
+    choose: (file) => showFile(trace.files[file]),
   });
   const unattributed = remark();
+  const names = d3.sort(new Set(calls.ops.filter((op) => op.timed).map((op) => op.name)));
+  const which = picker("Call", "call", [
+    ["", "All calls"],
+    ...names.map((name) => /** @type {[string, string]} */ ([name, name])),
+  ]);
+  const [heading, split, caveats] = [
+    element("h2", { class: "name" }),
+    element("div", { class: "parts" }),
+    remark(),
+  ];
+  const waits = waterfall();
+  fill(why, heading, split, waits.root, caveats);
 
   /** @param {number} row */
   function explain(row) {
-    const title = `${opName(opOf(calls, row))} on ${trace.files[calls.place[row]]} took ${time(calls.duration[row])}`;
+    heading.textContent = `${opName(opOf(calls, row))} on ${trace.files[calls.place[row]]} took ${time(calls.duration[row])}`;
     const explanation = explanationOf(row);
-    const plot =
-      explanation &&
-      explanation.linkCount + explanation.missCount > 0 &&
-      waterfall(explanation, calls.duration[row]);
     const parts = explanation ? partsOf(explanation) : [];
     const keys = element(
       "div",
       { class: "legend" },
       ...parts.map((part) => swatch(part, `${time(part.time)} (${percent(part.share)})`)),
     );
-    const bar = explanation ? [element("div", { class: "split" }, stack(parts)), keys] : [];
-    fill(
-      why,
-      element("h2", { class: "name" }, title),
-      ...bar,
-      plot && plot.root,
-      remark(caveat(trace, explanation)),
-    );
-    if (plot) plot.refresh();
+    const bar = explanation
+      ? [element("div", { class: "split" }, stack(parts)), keys, ...culpritsOf(explanation)]
+      : [];
+    fill(split, ...bar);
+    caveats.textContent = caveat(trace, explanation);
+    waits.show(explanation, calls.duration[row], heading.textContent);
   }
 
   const linked =
@@ -89,9 +137,23 @@ export function slowCallsView(trace) {
     trace.hasBlock &&
     card("Bytes asked for against bytes that reached the device", traffic.root, unattributed);
   return {
-    root: element("div", { class: "view" }, card("The slowest calls", table.root, linked), why, bytes),
+    root: element(
+      "div",
+      { class: "view" },
+      card(
+        "The slowest calls",
+        trace.whySlow && element("p", { class: "culprit" }, trace.whySlow),
+        element("div", { class: "toolbar" }, which.root, linked),
+        table.root,
+      ),
+      why,
+      bytes,
+    ),
     refresh() {
-      const rows = ranked.filter((row) => weight(calls, row) > 0).slice(0, SLOWEST);
+      const name = names[which.read() - 1];
+      const rows = ranked
+        .filter((row) => weight(calls, row) > 0 && (!name || opOf(calls, row).name === name))
+        .slice(0, SLOWEST);
       table.show(slowColumns(trace, explanationOf), rows);
       why.hidden = !rows.length;
       if (!rows.includes(table.selected)) table.select(table.rows[0] ?? -1);
@@ -109,7 +171,12 @@ function slowColumns(trace, explanationOf) {
     label: "Parts",
     width: 170,
     words: true,
-    value: (row) => (explanationOf(row)?.parts.rest ?? Infinity) / calls.duration[row],
+    value(row) {
+      const known = explanationOf(row)?.parts;
+      return (
+        (known ? (known.find((part) => part.cause === "unknown")?.time ?? 0) : Infinity) / calls.duration[row]
+      );
+    },
     show(_, row) {
       const explanation = explanationOf(row);
       return explanation ? stack(partsOf(explanation)) : "";
@@ -122,14 +189,14 @@ function slowColumns(trace, explanationOf) {
     pathColumn((row) => trace.files[calls.place[row]]),
     { label: "Size", value: (row) => meanSize(calls, row), show: size, width: 84 },
     { label: "Start", value: (row) => calls.start[row], show: (start) => moment(start, trace), width: 110 },
-    { label: "Thread", value: (row) => threadName(trace, calls.actor[row]), words: true, width: 180 },
+    { ...pathColumn((row) => threadName(trace, calls.actor[row]), "Thread"), width: 190 },
   ];
 }
 
 /** @param {Trace} trace @param {Explanation} [explanation] */
 function caveat(trace, explanation) {
-  if (!trace.hasBlock && !trace.hasLookups) {
-    return "This trace does not show what the call waited for. Record as root with `iotape record --with block`, and add dcache where the kernel allows it.";
+  if (!trace.whySlow) {
+    return "This trace does not show what the call waited for. Record as root with `iotape profile`.";
   }
   if (!explanation) {
     return `Only the ${count(trace.explanations.length)} slowest calls of the trace are taken apart, and no page faults. To explain this one, report on its time with --from and --to.`;
@@ -148,8 +215,8 @@ function caveat(trace, explanation) {
     .join(" ");
 }
 
-/** @param {Explanation} explanation @param {number} duration */
-function waterfall({ start, links, misses }, duration) {
+/** What a call waited for, in the order in which the waits began. @param {Explanation} explanation */
+function stepsOf({ links, misses, runnable, inKernel }) {
   const requests = links.map((link) => ({
     label: link.role === "flush" ? "flush" : `${link.role} ${link.op}, ${size(link.bytes)}`,
     evidence: link.observed ? "observed" : "inferred",
@@ -159,7 +226,7 @@ function waterfall({ start, links, misses }, duration) {
       `${time(link.completed - link.issued)} at the device`,
     ],
     bars: [
-      { ...PARTS.queue, from: link.queued, to: link.issued },
+      { ...IN_QUEUE, from: link.queued, to: link.issued },
       {
         ...PARTS[link.role === "journal" || link.role === "flush" ? link.role : "device"],
         from: link.issued,
@@ -171,58 +238,81 @@ function waterfall({ start, links, misses }, duration) {
     label: `lookup of ${name.length > 16 ? `${name.slice(0, 15)}…` : name}`,
     evidence: "observed",
     lines: [name, `missed, and took ${time(to - from)}`],
-    bars: [{ ...PARTS.lookups, from, to }],
+    bars: [{ ...PARTS.lookup, from, to }],
   }));
-  const steps = d3.sort([...requests, ...lookups], (step) => step.bars[0].from);
-  const chart = new Plot(
-    "What it waited for, in time since its start",
-    steps.length * STEP_HEIGHT,
-    (plot) => {
-      const { x, marks, labels } = plot.frame({ whole: [0, duration], unit: "time" });
-      steps.forEach(({ label, evidence, bars }, at) => {
-        const top = at * STEP_HEIGHT;
-        labels
-          .append("text")
-          .attr("x", -plot.left)
-          .attr("y", top + 14)
-          .attr("fill", colourOf("text"))
-          .attr("font-size", 12)
-          .text(label);
-        labels
-          .append("text")
-          .attr("x", -10)
-          .attr("y", top + 14)
-          .attr("text-anchor", "end")
-          .attr("font-style", evidence === "inferred" ? "italic" : null)
-          .text(evidence);
-        for (const { from, to, colour } of bars) {
-          const bar = marks
-            .append("rect")
-            .attr("x", x(from - start))
-            .attr("width", Math.max(x(to - start) - x(from - start), 1));
-          bar
-            .attr("y", top + 3)
-            .attr("height", STEP_HEIGHT - 6)
-            .attr("fill", colourOf(colour));
-        }
-      });
-      plot.keys = [...new Map(steps.flatMap((step) => step.bars).map((bar) => [bar.label, bar])).values()];
-      plot.hover = (_, y) => steps[Math.floor(y / STEP_HEIGHT)]?.lines ?? null;
-    },
-  );
+  const waits = runnable.map(([from, to]) => ({
+    label: "wait for a CPU",
+    evidence: "observed",
+    lines: [`ready to run for ${time(to - from)}`],
+    bars: [{ ...PARTS["run-queue"], from, to }],
+  }));
+  const sleeps = inKernel.map(({ cause, function: place, start: from, end: to }) => ({
+    label: `kernel: ${cause}`,
+    evidence: "observed",
+    lines: [`${time(to - from)}${place ? ` in ${place}` : ""}`],
+    bars: [{ ...PARTS[cause], from, to }],
+  }));
+  return d3.sort([...requests, ...lookups, ...waits, ...sleeps], (step) => step.bars[0].from);
+}
+
+function waterfall() {
+  /** @type {ReturnType<typeof stepsOf>} */
+  let steps = [];
+  let [start, duration] = [0, 0];
+  const chart = new Plot("What it waited for, in time since its start", 0, (plot) => {
+    const { x, marks, labels } = plot.frame({ whole: [0, duration], unit: "time" });
+    steps.forEach(({ label, evidence, bars }, at) => {
+      const top = at * STEP_HEIGHT;
+      labels
+        .append("text")
+        .attr("x", -plot.left)
+        .attr("y", top + 14)
+        .attr("fill", colourOf("text"))
+        .attr("font-size", 12)
+        .text(label);
+      labels
+        .append("text")
+        .attr("x", -10)
+        .attr("y", top + 14)
+        .attr("text-anchor", "end")
+        .attr("font-style", evidence === "inferred" ? "italic" : null)
+        .text(evidence);
+      for (const { from, to, colour } of bars) {
+        const tall = colour === IN_QUEUE.colour ? 3 : STEP_HEIGHT - 6;
+        const bar = marks
+          .append("rect")
+          .attr("x", x(from - start))
+          .attr("width", Math.max(x(to - start) - x(from - start), 1));
+        bar
+          .attr("y", top + (STEP_HEIGHT - tall) / 2)
+          .attr("height", tall)
+          .attr("fill", colourOf(colour));
+      }
+    });
+    plot.describe(steps.flatMap((step) => step.bars).filter((bar) => bar.colour === IN_QUEUE.colour));
+    plot.keys = [...new Map(steps.flatMap((step) => step.bars).map((bar) => [bar.label, bar])).values()];
+    plot.hover = (_, y) => steps[Math.floor(y / STEP_HEIGHT)]?.lines ?? null;
+  });
   chart.left = 240;
-  return chart;
+  return {
+    root: chart.root,
+    /** @param {Explanation | undefined} explanation @param {number} took @param {string} subject */
+    show(explanation, took, subject) {
+      [steps, start, duration] = [explanation ? stepsOf(explanation) : [], explanation?.start ?? 0, took];
+      Object.assign(chart, { height: steps.length * STEP_HEIGHT, subject });
+      chart.root.hidden = !steps.length;
+      if (steps.length) chart.refresh();
+    },
+  };
 }
 
 /** @param {Trace} trace @param {DataTable} table @param {HTMLElement} unattributed */
 function showTraffic(trace, table, unattributed) {
   const [asked, device] = [fileTotals(trace), deviceBytes(trace)];
-  const faulted = fileTotals(trace, "fault").bytes;
   /** @param {number} file */
   const reached = (file) => device.read[file] + device.written[file] + device.overhead[file];
   /** @param {number} file */
-  const cached = (file) =>
-    asked.read[file] > 0 && !faulted[file] ? Math.max(0, 1 - device.read[file] / asked.read[file]) : NaN;
+  const cached = (file) => asked.hits[file] / (asked.hits[file] + asked.misses[file]);
   /** @param {number} file */
   const amplified = (file) =>
     asked.written[file] > 0 ? (device.written[file] + device.overhead[file]) / asked.written[file] : NaN;
@@ -236,7 +326,7 @@ function showTraffic(trace, table, unattributed) {
         value: cached,
         show: percent,
         width: 106,
-        hint: "The share of the bytes read that no traced device delivered",
+        hint: "The share of the reads that did not go to the device",
       },
       sumColumn("Written", asked.written, size),
       sumColumn("Device wrote", device.written, size, 120),
@@ -256,7 +346,7 @@ function showTraffic(trace, table, unattributed) {
         hint: "The share of the device's bytes whose link to this file is inferred",
       },
     ],
-    trace.tracedFiles.filter((file) => asked.bytes[file] + reached(file) > 0),
+    trace.tracedFiles.filter((file) => asked.bytes[file] + asked.faults[file] + reached(file) > 0),
   );
   unattributed.textContent =
     `Not attributed to any file: ${size(device.read[0])} read, ${size(device.written[0])} written, ${size(device.overhead[0])} of overhead. ` +

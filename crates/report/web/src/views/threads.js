@@ -1,7 +1,8 @@
 // The timeline of processes and threads.
 
+import { chooser, filterBox } from "../controls.js";
 import { byKind, rowsWhere, tableOf } from "../data.js";
-import { button, card, chooser, colourOf, element, patternBox } from "../dom.js";
+import { button, card, colourOf, element } from "../dom.js";
 import { count, counted, size, threadName, time } from "../format.js";
 import { Plot, timeAxis } from "../plot.js";
 import { shownSpan } from "../state.js";
@@ -23,7 +24,11 @@ export function threadsView(trace) {
   const cells = tableOf(trace.calls, "threads");
   const pidOf = (/** @type {number} */ actor) => trace.threads[actor - 1]?.[1] ?? 0;
   const names = d3.range(trace.threads.length + 1).map((actor) => threadName(trace, actor));
-  let [order, pattern, page] = ["By process", /(?:)/, 0];
+  const unitOf = (/** @type {number} */ actor) => trace.threads[actor - 1]?.[5] ?? "";
+  const unitColumns = trace.threads.some((thread) => thread[5])
+    ? [{ label: "Runs in", value: unitOf, words: true }]
+    : [];
+  let [listing, page] = ["", 0];
   let sums = totals(cells, 0, () => -1);
   /** @type {number[]} */
   let lanes = [];
@@ -36,33 +41,36 @@ export function threadsView(trace) {
   /** @param {string} label @param {number} step */
   const turner = (label, step) => button(label, () => turnTo(page + step));
   const pager = element("span", { class: "pager" }, position, turner("Previous", -1), turner("Next", 1));
-  const toolbar = element(
-    "div",
-    { class: "toolbar" },
-    chooser("Order", ["By process", "By time in I/O"], (chosen) => {
-      order = chosen;
-      turnTo(0);
-    }),
-    patternBox("Filter threads", (typed) => {
-      pattern = typed;
-      turnTo(0);
-    }),
-    pager,
-  );
+  const orders = chooser("Order", "order", [
+    ["time", "By time in I/O"],
+    ["process", "By process"],
+  ]);
+  const filter = filterBox("Filter threads", "threads", names);
+  const toolbar = element("div", { class: "toolbar" }, orders.root, filter.root, pager);
 
   /** @param {number} wanted */
   function turnTo(wanted) {
+    const [order, pattern] = [orders.read(), filter.read()];
+    if (listing !== `${order} ${pattern}`) [listing, wanted] = [`${order} ${pattern}`, 0];
     sums = totals(cells, names.length, (row) => cells.actor[row]);
     const [from, to] = shownSpan(trace);
     const alive = (/** @type {number} */ actor) =>
       actor > 0 && lifeOf(trace, actor)[0] <= to && lifeOf(trace, actor)[1] >= from;
     const actors = d3
       .range(names.length)
-      .filter((actor) => (sums.calls[actor] > 0 || alive(actor)) && pattern.test(names[actor]));
+      .filter((actor) => (sums.uses[actor] > 0 || alive(actor)) && pattern.test(names[actor]));
+    const busiest = d3.sort(
+      actors,
+      (actor) => -sums.time[actor],
+      (actor) => -sums.uses[actor],
+    );
+    // A process stands where its busiest thread would, and idle threads come last in either order.
     const ordered =
-      order === "By process"
-        ? [...d3.group(actors, pidOf).values()].flat()
-        : d3.sort(actors, (actor) => -sums.time[actor]);
+      order === "time"
+        ? busiest
+        : d3
+            .groups(busiest, (actor) => sums.uses[actor] > 0, pidOf)
+            .flatMap(([, processes]) => processes.flatMap(([, own]) => own));
     page = Math.max(0, Math.min(wanted, Math.ceil(ordered.length / LANES) - 1));
     lanes = ordered.slice(page * LANES, (page + 1) * LANES);
     pager.hidden = ordered.length <= LANES;
@@ -85,7 +93,8 @@ export function threadsView(trace) {
           ),
           total: undefined,
         },
-        ...fileColumns(sums),
+        ...unitColumns,
+        ...fileColumns(trace, sums),
         timeColumn(sums.time, d3.sum(sums.time)),
       ],
       actors,
@@ -126,7 +135,12 @@ function paintLanes(plot, trace, cells, lanes, sums) {
       .attr("width", Math.max(end - start, 1))
       .attr("height", LANE_HEIGHT - 6)
       .attr("fill", colourOf("rest"));
-    paintLane(group, byKind({ table: cells, rows: byActor.get(actor) ?? [] }), shownSpan(trace), plot.width);
+    paintLane(
+      group,
+      byKind({ table: cells, rows: byActor.get(actor) ?? [] }),
+      /** @type {Span} */ (x.domain()),
+      plot.width,
+    );
   });
   plot.describe([...byKind(chosen), { label: "Not in I/O", colour: "rest" }], [chosen]);
   plot.hover = (_, y) => {
@@ -149,7 +163,7 @@ function paintLane(group, kinds, span, width) {
   const columns = Math.ceil(width / 2);
   const times = kinds.map(({ table, rows }) => {
     const bins = new Float64Array(columns);
-    for (const row of rows) spread(bins, span, table.start[row], table.end[row], table.duration[row] || 1e-6);
+    for (const row of rows) spread(bins, span, table.start[row], table.end[row], table.time[row] || 1e-6);
     return bins;
   });
   const paths = kinds.map(() => "");

@@ -1,0 +1,45 @@
+//! Traces that have only block requests.
+
+use crate::tape::assert_near;
+use iotape_testkit::{Case, Scratch, case, corpus};
+
+pub fn cases() -> Vec<Case> {
+    vec![case!(a_blktrace_keeps_its_depth_and_its_requests), case!(a_volumes_clients_get_a_verdict)]
+}
+
+fn a_blktrace_keeps_its_depth_and_its_requests() {
+    let scratch = Scratch::new();
+    let predict = |name: &str| scratch.iotape(["predict", "--json"]).arg(corpus::path(name));
+    // fio made 3,000 requests at a depth of 16.
+    let fio = || predict("block/fio-randrw/nvme0n1.blktrace.0");
+    let result = fio().args(["--disk", "iops=10", "--disk", "latency=1s"]).ok().json();
+    assert_eq!(result["basis"], "block");
+    assert_eq!(result["simulated_s"], result["recorded_s"]);
+    let [limited, slow] = [0, 1].map(|at| &result["disks"][at]);
+    assert_eq!((&limited["limit"], &slow["limit"]), (&"iops".into(), &"latency".into()));
+    assert_near(&limited["predicted_s"], 300.0);
+    assert!(slow["predicted_s"].as_f64().unwrap() >= 3000.0 / 16.0, "{slow}");
+    fio().args(["--memory", "1GiB"]).refused("only the block requests");
+
+    let synced = || predict("block/ext4-fsync/nvme0n1.blktrace.0");
+    let row = &synced().args(["--disk", "flush=1s"]).ok().json()["disks"][0];
+    assert_eq!(row["limit"], "flush");
+    let stats = scratch
+        .iotape(["stats", "--json"])
+        .arg(corpus::path("block/ext4-fsync/nvme0n1.blktrace.0"));
+    assert_eq!(row["traffic"][0]["flushes"], stats.ok().json()["devices"][0]["flushes"]);
+}
+
+fn a_volumes_clients_get_a_verdict() {
+    let scratch = Scratch::new();
+    // As in Alibaba's traces: a read each millisecond, and no completions.
+    let line = |at: u64| format!("7,R,{},4096,{}\n", at * 8192, 1_577_808_000_000_000 + at * 1000);
+    scratch.write("t.csv", String::from_iter((0..5000).map(line)));
+    let disks = ["--disk", "iops=2000,latency=3ms", "--disk", "iops=500"];
+    let result = scratch.iotape(["predict", "t.csv", "--json"]).args(disks).ok().json();
+    let [fast, slow] = [0, 1].map(|at| &result["disks"][at]["server"]);
+    assert_eq!((&fast["keeps_up"], &slow["keeps_up"]), (&true.into(), &false.into()));
+    assert_near(&fast["headroom"], 2.0);
+    assert_near(&slow["headroom"], 0.5);
+    assert_near(&fast["response_us"]["p99"], 3000.0);
+}
