@@ -2,7 +2,7 @@
 //! durations, so each request is taken to succeed in full.
 
 use super::version;
-use crate::text::{Blocks, Next, decode_head};
+use crate::text::{LineReader, decode_head};
 use crate::{Error, Input, Place, Reader};
 use foldhash::HashMap;
 use iotape_model::constants::*;
@@ -11,11 +11,12 @@ use iotape_model::{
     SourceError, Sys, Text, Tid, Times, escape,
 };
 
-const BLOCK: usize = 128 << 10;
+/// How far into a log a line with a time is looked for.
+const HEAD: usize = 1 << 20;
 
 /// Reads the trace.
 pub fn open(mut input: Input) -> Result<Reader, Error> {
-    let head = decode_head(&input.head(8 * BLOCK)?);
+    let head = decode_head(&input.head(HEAD)?);
     let is_timed = |line: &[u8]| {
         version(line) == Some(b"3")
             || Line::parse(line, false).is_some_and(|line| line.action == b"wait")
@@ -27,15 +28,7 @@ pub fn open(mut input: Input) -> Result<Reader, Error> {
             times: if timed { Times::Starts } else { Times::None },
             ..Header::default()
         },
-        lines: Lines {
-            name: input.name.clone(),
-            blocks: Blocks::new(input, BLOCK)?,
-            block: Vec::new(),
-            at: 0,
-            number: 0,
-            next: Next::More,
-            cut: false,
-        },
+        lines: LineReader::new(input)?,
         job: Job {
             stamped: None,
             base: Nanos(0),
@@ -51,35 +44,6 @@ pub fn open(mut input: Input) -> Result<Reader, Error> {
         },
         damage: Damage::default(),
     }))
-}
-
-struct Lines {
-    name: String,
-    blocks: Blocks,
-    block: Vec<u8>,
-    at: usize,
-    number: u64,
-    next: Next,
-    cut: bool,
-}
-
-impl Lines {
-    /// The place in `block` of the next line, with its line feed if it has one.
-    fn next(&mut self) -> Result<Option<std::ops::Range<usize>>, Error> {
-        while self.at == self.block.len() {
-            match std::mem::replace(&mut self.next, Next::End) {
-                Next::More => (self.next, self.at) = (self.blocks.fill(&mut self.block), 0),
-                last => {
-                    self.cut |= matches!(last, Next::Cut);
-                    return last.error(&self.name, self.number + 1).map_or(Ok(None), Err);
-                }
-            }
-        }
-        let (start, rest) = (self.at, &self.block[self.at..]);
-        self.at += memchr::memchr(b'\n', rest).map_or(rest.len(), |end| end + 1);
-        self.number += 1;
-        Ok(Some(start..self.at))
-    }
 }
 
 struct Line<'a> {
@@ -225,7 +189,7 @@ fn request(call: &mut Call, sys: Sys, fd: i64, range: Option<(i64, i64)>) {
 
 struct Log {
     header: Header,
-    lines: Lines,
+    lines: LineReader,
     job: Job,
     event: Event,
     damage: Damage,
@@ -237,22 +201,24 @@ impl Source for Log {
     }
 
     fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
-        while let (Some(range), EventKind::Call(call)) = (self.lines.next()?, &mut self.event.kind)
-        {
-            let text = &self.lines.block[range];
-            let at_line = |problem: String| {
-                Error::invalid(&self.lines.name, Place::Line(self.lines.number), problem)
+        while let (Some(text), EventKind::Call(call)) = (self.lines.next()?, &mut self.event.kind) {
+            let step = match self.job.take(text, call) {
+                Ok(step) => step,
+                Err(problem) => {
+                    let place = Place::Line(self.lines.number);
+                    return Err(Error::invalid(&self.lines.name, place, problem).into());
+                }
             };
-            match self.job.take(text, call).map_err(at_line)? {
+            match step {
                 Step::Call => {
                     self.event.time =
                         if self.header.times == Times::None { Nanos(0) } else { self.job.now };
                     return Ok(Some(&self.event));
                 }
                 Step::Nothing => {}
-                Step::NotUnderstood if !text.ends_with(b"\n") => self.lines.cut = true,
+                Step::NotUnderstood if !text.ends_with(b"\n") => self.damage.truncated = true,
                 Step::NotUnderstood => {
-                    let shown = escape(text[..text.len().min(100)].trim_ascii());
+                    let shown = escape(text[..text.len().min(100)].trim_ascii()).to_string();
                     let problem = || format!("not understood: {shown}");
                     self.damage.add_bad_line(&self.lines.name, self.lines.number, problem);
                 }
@@ -262,7 +228,8 @@ impl Source for Log {
     }
 
     fn damage(&self) -> Damage {
-        let mut damage = Damage { truncated: self.lines.cut, ..self.damage.clone() };
+        let mut damage = self.damage.clone();
+        damage.truncated |= self.lines.is_cut_off;
         if self.header.times == Times::None && self.job.now > Nanos(0) {
             damage.warnings.push(format!("{}: its first 1 MiB has no times, so later ones are not used; put a `wait` line near the top", self.lines.name));
         }
