@@ -307,6 +307,14 @@ pub struct OpenFile {
     pub opened: Nanos,
 }
 
+impl OpenFile {
+    /// Whether its flags are known, and have this one.
+    #[inline]
+    pub fn has_flag(&self, flag: i64) -> bool {
+        self.flags.is_some_and(|flags| flags & flag != 0)
+    }
+}
+
 /// A path that a call names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Named {

@@ -38,6 +38,14 @@ pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
+/// `path` itself, and then each directory above it.
+pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::successors(Some(path), |&path| {
+        let directory = split(path).0;
+        (directory.len() < path.len()).then_some(directory)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -9,7 +9,7 @@ use crate::input::{self, Pass, ReadArgs};
 use crate::{Status, output};
 use anyhow::Result;
 use iotape_analyze::explain::{Explainer, OVERVIEW_CALLS};
-use iotape_analyze::{Options, Summarizer, Summary};
+use iotape_analyze::{Options, Summary};
 use iotape_model::Times;
 use std::io::Write;
 use std::path::PathBuf;
@@ -51,14 +51,8 @@ pub fn run(args: Args) -> Result<Status> {
 
 /// Reads the trace through, and takes at least its `top` slowest calls apart.
 pub fn summarize(pass: Pass, top: usize) -> Result<Summary> {
-    let options =
-        Options { window: pass.window(), explained: top.max(OVERVIEW_CALLS), ..Options::default() };
-    let mut summarizer = Summarizer::with(pass.header(), options);
-    let health = pass.scoped(|operation, scope| {
-        summarizer.push_scoped(operation, scope);
-        Ok(())
-    })?;
-    let mut summary = summarizer.finish(health);
+    let options = Options { explained: top.max(OVERVIEW_CALLS), ..Options::default() };
+    let mut summary = super::stats::summarize(pass, options)?;
     if summary.header.times == Times::Starts {
         summary.explanations.clear();
     }

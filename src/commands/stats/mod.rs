@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let summary = summarize(Pass::open(&args.trace, &args.read)?)?;
+    let summary = summarize(Pass::open(&args.trace, &args.read)?, Options::default())?;
     if args.json {
         output::json(&json::Document::of(&summary))?;
     } else {
@@ -41,10 +41,10 @@ pub fn run(args: Args) -> Result<Status> {
     Ok(Status::Done)
 }
 
-/// Reads the trace through.
-pub fn summarize(pass: Pass) -> Result<Summary> {
+/// Reads the trace through. The window is that of `pass`, whatever `options` says.
+pub fn summarize(pass: Pass, options: Options) -> Result<Summary> {
     let mut summarizer =
-        Summarizer::with(pass.header(), Options { window: pass.window(), ..Options::default() });
+        Summarizer::with(pass.header(), Options { window: pass.window(), ..options });
     let health = pass.scoped(|operation, scope| {
         summarizer.push_scoped(operation, scope);
         Ok(())

@@ -203,7 +203,7 @@ impl Linker {
                 let during = op.start..op.finish;
                 self.queued_by(op.thread.tid, &during, owner.as_ref(), source.as_ref(), links);
             }
-            (_, Some(moved)) if has_flag(moved.file, O_DIRECT) => {
+            (_, Some(moved)) if moved.file.has_flag(O_DIRECT) => {
                 self.in_flight(op, moved, owner.as_ref(), links)
             }
             _ => {}
@@ -214,7 +214,7 @@ impl Linker {
         {
             links.iter().for_each(|link| self.files.learn(file_system, link.device));
         }
-        if is_sync || op.write.is_some_and(|write| has_flag(write.file, O_DSYNC)) {
+        if is_sync || op.write.is_some_and(|write| write.file.has_flag(O_DSYNC)) {
             self.on_behalf(op, file, owner.as_ref(), links);
         }
     }
@@ -382,10 +382,6 @@ impl Linker {
             }
         }
     }
-}
-
-fn has_flag(file: &OpenFile, flag: i64) -> bool {
-    file.flags.is_some_and(|flags| flags & flag != 0)
 }
 
 /// Whether a thread of this name writes a file system's journal.

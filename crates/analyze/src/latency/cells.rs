@@ -115,14 +115,8 @@ impl Cells {
         }
     }
 
-    fn mount_of(&self, mut path: &[u8]) -> Option<Bytes> {
-        loop {
-            let directory = path::split(path).0;
-            match self.mounts.get(path) {
-                None if directory.len() < path.len() => path = directory,
-                found => return found.cloned(),
-            }
-        }
+    fn mount_of(&self, path: &[u8]) -> Option<Bytes> {
+        path::ancestors(path).find_map(|above| self.mounts.get(above)).cloned()
     }
 
     fn sum_lesser_half(&mut self, by: By) {

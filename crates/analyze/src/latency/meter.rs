@@ -184,14 +184,8 @@ impl Sums {
             .or_else(|| self.device_at(sample.path?))
     }
 
-    fn device_at(&self, mut path: &[u8]) -> Option<Device> {
-        loop {
-            let directory = path::split(path).0;
-            match self.mount_points.get(path) {
-                None if directory.len() < path.len() => path = directory,
-                found => return found.copied(),
-            }
-        }
+    fn device_at(&self, path: &[u8]) -> Option<Device> {
+        path::ancestors(path).find_map(|above| self.mount_points.get(above)).copied()
     }
 
     fn usage_at(&mut self, place: Place) -> &mut Usage {

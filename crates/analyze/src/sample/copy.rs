@@ -37,8 +37,7 @@ fn give(main: &mut Access, other: &mut Access, part: Nanos) {
 /// A copy between a file and a pipe or a socket lasts as long as the peer likes. The file gets
 /// what the peer cannot have caused, and nothing if the trace does not show how much that is.
 fn with_stream(file: &mut Access, stream: &mut Access, peer: &Transfer, off_cpu: Option<OffCpu>) {
-    let never_waits = file.interface == Interface::Call
-        && peer.file.flags.is_some_and(|flags| flags & O_NONBLOCK != 0);
+    let never_waits = file.interface == Interface::Call && peer.file.has_flag(O_NONBLOCK);
     let for_peer = off_cpu.map(|off_cpu| off_cpu.asleep).or(never_waits.then_some(Nanos::ZERO));
     let Some(for_peer) = for_peer else { return give(stream, file, Nanos::ZERO) };
     give(file, stream, for_peer);

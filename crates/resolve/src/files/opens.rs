@@ -55,7 +55,7 @@ impl Open {
 
     #[inline]
     pub fn has_flag(&self, flag: i64) -> bool {
-        self.file.flags.is_some_and(|flags| flags & flag != 0)
+        self.file.has_flag(flag)
     }
 
     #[inline]
