@@ -1,4 +1,4 @@
-//! The `iotape` command. [`cli`] lists the commands; each has a file in [`commands`] or [`old_names`].
+//! The `iotape` command. [`cli`] lists the commands; each has a module in [`commands`] or [`old_names`].
 
 mod cli;
 mod commands;

@@ -1,7 +1,7 @@
 //! `check`: a dry run of a replay.
 
 use super::prepare::{Survey, survey};
-use super::replay_places;
+use super::replay::places;
 use crate::input::{self, Pass, ReadArgs};
 use crate::mapping::MapArgs;
 use crate::{Status, output};
@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<Status> {
     let place = args.root.clone().map_or(Place::InPlace { overwrite: false }, Place::Root);
     let mut options = Options::new(place);
     options.map = args.map.load(pass.header(), args.in_place)?;
-    replay_places::add(&mut options, &args.placed, pass.header())?;
+    places::add(&mut options, &args.placed, pass.header())?;
     let map = &options.map;
     let Survey { tree, health, unused_rules, features } = survey(pass, &args.trace, map)?;
     input::warn_about(&health);

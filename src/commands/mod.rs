@@ -1,9 +1,8 @@
-//! The native commands, one a file.
+//! The native commands, each in a file or a directory of its own.
 
 pub mod check;
 pub mod compare;
 pub mod convert;
-mod convert_summaries;
 pub mod doctor;
 pub mod explain;
 pub mod gate;
@@ -17,15 +16,8 @@ pub mod probe;
 pub mod profile;
 pub mod record;
 pub mod replay;
-mod replay_alerts;
-pub mod replay_onto;
-mod replay_places;
-mod replay_ranks;
-mod replay_table;
-pub mod replay_text;
 pub mod report;
 pub mod several;
 pub mod stats;
-pub mod stats_devices;
 pub mod top;
 pub mod watch;

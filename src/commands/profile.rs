@@ -1,7 +1,7 @@
 //! `iotape profile`: record, summarise, report and replay, in one step.
 
 use super::record::Recording;
-use super::{replay, replay_table, report, stats};
+use super::{replay, report, stats};
 use crate::Status;
 use crate::input::{self, Pass, ReadArgs};
 use crate::mapping::MapArgs;
@@ -97,7 +97,7 @@ pub fn run(args: Args) -> Result<Status> {
     let replays = replay_on_each(&tape, &args, staying, &stop)?;
     let targets = args.replay_on.iter().map(|it| Bytes::from(it.as_path()).to_string());
     let named = Vec::from_iter(targets.zip(&replays));
-    replay_table::warn_about(&named);
+    replay::table::warn_about(&named);
     output::even_if_unread(print(&named))?;
     Ok(if replays.iter().any(|replay| replay.mismatches > 0) {
         Status::Found
@@ -194,7 +194,7 @@ fn print(replays: &[(String, &Report)]) -> Result<()> {
     let mut out = output::stdout();
     if !replays.is_empty() {
         writeln!(out)?;
-        replay_table::write(&mut out, replays)?;
+        replay::table::write(&mut out, replays)?;
     }
     Ok(out.flush()?)
 }

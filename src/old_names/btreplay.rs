@@ -1,7 +1,7 @@
 //! `btreplay`: btrecord's files onto the devices that they are named after.
 
 use super::{cpu_files, device_lists};
-use crate::commands::replay_onto::access;
+use crate::commands::replay::onto::access;
 use crate::{Status, output};
 use anyhow::{Result, anyhow, bail};
 use iotape_compat::btrecord::{Packet, Reader};

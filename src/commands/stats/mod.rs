@@ -1,6 +1,7 @@
 //! `stats`: which files and calls took the time.
 
 mod cells;
+mod devices;
 mod files;
 mod json;
 mod text;

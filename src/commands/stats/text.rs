@@ -1,8 +1,7 @@
 //! The summary as text: the verdict first, then the tables behind it.
 
 use super::cells::{number, share, size, time};
-use super::files;
-use crate::commands::stats_devices;
+use super::{devices, files};
 use crate::table::Table;
 use iotape_analyze::{Activity, CallSummary, Earlier, Finding, Summary, Tally, Totals};
 use iotape_model::units::{Size, count, counted};
@@ -24,7 +23,7 @@ pub fn write(out: &mut impl Write, summary: &Summary, top: usize) -> io::Result<
     text.programs(out)?;
     text.faults(out)?;
     text.activities(out)?;
-    stats_devices::write(out, &summary.devices)
+    devices::write(out, &summary.devices)
 }
 
 struct Text<'a> {

@@ -1,6 +1,6 @@
 //! `iotape replay --onto`: block requests onto a device or an image.
 
-use super::replay_alerts::Verdicts;
+use super::alerts::Verdicts;
 use crate::input::{self, Pass, ReadArgs};
 use crate::output;
 use anyhow::{Result, bail};

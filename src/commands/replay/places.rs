@@ -1,6 +1,6 @@
 //! `--place DIR=ROOT`, which `replay` and `check` share.
 
-use super::replay_ranks::with_rank;
+use super::ranks::with_rank;
 use anyhow::{Context, Result, bail, ensure};
 use iotape_model::{Bytes, Header, path};
 use iotape_replay::Options;

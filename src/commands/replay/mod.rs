@@ -1,8 +1,14 @@
-//! `replay`.
+//! `replay`: makes a trace's calls or block requests again.
 
-use super::replay_alerts::Verdicts;
-use super::replay_onto::{self, OntoArgs};
-use super::{replay_places, replay_ranks as ranks, replay_text};
+mod alerts;
+pub mod onto;
+pub mod places;
+mod ranks;
+pub mod table;
+mod text;
+
+use self::alerts::Verdicts;
+use self::onto::OntoArgs;
 use crate::Status;
 use crate::input::{self, Pass, ReadArgs};
 use crate::mapping::{self, CacheArg, MapArgs};
@@ -152,7 +158,7 @@ impl Args {
         options.scale = self.scale;
         options.cache = self.cache.into();
         options.map = self.map.load(header, self.in_place)?;
-        replay_places::add(&mut options, &self.placed, header)?;
+        places::add(&mut options, &self.placed, header)?;
         (options.from, options.to) = (self.read.from, self.read.to);
         (options.repeat, options.copies) = (self.repeat, self.copies);
         options.start_at = self.start_at;
@@ -167,7 +173,7 @@ impl Args {
 pub fn run(args: Args) -> Result<Status> {
     let (interrupt, mut verdicts) = (Interrupt::catch()?, Verdicts::new(&args.alert)?);
     let (timing, scale) = (args.timing().unwrap_or_default(), args.scale);
-    let onto = replay_onto::run(&args.onto, &args.trace, &args.read, timing, scale, &mut verdicts)?;
+    let onto = onto::run(&args.onto, &args.trace, &args.read, timing, scale, &mut verdicts)?;
     let replays = match onto {
         Some(report) => Ok(vec![(report, verdicts)]),
         None => on_files(&args, &verdicts, &interrupt),
@@ -176,8 +182,8 @@ pub fn run(args: Args) -> Result<Status> {
         return Ok(Status::Code(status as u8));
     }
     let replays = replays?;
-    replay_text::warn_about(&replays);
-    let print = if args.json { replay_text::print_json } else { replay_text::print };
+    text::warn_about(&replays);
+    let print = if args.json { text::print_json } else { text::print };
     output::even_if_unread(print(&replays))?;
     let has_found = |(report, verdicts): &(Report, Verdicts)| {
         report.mismatches > 0 || !verdicts.alerts.is_empty()
@@ -292,7 +298,7 @@ pub fn plan<'a>(
         rules.see(operation);
         Ok(planner.push(operation, selected)?)
     })?;
-    replay_places::require_used(&rules)?;
+    places::require_used(&rules)?;
     let unused = mapping::warn_about_unused(&rules);
     if rules_protect {
         mapping::refuse_unused(unused)?;

@@ -1,6 +1,8 @@
 //! `iotape convert`: a trace in another format, in part, or without its names.
 
-use super::convert_summaries::{self as summaries, Weight};
+mod summaries;
+
+use self::summaries::Weight;
 use crate::input::{self, Item, Pass, ReadArgs, Rereadable};
 use crate::mapping::MapArgs;
 use crate::output::{self, OutputFile};

@@ -1,6 +1,6 @@
 //! Replays of one trace on several targets, side by side.
 
-use super::replay_text::{no_ratio, time};
+use super::text::{no_ratio, time};
 use crate::output;
 use crate::table::Table;
 use iotape_model::units::{Size, count, counted};

@@ -1,7 +1,7 @@
 //! A replay's report, for the terminal and as JSON.
 
-use super::replay_alerts::Verdicts;
-use super::replay_table;
+use super::alerts::Verdicts;
+use super::table;
 use crate::output;
 use crate::table::Table;
 use anyhow::Result;
@@ -27,7 +27,7 @@ fn by_root(replays: &[(Report, Verdicts)]) -> Vec<(String, &Report)> {
 pub fn warn_about(replays: &[(Report, Verdicts)]) {
     match replays {
         [(report, _)] => report.warnings.iter().for_each(output::warn),
-        _ => replay_table::warn_about(&by_root(replays)),
+        _ => table::warn_about(&by_root(replays)),
     }
     for (rule, broken) in replays.iter().take(1).flat_map(|(_, verdicts)| verdicts.each()) {
         if broken.is_none() {
@@ -47,7 +47,7 @@ pub fn print_json(replays: &[(Report, Verdicts)]) -> Result<()> {
     }
     let mut out = output::stdout();
     for (report, verdicts) in replays {
-        let alerts = verdicts.alerts.iter().map(super::latency::json::alert).collect();
+        let alerts = verdicts.alerts.iter().map(crate::commands::latency::json::alert).collect();
         let rule = |(rule, broken)| json!({"rule": format!("{rule}"), "broken": broken});
         let document = Document { report, alerts, rules: verdicts.each().map(rule).collect() };
         match replays {
@@ -67,7 +67,7 @@ pub fn print(replays: &[(Report, Verdicts)]) -> Result<()> {
             write_totals(out, report)?;
             write_calls(out, report)?;
         }
-        _ => replay_table::write(out, &by_root(replays))?,
+        _ => table::write(out, &by_root(replays))?,
     }
     for (report, verdicts) in replays.iter().filter(|(_, verdicts)| verdicts.has_rules()) {
         let root = report.root.as_ref().filter(|_| replays.len() > 1);

@@ -1,6 +1,6 @@
 //! `replay --alert`: the rules of `latency`, checked on the calls that a replay made.
 
-use super::latency::alert_settings;
+use crate::commands::latency::alert_settings;
 use anyhow::{Result, ensure};
 use iotape_analyze::Rule;
 use iotape_analyze::latency::{self, Alert, Monitor, Settings};
