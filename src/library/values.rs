@@ -166,7 +166,7 @@ impl Summary {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Timing {
-    /// Keep each thread's own time between calls, so that faster storage finishes sooner.
+    /// Keep each thread's think time between calls, so that faster storage finishes sooner.
     /// For a trace without times this is [`Timing::Asap`].
     #[default]
     Diff,

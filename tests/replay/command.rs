@@ -53,7 +53,7 @@ fn elapsed(report: &Value) -> f64 {
 }
 
 fn size(scratch: &Scratch, path: &str) -> Option<u64> {
-    fs::metadata(scratch.join(path)).ok().map(|facts| facts.len())
+    fs::metadata(scratch.join(path)).ok().map(|metadata| metadata.len())
 }
 
 fn each_call_that_is_not_issued_is_counted_by_reason() {

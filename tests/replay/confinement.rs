@@ -124,14 +124,20 @@ fn each_changing_call_stays_inside(way: Way) {
         let report = way.replay(&scratch).exits(1).json();
         assert_eq!(fingerprint(victim.path()), before, "{route}");
         assert_eq!(report["skipped"], serde_json::json!({}), "{route}");
-        let facts = |name: &str| inside(&scratch, &victim).join(name).symlink_metadata();
+        let metadata = |name: &str| inside(&scratch, &victim).join(name).symlink_metadata();
         for name in ["created", "arrived", "second", "directory", "pipe", "link", "third"] {
-            assert!(facts(name).is_ok(), "{route}: {name} was not made inside: {report:#}");
+            assert!(metadata(name).is_ok(), "{route}: {name} was not made inside: {report:#}");
         }
-        assert!(["removed", "empty", "moved"].iter().all(|name| facts(name).is_err()), "{route}");
-        assert_eq!(["emptied", "cut", "last"].map(|name| facts(name).unwrap().size()), [0, 1, 2]);
+        assert!(
+            ["removed", "empty", "moved"].iter().all(|name| metadata(name).is_err()),
+            "{route}"
+        );
         assert_eq!(
-            ["mode", "last"].map(|name| facts(name).unwrap().mode() & 0o777),
+            ["emptied", "cut", "last"].map(|name| metadata(name).unwrap().size()),
+            [0, 1, 2]
+        );
+        assert_eq!(
+            ["mode", "last"].map(|name| metadata(name).unwrap().mode() & 0o777),
             [0o640, 0o604]
         );
     }
@@ -194,10 +200,10 @@ fn no_device_node_or_set_id_file_is_made(way: Way) {
         serde_json::json!({"character-device": 1, "depends-on-user": 1, "unsupported": 1})
     );
     assert!(inside(&scratch, &victim).join("block").is_file());
-    for (path, facts) in walk(&scratch.join("root")) {
-        let kind = facts.file_type();
+    for (path, metadata) in walk(&scratch.join("root")) {
+        let kind = metadata.file_type();
         assert!(
-            !kind.is_block_device() && !kind.is_char_device() && facts.mode() & 0o6000 == 0,
+            !kind.is_block_device() && !kind.is_char_device() && metadata.mode() & 0o6000 == 0,
             "{path:?}"
         );
     }

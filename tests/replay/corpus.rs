@@ -115,13 +115,13 @@ fn check_listing(home: &Path, truth: &Value, trace: &Path) {
     let (before, after) = (&truth["before"], truth["after"].as_object().unwrap());
     for (name, wanted) in after {
         let path = home.join(real_name(name));
-        let found = path.symlink_metadata().map(|facts| match facts.file_type() {
+        let found = path.symlink_metadata().map(|metadata| match metadata.file_type() {
             kind if kind.is_dir() => "dir".into(),
             kind if kind.is_fifo() => "fifo".into(),
             kind if kind.is_symlink() => {
                 format!("-> {}", path.read_link().unwrap().display()).into()
             }
-            _ => Value::from(facts.len()),
+            _ => Value::from(metadata.len()),
         });
         // A trace need not show a file that the program left alone, or the size that one began with.
         let growth = wanted

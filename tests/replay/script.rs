@@ -89,11 +89,11 @@ pub fn walk(directory: &Path) -> BTreeMap<PathBuf, std::fs::Metadata> {
     let mut found = BTreeMap::new();
     for entry in std::fs::read_dir(directory).unwrap() {
         let path = entry.unwrap().path();
-        let facts = path.symlink_metadata().unwrap();
-        if facts.is_dir() {
+        let metadata = path.symlink_metadata().unwrap();
+        if metadata.is_dir() {
             found.extend(walk(&path));
         }
-        found.insert(path, facts);
+        found.insert(path, metadata);
     }
     found
 }
@@ -102,9 +102,10 @@ pub fn walk(directory: &Path) -> BTreeMap<PathBuf, std::fs::Metadata> {
 pub fn fingerprint(directory: &Path) -> Vec<String> {
     let all =
         walk(directory).into_iter().chain([(directory.into(), directory.metadata().unwrap())]);
-    let line = |(path, facts): (PathBuf, std::fs::Metadata)| {
-        let times = [facts.ctime(), facts.ctime_nsec(), facts.mtime(), facts.mtime_nsec()];
-        format!("{path:?} {:o} {} {} {times:?}", facts.mode(), facts.size(), facts.nlink())
+    let line = |(path, metadata): (PathBuf, std::fs::Metadata)| {
+        let times =
+            [metadata.ctime(), metadata.ctime_nsec(), metadata.mtime(), metadata.mtime_nsec()];
+        format!("{path:?} {:o} {} {} {times:?}", metadata.mode(), metadata.size(), metadata.nlink())
     };
     all.map(line).collect()
 }

@@ -12,7 +12,7 @@ pub fn cases() -> Vec<Case> {
         case!(completions_find_their_requests_in_any_order),
         case!(a_request_can_ask_to_append),
         case!(a_ring_can_open_and_read_without_a_descriptor),
-        case!(the_kernels_facts_override_what_was_inferred),
+        case!(the_kernels_attributes_override_what_was_inferred),
         case!(a_mapping_keeps_its_file_after_the_close),
         case!(files_that_come_and_go_are_forgotten),
         case!(no_stream_of_events_panics),
@@ -90,17 +90,18 @@ fn a_ring_can_open_and_read_without_a_descriptor() {
     );
 }
 
-fn the_kernels_facts_override_what_was_inferred() {
-    let facts = |call: Call, inode| {
+fn the_kernels_attributes_override_what_was_inferred() {
+    let attributes = |call: Call, inode| {
         call.with(Field::Device, 1).with(Field::Inode, inode).with(Field::FileMode, S_IFREG)
     };
-    let opened = facts(open("a", O_RDONLY), 5).with(Field::Size, 1 << 20).with(Field::Cached, 8192);
+    let opened =
+        attributes(open("a", O_RDONLY), 5).with(Field::Size, 1 << 20).with(Field::Cached, 8192);
     let trace = events(
         [
             opened.returning(3),
-            facts(open("hard", O_RDONLY), 5).returning(4),
-            facts(on(Sys::Read, 3), 5).with(Field::Position, 77).returning(3),
-            facts(on(Sys::Read, 3), 6).returning(1),
+            attributes(open("hard", O_RDONLY), 5).returning(4),
+            attributes(on(Sys::Read, 3), 5).with(Field::Position, 77).returning(3),
+            attributes(on(Sys::Read, 3), 6).returning(1),
         ]
         .map(EventKind::Call),
     );

@@ -1,4 +1,4 @@
-//! Roots and rules that a newcomer gives.
+//! Roots and rules that a new user gives.
 
 use crate::strain::{file_of, says};
 use iotape_testkit::{Case, Scratch, case};

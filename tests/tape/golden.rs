@@ -107,7 +107,7 @@ fn blocks() -> impl Iterator<Item = EventKind> {
 }
 
 fn events() -> Vec<Event> {
-    let facts = Call::new(Sys::Other).with(Field::Size, 10).fields;
+    let attributes = Call::new(Sys::Other).with(Field::Size, 10).fields;
     let (address, file, around, duration) =
         (Some(1 << 46), Some((DISK, 12)), Some((0, 65536)), Some(Nanos(9)));
     let kinds = [
@@ -126,9 +126,9 @@ fn events() -> Vec<Event> {
             ring: Some(1),
             path: Some("/srv/a".into()),
             same_as: Some((Tid(7), Fd(4))),
-            facts: facts.clone(),
+            facts: attributes.clone(),
         }),
-        EventKind::Mapping(Mapping { path: "/srv/a".into(), fields: facts }),
+        EventKind::Mapping(Mapping { path: "/srv/a".into(), fields: attributes }),
         EventKind::Mount(Mount { path: "/srv".into(), device: DISK, file_system: "xfs".into() }),
         EventKind::Wait(Wait {
             duration: Nanos(50),

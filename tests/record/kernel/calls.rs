@@ -11,7 +11,7 @@ pub fn cases() -> Vec<Case> {
     let mut cases = vec![
         case!(a_handle_names_a_file_that_the_kernel_has_forgotten, InGuest),
         case!(every_call_is_as_strace_sees_it, Bpf, Program("cc"), Program("strace")),
-        case!(calls_carry_the_kernel_s_facts_and_real_paths, Bpf, Program("cc")),
+        case!(calls_carry_the_kernel_s_attributes_and_real_paths, Bpf, Program("cc")),
         case!(paths_in_pages_that_are_not_resident_are_recorded, Bpf, Program("cc")),
         case!(a_path_of_the_greatest_length_is_whole, Bpf),
         case!(a_descriptor_that_comes_through_a_socket_is_described, Bpf, Program("cc")),
@@ -67,18 +67,18 @@ fn a_32_bit_program_is_as_strace_sees_it() {
     compare_with_strace(32);
 }
 
-fn calls_carry_the_kernel_s_facts_and_real_paths() {
+fn calls_carry_the_kernel_s_attributes_and_real_paths() {
     let scratch = Scratch::new();
     let trace = Trace::of_workload(&scratch, "every_call");
     let inode = |name| Some(scratch.join(name).metadata().unwrap().ino() as i64);
-    let facts =
+    let attributes =
         |call: &Call| [Field::Inode, Field::Size, Field::Position].map(|field| call.get(field));
 
     let created = trace.naming(Sys::Openat, "a");
-    assert_eq!(facts(created), [inode("a"), Some(0), Some(0)]);
+    assert_eq!(attributes(created), [inode("a"), Some(0), Some(0)]);
     assert_eq!(created.get(Field::FileMode), Some(S_IFREG | 0o640));
     assert_eq!(created.text(Text::OpenedPath), None);
-    assert_eq!(facts(trace.calls_of(Sys::Readv)[0]), [inode("a"), Some(8000), Some(7950)]);
+    assert_eq!(attributes(trace.calls_of(Sys::Readv)[0]), [inode("a"), Some(8000), Some(7950)]);
     let copy = trace.calls_of(Sys::CopyFileRange)[0];
     assert_eq!([Field::Inode2, Field::Size2].map(|field| copy.get(field)), [inode("b"), Some(200)]);
 

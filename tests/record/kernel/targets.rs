@@ -11,7 +11,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(a_running_process_is_described_followed_and_left_unharmed, Bpf, Program("cc")),
         case!(a_killed_recorder_leaves_its_target_and_a_readable_tape, Bpf, Program("cc")),
-        case!(a_cgroup_is_traced_with_its_newcomers_and_no_outsider, InGuest),
+        case!(a_cgroup_is_traced_with_processes_that_join_it_and_no_outsider, InGuest),
         case!(all_processes_are_traced_but_the_recorder, InGuest),
     ]
 }
@@ -87,7 +87,7 @@ fn a_killed_recorder_leaves_its_target_and_a_readable_tape() {
     assert_eq!(file_totals(&scratch, "served"), [0, 2, 0, 200]);
 }
 
-fn a_cgroup_is_traced_with_its_newcomers_and_no_outsider() {
+fn a_cgroup_is_traced_with_processes_that_join_it_and_no_outsider() {
     let [scratch, late, outside] = [(); 3].map(|()| Scratch::new());
     let mut servers = [&scratch, &late, &outside].map(Server::start);
     fs::create_dir_all("/sys/fs/cgroup/traced/below").unwrap();

@@ -1,4 +1,4 @@
-//! What is counted for one file. No tally of a habit has the time of a stall in it.
+//! What is counted for one file. The time of a stall is in no other finding's tally.
 
 use super::processes::Processes;
 use crate::{Class, Tally};

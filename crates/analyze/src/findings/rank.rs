@@ -38,8 +38,8 @@ pub(super) struct Bar {
 impl Bar {
     pub(super) fn new(header: &Header, unhindered: Nanos) -> Bar {
         // A tracer that stops threads makes each call look costly, so more is asked of its traces.
-        let doubt = if header.origin.stops_threads() { 2.5 } else { 1.0 };
-        Bar { run: (header.times == Times::Full).then(|| doubt * unhindered.seconds()) }
+        let margin = if header.origin.stops_threads() { 2.5 } else { 1.0 };
+        Bar { run: (header.times == Times::Full).then(|| margin * unhindered.seconds()) }
     }
 
     pub(super) fn is_met(&self, kind: &Kind, calls: Tally) -> bool {

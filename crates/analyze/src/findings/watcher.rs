@@ -1,4 +1,4 @@
-//! Counts each busy file's habits as the calls go by.
+//! Keeps the counters of each busy file up to date as the calls go by.
 
 use super::cold_files::ColdFiles;
 use super::counters::{Counters, Slow, place_of};

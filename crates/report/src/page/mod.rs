@@ -5,7 +5,7 @@
 
 mod changes;
 mod columns;
-mod facts;
+mod description;
 
 use crate::Collected;
 use base64::engine::general_purpose::STANDARD;
@@ -59,7 +59,7 @@ const SCRIPTS: &[&str] = &web![
 #[derive(serde::Serialize)]
 struct Data<'a> {
     version: &'static str,
-    traces: Vec<facts::Facts<'a>>,
+    traces: Vec<description::Description<'a>>,
 }
 
 /// Whether a file that starts so is a page that [`write`](fn@write) made.
@@ -100,7 +100,7 @@ fn write_data(traces: &[Collected], out: &mut impl Write) -> io::Result<()> {
     let mut tables = Vec::new();
     let data = Data {
         version: env!("CARGO_PKG_VERSION"),
-        traces: traces.iter().map(|trace| facts::of(trace, &mut tables)).collect(),
+        traces: traces.iter().map(|trace| description::of(trace, &mut tables)).collect(),
     };
     let mut packed = ZlibEncoder::new(EncoderWriter::new(out, &STANDARD), Compression::new(2));
     packed.write_all(&serde_json::to_vec(&data)?)?;

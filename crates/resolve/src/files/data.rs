@@ -92,7 +92,7 @@ impl Files {
             let file = &mut self.names.nodes[node];
             file.size.read_to_end |= file.written.is_none() && end == file.size.start;
         } else if at_end && known {
-            self.names.nodes[node].size.doubt_beyond(end);
+            self.names.nodes[node].size.presume_at_most(end);
         }
         if bytes > 0 && self.names.evidence.is_some() {
             self.names.saw_data(node, offset, end);

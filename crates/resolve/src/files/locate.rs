@@ -197,7 +197,7 @@ impl Files {
         from: Option<OpenKey>,
     ) -> Option<Named> {
         let follow = side.fd == FIRST.fd && super::verdict::follows(call, call.text(side.path)?);
-        let located = self.locate(task, call, side, from, follow, Trust::Doubt)?;
+        let located = self.locate(task, call, side, from, follow, Trust::Unknown)?;
         let named = self.named(&located, self.names.present(&located.place));
         // A recorder says so of an open that waits for the other end of a named pipe.
         let is_pipe = call.action() == Action::Open

@@ -30,8 +30,8 @@ impl Files {
         });
         let is_blocked = from.is_some_and(|from| matches!(from.place, Place::Blocked(_)));
         let trust = match verdict.trust(call) {
-            Trust::Missing if !got_far => Trust::Doubt,
-            Trust::NotDirectory if is_blocked => Trust::Doubt,
+            Trust::Missing if !got_far => Trust::Unknown,
+            Trust::NotDirectory if is_blocked => Trust::Unknown,
             trust => trust,
         };
         let has_suspects = !self.names.obstacles.suspects.is_empty();

@@ -61,11 +61,11 @@ impl Verdict {
     pub fn trust(self, call: &Call) -> Trust {
         match self {
             // These can also come of a directory on the way.
-            Verdict::There(_) if call.outcome.errno() == Some(Errno::EACCES) => Trust::Doubt,
+            Verdict::There(_) if call.outcome.errno() == Some(Errno::EACCES) => Trust::Unknown,
             Verdict::Done | Verdict::There(_) => Trust::Reached,
             Verdict::Missing => Trust::Missing,
             Verdict::NotDirectory => Trust::NotDirectory,
-            _ => Trust::Doubt,
+            _ => Trust::Unknown,
         }
     }
 }

@@ -91,7 +91,7 @@ impl Names {
             return;
         }
         let there = self.present(&Place::Entry(hidden));
-        let trust = if there.is_some() { Trust::Reached } else { Trust::Doubt };
+        let trust = if there.is_some() { Trust::Reached } else { Trust::Unknown };
         let uses = self.uses.len();
         let place = self.walk(self.parent(link), target, true, &mut Walk::new(self.root, trust));
         self.uses.truncate(uses);
@@ -153,7 +153,7 @@ impl Names {
             }
         }
         let (name, uses) = (self.entries[to].name.clone(), self.uses.len());
-        let mut walk = Walk::new(self.root, Trust::Doubt);
+        let mut walk = Walk::new(self.root, Trust::Unknown);
         if let Place::Entry(end) = self.walk(self.entries[to].directory, &name, true, &mut walk)
             && end != to
         {

@@ -239,7 +239,7 @@ impl Names {
         }
         self.confirm(self.entries[entry].directory);
         let node = self.node_for(entry, Birth::Perhaps, None);
-        self.nodes[node].size.doubt_beyond(0);
+        self.nodes[node].size.presume_at_most(0);
         self.set(entry, State::Is(node));
         self.entries[entry].start = State::Is(node);
         Some(node)

@@ -78,7 +78,7 @@ impl Size {
     }
 
     /// Takes a sign that the file started with no more than `size` bytes.
-    pub fn doubt_beyond(&mut self, size: u64) {
+    pub fn presume_at_most(&mut self, size: u64) {
         self.presumed = self.presumed.min(size.saturating_sub(self.appended));
     }
 

@@ -41,8 +41,8 @@ pub enum Trust {
     Missing,
     /// One of them may be what is no directory.
     NotDirectory,
-    /// Nothing.
-    Doubt,
+    /// It says nothing of them.
+    Unknown,
 }
 
 impl Trust {
@@ -93,7 +93,7 @@ impl Names {
     /// Where the absolute `path` leads now. Nothing is learned of what exists.
     pub(super) fn peek(&mut self, path: &[u8], follow: bool) -> Place {
         let (root, uses) = (self.root, self.uses.len());
-        let place = self.walk_from(root, path, follow, &mut Walk::new(root, Trust::Doubt));
+        let place = self.walk_from(root, path, follow, &mut Walk::new(root, Trust::Unknown));
         self.uses.truncate(uses);
         place
     }
@@ -107,7 +107,7 @@ impl Names {
     /// The directory at `path`, which joins the starting tree only if a call finds it.
     pub fn mount_point(&mut self, path: &[u8]) -> Option<NodeKey> {
         let place = self.peek(path, true);
-        self.enter(&place, Trust::Doubt).filter(|&node| node != self.root)
+        self.enter(&place, Trust::Unknown).filter(|&node| node != self.root)
     }
 
     fn walk_from(&mut self, base: NodeKey, path: &[u8], follow: bool, walk: &mut Walk) -> Place {

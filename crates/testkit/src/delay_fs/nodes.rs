@@ -74,10 +74,10 @@ impl Nodes {
 
     /// Counts one more reference of the kernel's to what `name` leads to.
     pub(super) fn look_up(&mut self, name: Name) -> Result<FileAttr> {
-        let facts = fs::symlink_metadata(self.child(name)?)?;
-        self.known.entry(facts.ino()).or_default().lookups += 1;
-        self.add_name(facts.ino(), name);
-        Ok(attributes(facts.ino(), &facts))
+        let metadata = fs::symlink_metadata(self.child(name)?)?;
+        self.known.entry(metadata.ino()).or_default().lookups += 1;
+        self.add_name(metadata.ino(), name);
+        Ok(attributes(metadata.ino(), &metadata))
     }
 
     pub(super) fn forget(&mut self, node: u64, lookups: u64) {
@@ -106,8 +106,8 @@ impl Nodes {
             }
         }
         for (&name, path) in names.iter().zip(paths) {
-            if let Ok(facts) = fs::symlink_metadata(path) {
-                self.add_name(facts.ino(), name);
+            if let Ok(metadata) = fs::symlink_metadata(path) {
+                self.add_name(metadata.ino(), name);
             }
         }
         Ok(())
@@ -136,22 +136,22 @@ pub(super) fn kind(kind: fs::FileType) -> FileType {
     }
 }
 
-pub(super) fn attributes(node: u64, facts: &Metadata) -> FileAttr {
-    let ctime = UNIX_EPOCH + Duration::new(facts.ctime() as u64, facts.ctime_nsec() as u32);
+pub(super) fn attributes(node: u64, metadata: &Metadata) -> FileAttr {
+    let ctime = UNIX_EPOCH + Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);
     FileAttr {
         ino: node,
-        size: facts.size(),
-        blocks: facts.blocks(),
-        atime: facts.accessed().unwrap_or(ctime),
-        mtime: facts.modified().unwrap_or(ctime),
+        size: metadata.size(),
+        blocks: metadata.blocks(),
+        atime: metadata.accessed().unwrap_or(ctime),
+        mtime: metadata.modified().unwrap_or(ctime),
         ctime,
         crtime: ctime,
-        kind: kind(facts.file_type()),
-        perm: (facts.mode() & 0o7777) as u16,
-        nlink: facts.nlink() as u32,
-        uid: facts.uid(),
-        gid: facts.gid(),
-        rdev: facts.rdev() as u32,
+        kind: kind(metadata.file_type()),
+        perm: (metadata.mode() & 0o7777) as u16,
+        nlink: metadata.nlink() as u32,
+        uid: metadata.uid(),
+        gid: metadata.gid(),
+        rdev: metadata.rdev() as u32,
         blksize: 4096,
         flags: 0,
     }

@@ -96,7 +96,7 @@ impl Server {
         self.files.get(&handle).ok_or(rustix::io::Errno::BADF.into())
     }
 
-    fn facts(&self, node: u64) -> Result<FileAttr> {
+    fn attributes_of(&self, node: u64) -> Result<FileAttr> {
         Ok(attributes(node, &self.nodes.pin(node)?.metadata()?))
     }
 
@@ -118,7 +118,7 @@ impl Filesystem for Server {
     }
 
     fn lookup(&mut self, _: &Request, parent: u64, name: &OsStr, reply: ReplyEntry) {
-        answer!(reply, self.nodes.look_up((parent, name)), facts => reply.entry(VALID, &facts, 0));
+        answer!(reply, self.nodes.look_up((parent, name)), attr => reply.entry(VALID, &attr, 0));
     }
 
     fn forget(&mut self, _: &Request, node: u64, lookups: u64) {
@@ -126,7 +126,7 @@ impl Filesystem for Server {
     }
 
     fn getattr(&mut self, _: &Request, node: u64, _: Option<u64>, reply: ReplyAttr) {
-        answer!(reply, self.facts(node), facts => reply.attr(VALID, &facts));
+        answer!(reply, self.attributes_of(node), attr => reply.attr(VALID, &attr));
     }
 
     #[rustfmt::skip]
@@ -150,9 +150,9 @@ impl Filesystem for Server {
             let (last_access, last_modification) = (timespec(atime), timespec(mtime));
             let times = Timestamps { last_access, last_modification };
             rustix::fs::utimensat(CWD, &path, &times, AtFlags::empty())?;
-            self.facts(node)
+            self.attributes_of(node)
         });
-        answer!(reply, changed, facts => reply.attr(VALID, &facts));
+        answer!(reply, changed, attr => reply.attr(VALID, &attr));
     }
 
     fn readlink(&mut self, _: &Request, node: u64, reply: ReplyData) {
@@ -166,7 +166,7 @@ impl Filesystem for Server {
         reply: ReplyEntry,
     ) {
         let made = self.make_node(caller, (parent, name), mode);
-        answer!(reply, made, facts => reply.entry(VALID, &facts, 0));
+        answer!(reply, made, attr => reply.entry(VALID, &attr, 0));
     }
 
     #[rustfmt::skip]
@@ -175,12 +175,12 @@ impl Filesystem for Server {
         reply: ReplyEntry,
     ) {
         let made = self.make(caller, (parent, name), Some(mode), |path| fs::create_dir(path));
-        answer!(reply, made, facts => reply.entry(VALID, &facts, 0));
+        answer!(reply, made, attr => reply.entry(VALID, &attr, 0));
     }
 
     fn symlink(&mut self, caller: &Request, at: u64, name: &OsStr, to: &Path, reply: ReplyEntry) {
         let made = self.make(caller, (at, name), None, |path| std::os::unix::fs::symlink(to, path));
-        answer!(reply, made, facts => reply.entry(VALID, &facts, 0));
+        answer!(reply, made, attr => reply.entry(VALID, &attr, 0));
     }
 
     fn link(&mut self, _: &Request, node: u64, parent: u64, name: &OsStr, reply: ReplyEntry) {
@@ -188,7 +188,7 @@ impl Filesystem for Server {
             fs::hard_link(old, self.nodes.child((parent, name))?)?;
             self.nodes.look_up((parent, name))
         });
-        answer!(reply, linked, facts => reply.entry(VALID, &facts, 0));
+        answer!(reply, linked, attr => reply.entry(VALID, &attr, 0));
     }
 
     fn unlink(&mut self, _: &Request, parent: u64, name: &OsStr, reply: ReplyEmpty) {
@@ -223,9 +223,9 @@ impl Filesystem for Server {
         reply: ReplyCreate,
     ) {
         let made = self.make_node(caller, (parent, name), mode | libc::S_IFREG);
-        let opened = made.and_then(|facts| Ok((self.open_node(facts.ino, flags)?, facts)));
-        answer!(reply, opened, (handle, facts) => {
-            reply.created(VALID, &facts, 0, handle, self.open_flags)
+        let opened = made.and_then(|attr| Ok((self.open_node(attr.ino, flags)?, attr)));
+        answer!(reply, opened, (handle, attr) => {
+            reply.created(VALID, &attr, 0, handle, self.open_flags)
         });
     }
 

@@ -42,7 +42,7 @@ impl Files {
         let slot = call.fd(side.fd).and_then(|fd| self.tasks.table(task).slots.get(fd.0));
         let from = slot.map(|slot| slot.open);
         let follow = side.fd == FIRST.fd && verdict::follows(call, call.text(side.path)?);
-        Some(self.locate(task, call, side, from, follow, Trust::Doubt)?.place)
+        Some(self.locate(task, call, side, from, follow, Trust::Unknown)?.place)
     }
 
     /// Which file `finder` got while `rename`, which is yet to be taken, replaced it.

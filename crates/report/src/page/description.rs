@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Facts<'a> {
+pub struct Description<'a> {
     #[serde(flatten)]
     small: Value,
     #[serde(serialize_with = "escaped")]
@@ -26,7 +26,7 @@ pub struct Facts<'a> {
 }
 
 /// Describes a trace, and appends its tables to `tables`.
-pub fn of<'a>(trace: &'a Collected, tables: &mut Vec<u8>) -> Facts<'a> {
+pub fn of<'a>(trace: &'a Collected, tables: &mut Vec<u8>) -> Description<'a> {
     let (summary, header) = (&trace.summary, &trace.summary.header);
     let activities = summary.activities.iter().map(|(activity, tally)| {
         json!({
@@ -74,7 +74,7 @@ pub fn of<'a>(trace: &'a Collected, tables: &mut Vec<u8>) -> Facts<'a> {
         "explanations": explanations.collect::<Value>(),
     });
     let layers = [&trace.calls, &trace.requests, &trace.shares, &trace.traffic, &trace.busy()];
-    Facts {
+    Description {
         small,
         files: &trace.files,
         call_ops: &trace.call_ops,
