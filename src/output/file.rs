@@ -54,7 +54,7 @@ enum State {
 impl OutputFile {
     /// Starts a file that the user named, unless it is one of `inputs` or of their sets.
     pub fn create(path: &Path, inputs: &[&Path]) -> Result<OutputFile> {
-        Self::start(path, Chooser::User, inputs).with_context(|| cannot_write(path))
+        Self::start(path, Chooser::User, false, inputs).with_context(|| cannot_write(path))
     }
 
     /// Starts a file whose name iotape chose, and which therefore replaces nothing. If an
@@ -62,12 +62,18 @@ impl OutputFile {
     pub fn create_default(path: &Path, inputs: &[&Path]) -> Result<OutputFile> {
         let free = naming::default_name(path);
         let file =
-            Self::start(&free, Chooser::Iotape, inputs).with_context(|| cannot_write(path))?;
+            Self::start(&free, Chooser::Iotape, false, inputs).with_context(|| cannot_write(path))?;
         if free != path {
             let (taken, free) = (Bytes::from(path), Bytes::from(&*free));
             note(format_args!("{taken} is not iotape's and stays as it is; writing {free}"));
         }
         Ok(file)
+    }
+
+    /// As [`OutputFile::create`], for a file that every user may read and that stays root's under
+    /// sudo. Any of them can lock it, so no lock keeps it from being replaced.
+    pub fn create_public(path: &Path, inputs: &[&Path]) -> Result<OutputFile> {
+        Self::start(path, Chooser::User, true, inputs).with_context(|| cannot_write(path))
     }
 
     /// Starts the file that the user `named`, or else one of the `default` name.
@@ -78,9 +84,9 @@ impl OutputFile {
         }
     }
 
-    fn start(path: &Path, chooser: Chooser, inputs: &[&Path]) -> Result<OutputFile> {
+    fn start(path: &Path, chooser: Chooser, is_public: bool, inputs: &[&Path]) -> Result<OutputFile> {
         let output = |file, state| {
-            Ok(OutputFile { path: path.into(), file, chooser, state, is_public: false })
+            Ok(OutputFile { path: path.into(), file, chooser, state, is_public })
         };
         if inputs
             .iter()
@@ -94,7 +100,7 @@ impl OutputFile {
         {
             return output(stream, State::Direct);
         }
-        naming::reserve(path)?;
+        naming::reserve(path, is_public)?;
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         match rustix::fs::open(directory_of(path), flags, Mode::RUSR | Mode::WUSR) {
             Ok(file) if Path::new("/proc/self/fd").exists() => output(file.into(), State::Nameless),
@@ -106,12 +112,6 @@ impl OutputFile {
                 output(file, State::Hidden(name))
             }
         }
-    }
-
-    /// Makes it a file that every user may read, and that stays root's under sudo.
-    pub fn public(mut self) -> OutputFile {
-        self.is_public = true;
-        self
     }
 
     /// Chooses another name in the same directory, for a name that depends on the content.
@@ -184,8 +184,9 @@ impl OutputFile {
         Ok(())
     }
 
-    /// NFS and FUSE can accept a write, and report a full disk only at a sync or a close.
-    fn sync(&self) -> io::Result<()> {
+    /// Makes what has been written durable. NFS and FUSE can accept a write, and report a full disk
+    /// only at a sync or a close.
+    pub fn sync(&self) -> io::Result<()> {
         if !self.file.metadata()?.is_file() {
             return Ok(());
         }
@@ -207,7 +208,7 @@ impl OutputFile {
         } else {
             give_to_caller(&self.file);
         }
-        let holder = naming::reserve(&self.path)?;
+        let holder = naming::reserve(&self.path, self.is_public)?;
         let is_equal = |holder: &File| naming::are_equal(holder, &self.file).unwrap_or(false);
         let replaces =
             is_complete && (self.chooser == Chooser::User || holder.as_ref().is_some_and(is_equal));
@@ -273,8 +274,8 @@ fn open_stream(path: &Path) -> Result<Option<File>> {
     if ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new).contains(&path) {
         return Ok(Some(rustix::io::dup(io::stdout())?.into()));
     }
-    let names_descriptor =
-        ["/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start));
+    let is_in = |top| path.starts_with(top) && directory_of(path).ends_with("fd");
+    let names_descriptor = path == Path::new("/dev/stderr") || is_in("/dev/fd") || is_in("/proc");
     match fs::metadata(path).map(|existing| existing.file_type()) {
         Ok(kind) if kind.is_block_device() => bail!("it is a block device; name a file"),
         Ok(kind) if !kind.is_file() || names_descriptor => {

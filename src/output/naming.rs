@@ -71,9 +71,13 @@ pub fn open_regular(path: &Path) -> Option<File> {
 }
 
 /// Fails if the file at `path` is still being written. Until the result is dropped, no other
-/// iotape replaces that file.
-pub fn reserve(path: &Path) -> Result<Option<File>> {
+/// iotape replaces that file. A public output ignores the locks on an earlier public one, which is
+/// never written under its name.
+pub fn reserve(path: &Path, is_public: bool) -> Result<Option<File>> {
     let Some(file) = open_regular(path) else { return Ok(None) };
+    if is_public && file.metadata()?.mode() & Mode::ROTH.bits() != 0 {
+        return Ok(Some(file));
+    }
     let locked = match file.try_lock() {
         // NFS gives an exclusive lock only to a writer.
         Err(TryLockError::Error(_)) => file.try_lock_shared(),

@@ -8,11 +8,12 @@ const DISK: &str = "--latency 500 --mib 50";
 const APP: &str = "sync disk/data 4096 8";
 
 pub fn cases() -> Vec<Case> {
-    let cases: [(&str, fn()); 4] = [
+    let cases: [(&str, fn()); 5] = [
         ("a_direct_neighbour_is_named_in_every_view_and_one_on_another_device_is_not", direct),
         ("writeback_goes_to_the_process_that_dirtied_the_pages", buffered),
         ("pages_from_before_the_recording_go_to_the_process_that_has_the_file_open", early),
         ("the_journal_goes_to_the_process_that_changed_the_metadata", metadata),
+        ("a_call_that_has_not_returned_has_its_neighbour", unfinished),
     ];
     cases.map(|(name, test)| Case::new(format!("explain::{name}"), &NEEDS, test)).into()
 }
@@ -92,4 +93,19 @@ fn metadata() {
     let stage = Stage::new("--latency 500 --mib 10");
     let neighbour = stage.neighbour("create disk/tree 100 0");
     competitors(&stage.explain_with_block("./app sync disk/data 4096 16"), &neighbour);
+}
+
+fn unfinished() {
+    let stage = Stage::new("--latency 500 --mib 10");
+    let neighbour = stage.neighbour("direct-write disk/bulk 1048576 0 4");
+    // The disk needs over three seconds for this one write.
+    let app = "./app direct-write disk/data 33554432 1";
+    let explained = stage.explain(&format!("--device {} --duration 2s -- {app}", stage.disk.device));
+    let slowest = &explained.calls()[0];
+    assert!(slowest["finished"] == false, "{slowest:#}");
+    assert_eq!(slowest["competitors"][0]["pid"], neighbour.0.id(), "{slowest:#}");
+
+    stage.scratch.iotape(["convert", "t", "--path", "*/data", "-o", "part.iot"]).ok();
+    let excerpt = Explained::of(&stage.scratch, "part.iot", &[]);
+    assert_eq!(excerpt.calls()[0]["time_s"], slowest["time_s"]);
 }

@@ -6,6 +6,7 @@ use iotape_testkit::{Case, Scratch, case};
 pub fn cases() -> Vec<Case> {
     vec![
         case!(series_name_no_file_unless_asked),
+        case!(a_readers_lock_does_not_stop_the_metrics),
         case!(an_alert_outlasts_its_interval_and_two_monitors_share_no_series),
     ]
 }
@@ -39,4 +40,17 @@ fn an_alert_outlasts_its_interval_and_two_monitors_share_no_series() {
     );
     let mut series = a.lines().filter(|line| !line.starts_with('#'));
     assert!(series.all(|line| !b.contains(line.rsplit_once(' ').unwrap().0)), "{a}");
+}
+
+fn a_readers_lock_does_not_stop_the_metrics() {
+    let scratch = Scratch::new();
+    let latency = |seconds: u32| {
+        scratch.write("trace", format!("1 1.0 open(\"/a\", O_RDWR) = 3 <{seconds}.0>\n"));
+        scratch.iotape(["latency", "trace", "--hang", "1h", "--prometheus", "io.prom"]).ok();
+        text(&scratch, "io.prom")
+    };
+    let first = latency(1);
+    let reader = std::fs::File::open(scratch.join("io.prom")).unwrap();
+    reader.lock_shared().unwrap();
+    assert_ne!(latency(2), first);
 }

@@ -7,6 +7,8 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(each_earlier_recording_is_kept_under_a_numbered_name),
         case!(a_name_that_the_user_did_not_type_destroys_nothing, Program("strace")),
+        case!(a_file_named_through_proc_is_replaced_like_any_other),
+        case!(a_set_is_not_written_over_the_members_of_another),
         case!(an_unchanged_output_leaves_no_copy),
         case!(a_live_tape_is_replaced_by_no_other_command),
         case!(no_output_replaces_a_file_of_rules),
@@ -63,6 +65,25 @@ fn a_name_that_the_user_did_not_type_destroys_nothing() {
         assert_eq!(text(&scratch, kept), "mine", "{command}");
         assert_ne!(std::fs::read(scratch.join(written)).unwrap(), b"mine", "{command}");
     }
+}
+
+fn a_file_named_through_proc_is_replaced_like_any_other() {
+    let scratch = Scratch::new();
+    scratch.write("trace", program());
+    scratch.write("out.csv", "earlier");
+    scratch.iotape(["convert", "trace", "-o", "/proc/self/cwd/out.csv"]).ok();
+    assert!(!text(&scratch, "out.csv").contains("earlier"));
+}
+
+fn a_set_is_not_written_over_the_members_of_another() {
+    let scratch = Scratch::new();
+    scratch.write("disk.txt", block_writes(&[0, 64]));
+    let convert = || scratch.iotape(["convert", "disk.txt", "-o", "sda.blktrace.0"]);
+    convert().ok();
+    convert().ok();
+    scratch.write("sda.blktrace.3", "mine");
+    convert().refused("sda.blktrace.3");
+    assert_eq!(text(&scratch, "sda.blktrace.3"), "mine");
 }
 
 fn an_unchanged_output_leaves_no_copy() {

@@ -174,6 +174,11 @@ impl Told {
                     EventKind::Complete(Completion { ring, request, outcome: op.call.outcome }),
                 );
             }
+            Operation::Pending(op) => {
+                self.introduce(op, op.first, Field::Fd, Text::Path);
+                self.introduce(op, op.second, Field::Fd2, Text::Path2);
+                self.put(op.thread, op.finish, EventKind::Pending(op.call.clone()));
+            }
             Operation::Fault { thread, time, file, fault } => self.fault(thread, time, file, fault),
             Operation::Lookup { thread, time, lookup } if self.selection.paths.is_empty() => {
                 self.put(thread, time, EventKind::Lookup(lookup.clone()));

@@ -2,7 +2,7 @@
 //! names and cgroups of the untraced tasks that use a disk.
 
 use foldhash::{HashMap, HashSet};
-use iotape_model::{BlindSpot, Bytes, Event, EventKind, Mount, Nanos, Pid, Tid};
+use iotape_model::{BlindSpot, Bytes, Device, Event, EventKind, Mount, Nanos, Pid, Tid};
 use std::collections::BTreeSet;
 use std::hash::Hash;
 
@@ -48,7 +48,8 @@ impl<K: Hash + Eq, V> Latest<K, V> {
 
 #[derive(Default)]
 pub struct Surroundings {
-    mounts: Latest<Bytes, Mount>,
+    /// The host and its containers have different devices at one path.
+    mounts: Latest<(Bytes, Device), Mount>,
     cgroups: Latest<Pid, Bytes>,
     names: Latest<Tid, Bytes>,
     /// The tasks that have been introduced since the last checkpoint.
@@ -63,7 +64,7 @@ impl Surroundings {
         let pid = event.pid.unwrap_or(Pid(event.tid.0));
         let mut introductions = Vec::new();
         match &event.kind {
-            EventKind::Mount(mount) => self.mounts.insert(mount.path.clone(), mount.clone()),
+            EventKind::Mount(mount) => self.mounts.insert((mount.path.clone(), mount.device), mount.clone()),
             EventKind::Blind(spot) => _ = self.blind_spots.insert(*spot),
             EventKind::Cgroup(path) => self.cgroups.insert(pid, path.clone()),
             EventKind::Name(name) => self.names.insert(event.tid, name.clone()),

@@ -10,6 +10,7 @@ use crate::records::Records;
 use crate::scenario::{Plan, Scenario};
 use bytemuck::{Pod, Zeroable};
 use iotape_analyze::{Histogram, Measure, Op};
+use iotape_model::block_flags::{FUA, PREFLUSH};
 use iotape_model::{BlockOp, BlockRequest, Bytes, Header, Health, Nanos, Origin};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -21,12 +22,16 @@ const HELD: usize = 1 << 16;
 const MOST_IN_FLIGHT: usize = 1 << 16;
 /// A volume keeps up if it is done within this multiple of the time that its requests span.
 const KEEPING_UP: f64 = 1.05;
-const OPS: [Op; 4] = [Op::Read, Op::Write, Op::Flush, Op::Discard];
+const OPS: [Op; 5] = [Op::Read, Op::Write, Op::Flush, Op::Discard, Op::Write];
+/// The place in [`OPS`] of a write that the recorded disk made durable by itself, with FUA.
+const FORCED_WRITE: u16 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(C)]
 struct Arrival {
     start: u64,
+    /// Its place in the trace, which orders those that start together.
+    number: u64,
     /// Its start, if the trace lacks its completion.
     end: u64,
     bytes: u32,
@@ -43,12 +48,13 @@ pub struct RequestSorter {
     /// The first start and the last end.
     span: Option<(Nanos, Nanos)>,
     has_ends: bool,
+    has_fractions: bool,
 }
 
 impl RequestSorter {
     pub fn new() -> io::Result<RequestSorter> {
-        let (held, devices) = (BinaryHeap::new(), Vec::new());
-        Ok(RequestSorter { held, sorted: Records::new()?, devices, span: None, has_ends: false })
+        let (held, devices, span, has_ends, has_fractions) = Default::default();
+        Ok(RequestSorter { held, sorted: Records::new()?, devices, span, has_ends, has_fractions })
     }
 
     pub fn count(&self) -> u64 {
@@ -56,8 +62,10 @@ impl RequestSorter {
     }
 
     pub fn push(&mut self, request: &BlockRequest) -> io::Result<()> {
+        let is_forced = request.flags & FUA != 0 && request.data_done.is_none();
         let op = match request.op {
             BlockOp::Read if request.bytes > 0 => 0,
+            BlockOp::Write if request.bytes > 0 && is_forced => FORCED_WRITE,
             BlockOp::Write if request.bytes > 0 => 1,
             BlockOp::Flush => 2,
             BlockOp::Discard | BlockOp::WriteZeroes => 3,
@@ -71,14 +79,16 @@ impl RequestSorter {
         self.devices.extend(known.is_none().then_some(request.device));
         // A write that waits for a flush first, or a flush for a write, is queued long before it can
         // start.
-        let has_flush = request.flags & iotape_model::block_flags::PREFLUSH != 0 || op == 2;
+        let has_flush = request.flags & PREFLUSH != 0 || op == 2;
         let start = request.issued.filter(|_| has_flush).unwrap_or(request.start());
         let end = request.left_device().unwrap_or(start).max(start);
         self.has_ends |= end > start;
+        self.has_fractions |= !end.0.is_multiple_of(Nanos::SECOND.0);
         let (first, last) = self.span.unwrap_or((start, end));
         self.span = Some((first.min(start), last.max(end)));
         let bytes = request.bytes.try_into().unwrap_or(u32::MAX);
-        self.held.push(Reverse(Arrival { start: start.0, end: end.0, bytes, device, op }));
+        let number = self.count();
+        self.held.push(Reverse(Arrival { start: start.0, number, end: end.0, bytes, device, op }));
         self.release(HELD)
     }
 
@@ -90,6 +100,23 @@ impl RequestSorter {
         }
         Ok(())
     }
+}
+
+/// Spreads the requests of each second evenly over it, for a trace whose clock has no finer unit.
+fn spread(arrivals: &Records<Arrival>) -> io::Result<Records<Arrival>> {
+    let (mut spread, mut reader, mut first) = (Records::new()?, arrivals.reader(), 0);
+    while first < arrivals.len() {
+        let (second, mut count) = (reader.get(first)?.start, 1);
+        while first + count < arrivals.len() && reader.get(first + count)?.start == second {
+            count += 1;
+        }
+        for nth in 0..count {
+            let start = second.saturating_add(nth * Nanos::SECOND.0 / count);
+            spread.push(&Arrival { start, end: start, ..reader.get(first + nth)? })?;
+        }
+        first += count;
+    }
+    spread.flush().map(|()| spread)
 }
 
 /// When requests come.
@@ -112,7 +139,7 @@ pub struct RequestList {
     begin: Nanos,
     pub length: Nanos,
     /// By device, whether its requests are those of one below it over again.
-    is_stacked: Vec<bool>,
+    pub is_stacked: Vec<bool>,
     /// Whether it is of a volume that serves many clients, or has no completions to wait for.
     pub is_served: bool,
 }
@@ -140,7 +167,10 @@ impl RequestList {
         let devices = &sorter.devices;
         let is_stacked =
             |device| health.stacked.iter().any(|(up, down)| up == device && devices.contains(down));
-        let (begin, end) = sorter.span.unwrap_or_default();
+        let (begin, mut end) = sorter.span.unwrap_or_default();
+        if !sorter.has_ends && !sorter.has_fractions && header.origin == Origin::Published {
+            (sorter.sorted, end) = (spread(&sorter.sorted)?, end + Nanos::SECOND);
+        }
         let names = devices.iter().map(name).collect();
         let list = RequestList {
             is_stacked: devices.iter().map(is_stacked).collect(),
@@ -158,7 +188,7 @@ impl RequestList {
         let mut clock = ClosedLoop { recorded_now: self.begin, ..ClosedLoop::default() };
         let ([mut on_path, mut waited], mut end) = ([[Nanos::ZERO; 4]; 2], Nanos::ZERO);
         for arrival in self.arrivals.iter() {
-            let Arrival { start, end: recorded_end, bytes, device, op } = arrival?;
+            let Arrival { start, end: recorded_end, bytes, device, op, .. } = arrival?;
             if self.is_stacked[usize::from(device)] {
                 continue;
             }
@@ -167,18 +197,28 @@ impl RequestList {
                 Pacing::Open(load) => Nanos(((start - self.begin.0) as f64 / load) as u64),
                 Pacing::Closed => Nanos(start) - self.begin,
             };
-            let (fate, op) = (plan.fates[usize::from(device)], OPS[usize::from(op)]);
-            let wait = match (fate.disk.map(|at| &mut devices[usize::from(at)]), op) {
+            let fate = plan.fates[usize::from(device)];
+            let lacks_fua = |at: &usize| op == FORCED_WRITE && !plan.disks[*at].0.fua;
+            let (to_flush, op) = (fate.disk.map(usize::from).filter(lacks_fua), OPS[usize::from(op)]);
+            let mut wait = match (fate.disk.map(|at| &mut devices[usize::from(at)]), op) {
                 (None, _) => Wait { until: now + Nanos(recorded_end - start), ..Wait::default() },
                 (Some(device), Op::Read) => device.submit(now, Direction::Read, bytes.into()),
                 (Some(device), Op::Write) => device.submit(now, Direction::Write, bytes.into()),
                 (Some(device), Op::Flush) => device.flush(now),
                 (Some(device), _) => device.submit(now, Direction::Write, 0),
             };
-            if fate.disk.is_some() {
+            let mut charge = |wait: Wait, from: Nanos| {
                 // On the path each moment counts once, for the request that first reaches beyond it.
-                wait.charge(now.max(end), wait.until, &mut on_path);
-                wait.charge(now, wait.until, &mut waited);
+                wait.charge(from.max(end), wait.until, &mut on_path);
+                wait.charge(from, wait.until, &mut waited);
+            };
+            if fate.disk.is_some() {
+                charge(wait, now);
+            }
+            if let Some(at) = to_flush {
+                let written = wait.until;
+                wait = devices[at].flush(written);
+                charge(wait, written);
             }
             end = end.max(wait.until);
             if pacing == Pacing::Closed && recorded_end > start && !plan.disks.is_empty() {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// The bytes of a page.
-pub const PAGE: u64 = 4096;
+pub use iotape_model::PAGE;
+
 /// Every page of a file.
 pub const ALL: Range<u64> = 0..u64::MAX / PAGE;
 /// The pages of one word of a bitmap.

@@ -6,7 +6,7 @@
 use crate::disk::{Disk, FileSystem};
 use iotape_model::Nanos;
 use iotape_model::units::Size;
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl, fstatfs, major, minor};
+use rustix::fs::{AtFlags, OFlags, StatxFlags, fcntl_getfl, fcntl_setfl, fstatfs, major, minor, statx};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -86,6 +86,19 @@ impl Buffer {
     }
 }
 
+/// Whether the file system accepts `O_DIRECT` and ignores it, as ext4 does with `data=journal`, and
+/// OpenZFS before 2.3.
+fn uses_cache_anyway(file: &File) -> bool {
+    const ZFS: u32 = 0x2fc1_2fc1;
+    if fstatfs(file).is_ok_and(|found| found.f_type as u32 == ZFS) {
+        let setting = std::fs::read("/sys/module/zfs/parameters/zfs_dio_enabled");
+        return !setting.is_ok_and(|setting| setting.starts_with(b"1"));
+    }
+    statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).is_ok_and(|found| {
+        found.stx_mask & StatxFlags::DIOALIGN.bits() != 0 && found.stx_dio_offset_align == 0
+    })
+}
+
 struct Scratch {
     file: File,
     bytes: u64,
@@ -97,6 +110,9 @@ impl Scratch {
         let file = tempfile::tempfile_in(directory).map_err(ProbeError::Scratch)?;
         let flags = fcntl_getfl(&file).map_err(io::Error::from)?;
         fcntl_setfl(&file, flags | OFlags::DIRECT).map_err(|_| ProbeError::NoDirect)?;
+        if uses_cache_anyway(&file) {
+            return Err(ProbeError::NoDirect);
+        }
         let space = rustix::fs::fstatvfs(&file).map_err(io::Error::from)?;
         let free = space.f_bavail.saturating_mul(space.f_frsize);
         if free < 4 * LEAST_SIZE {

@@ -41,6 +41,12 @@ impl Program {
         self.names.iter().filter(|name| !name.is_empty())
     }
 
+    /// Whether this is a device that passes its requests on to another of the trace's.
+    pub fn is_stacked(&self, device: &Bytes) -> bool {
+        let Work::Requests(list) = &self.work else { return false };
+        self.names.iter().zip(&list.is_stacked).any(|(name, &is)| is && name == device)
+    }
+
     /// The names of the patterns in which its threads work together.
     pub fn patterns(&self) -> &[&'static str] {
         if let Work::Calls(calls) = &self.work { &calls.inference.found } else { &[] }

@@ -31,6 +31,10 @@ pub struct Verdict {
 pub enum Sizing {
     /// This disk meets the goal, with this figure. A limit that it lacks may be as low as one likes.
     Found(Box<Disk>, Verdict),
+    /// This disk would, but the preset is not sold with such limits.
+    NotSold(Box<Disk>, Verdict),
+    /// Even if this disk takes no time the figure is this, because of those of the places.
+    PlaceForbids(Verdict),
     /// Even without any limit the figure is this, because of the disk's latency and flushes.
     LatencyForbids(Verdict),
     /// Even on a disk that takes no time the figure is this.
@@ -48,8 +52,8 @@ impl Program {
         let scenario = Scenario { goal: Some(goal.clone()), ..scenario.clone() };
         let recorded =
             self.simulate(&Scenario { goal: Some(goal.clone()), ..Scenario::default() })?;
-        let judge = |disk: &Disk| {
-            let outcome = self.simulate(&scenario.on(disk))?;
+        let judge_in = |scenario: &Scenario| {
+            let outcome = self.simulate(scenario)?;
             let value = goal.value(&outcome.watched, outcome.time);
             let value = value.ok_or_else(|| PredictError::NoSuchCalls(goal.to_string()))?;
             let before = goal.value(&recorded.watched, recorded.time).unwrap_or(0.0);
@@ -59,6 +63,7 @@ impl Program {
                 is_behind: outcome.is_behind,
             })
         };
+        let judge = |disk: &Disk| judge_in(&scenario.on(disk));
         let unlimited = Disk {
             latency: like.latency,
             write_latency: like.write_latency,
@@ -72,11 +77,14 @@ impl Program {
         };
         let best = judge(&unlimited)?;
         if !best.is_met {
-            let instant = judge(&Disk { readahead: like.readahead, ..Disk::default() })?;
-            return Ok(if instant.is_met {
-                Sizing::LatencyForbids(best)
-            } else {
-                Sizing::ProgramForbids(instant)
+            let instant = |like: &Disk| Disk { readahead: like.readahead, ..Disk::default() };
+            let mut ideal = scenario.on(&instant(like));
+            let with_places = judge_in(&ideal)?;
+            ideal.places.iter_mut().for_each(|(_, disk)| *disk = instant(disk));
+            return Ok(match judge_in(&ideal)? {
+                _ if with_places.is_met => Sizing::LatencyForbids(best),
+                verdict if verdict.is_met => Sizing::PlaceForbids(with_places),
+                verdict => Sizing::ProgramForbids(verdict),
             });
         }
         let iops =
@@ -91,7 +99,18 @@ impl Program {
         loop {
             let verdict = judge(&disk)?;
             if verdict.is_met {
-                return Ok(Sizing::Found(Box::new(disk), verdict));
+                let Some([iops, rate]) = like.most_sold else {
+                    return Ok(Sizing::Found(Box::new(disk), verdict));
+                };
+                let sold = Disk {
+                    iops: disk.iops.map(|needed| needed.min(iops)),
+                    throughput: disk.throughput.map(|needed| needed.min(rate)),
+                    ..disk.clone()
+                };
+                return Ok(match judge(&sold)? {
+                    within if within.is_met => Sizing::Found(Box::new(sold), within),
+                    _ => Sizing::NotSold(Box::new(disk), verdict),
+                });
             }
             let raise =
                 |limit: f64, most: &f64| Some(round_up(limit * MARGIN)).filter(|l| l < most);

@@ -252,6 +252,13 @@ fn write_blktrace(pass: Pass, out: File, path: &Path, inputs: &[&Path]) -> Resul
     if !path.as_os_str().as_bytes().ends_with(b".blktrace.0") {
         return write_block_events(pass, blktrace::Writer::merged(&header, out));
     }
+    let is_other = |member: &PathBuf| member.file_name() != path.file_name();
+    if let Some(other) = iotape_formats::files_of(path).into_iter().find(is_other) {
+        bail!(
+            "{} is there already, and would be replaced or be read as part of the new set; remove it, or choose another name",
+            Bytes::from(&*other)
+        );
+    }
     let (mut first, mut members) = (Some(out), Vec::new());
     let create = |_, cpu: u32| {
         let mut member = || {

@@ -15,7 +15,7 @@ use std::thread::{self, JoinHandle};
 /// Refuses a file that cannot be written, before anything is traced.
 pub fn check(path: &Path, inputs: &[&Path]) -> Result<()> {
     ensure!(path != Path::new("-"), "--prometheus needs a file, since it is rewritten");
-    OutputFile::create(path, inputs).map(drop)
+    OutputFile::create_public(path, inputs).map(drop)
 }
 
 pub struct Metrics {
@@ -99,7 +99,7 @@ fn write_each(path: &Path, texts: Receiver<String>) {
 
 fn write(path: &Path, text: &str) -> Result<()> {
     // The collector runs as a user of its own.
-    let file = OutputFile::create(path, &[])?.public();
+    let file = OutputFile::create_public(path, &[])?;
     file.writer()?.write_all(text.as_bytes()).with_context(|| file.failure())?;
     file.keep()
 }

@@ -78,13 +78,15 @@ fn critical_path(path: &CriticalPath) -> Value {
 fn sized(goal: &Rule, Sized { like, sizing }: &Sized) -> Value {
     let (disk, forbidden_by, verdict) = match sizing {
         Sizing::Found(disk, verdict) => (Some(disk), None, verdict),
+        Sizing::NotSold(disk, verdict) => (Some(disk), Some("vendor"), verdict),
+        Sizing::PlaceForbids(verdict) => (None, Some("place"), verdict),
         Sizing::LatencyForbids(verdict) => (None, Some("latency"), verdict),
         Sizing::ProgramForbids(verdict) => (None, Some("cpu"), verdict),
     };
     json!({
         "rule": goal.to_string(),
         "like": like,
-        "feasible": disk.is_some(),
+        "feasible": forbidden_by.is_none(),
         "forbidden_by": forbidden_by,
         "disk": disk.map(ToString::to_string),
         "iops": disk.and_then(|disk| disk.iops),

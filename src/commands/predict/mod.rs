@@ -285,6 +285,15 @@ fn warn(program: &Program, header: &Header, answers: &Answers) {
             header.origin.name()
         ));
     }
+    let is_never_flushed = |row: &Row| {
+        let flushes = row.prediction.outcome.traffic.first().map(|traffic| traffic.flushes);
+        row.disk.as_ref().is_some_and(|disk| disk.flush > Nanos::ZERO) && flushes == Some(0)
+    };
+    if !program.has_calls() && answers.rows.iter().any(is_never_flushed) {
+        output::warn(
+            "flush= has no effect, since the trace has no flushes; a disk without a write cache gets none, so record the program's calls to see its syncs",
+        );
+    }
     if answers.memory.is_some() && program.has_mapped_reads() {
         output::warn(
             "the misses may be too few: the program reads through mappings, and a page that is mapped already makes no fault that a trace could show",

@@ -1,6 +1,6 @@
 //! Reads the disks that `predict` is given, and finds its directories in the trace.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use iotape_model::{Bytes, Header, path};
 use iotape_predict::{Disk, Program};
 use std::ffi::OsStr;
@@ -64,8 +64,13 @@ pub fn find(flag: &str, given: &Bytes, program: &Program, header: &Header) -> Re
     let device = given.strip_prefix(b"/dev/").unwrap_or(given);
     let meanings = [Some(path::absolute(start, given).into()), here, Some(device.into())];
     let is_traced = |top: &Bytes| program.paths().any(|path| path::under(path, top).is_some());
-    meanings.into_iter().flatten().find(is_traced).ok_or_else(|| {
+    let found = meanings.into_iter().flatten().find(is_traced).ok_or_else(|| {
         let what = if program.has_calls() { "path" } else { "device" };
         anyhow!("{flag} {given} matches no {what} in the trace; `iotape stats` lists them")
-    })
+    })?;
+    ensure!(
+        !program.is_stacked(&found),
+        "{flag} {given} passes its requests on to another device in the trace; name that one"
+    );
+    Ok(found)
 }

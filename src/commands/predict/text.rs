@@ -124,12 +124,20 @@ fn sized(goal: &Rule, one: &Sized) -> String {
         false => format!("it has {}", goal.show(best.value)),
     };
     match &one.sizing {
-        Sizing::Found(disk, verdict) => {
+        Sizing::Found(disk, verdict) | Sizing::NotSold(disk, verdict) => {
             let iops = disk.iops.map_or("any".into(), |iops| count(iops.ceil() as u64).to_string());
             let rate = disk.throughput.map(|rate| format!("{}/s", Size(rate as u64)));
             let rate = rate.unwrap_or_else(|| "any throughput".into());
-            format!("{iops} IOPS and {rate} give {}", goal.show(verdict.value))
+            let value = goal.show(verdict.value);
+            match one.sizing {
+                Sizing::Found(..) => format!("{iops} IOPS and {rate} give {value}"),
+                _ => format!("it would need {iops} IOPS and {rate}, and is not sold with that"),
+            }
         }
+        Sizing::PlaceForbids(best) => format!(
+            "the disk of a --place forbids it; even if this one takes no time, {}",
+            shortfall(best)
+        ),
         Sizing::LatencyForbids(best) => {
             format!(
                 "latency forbids it; even without a limit on IOPS or throughput, {}",

@@ -102,7 +102,7 @@ pub struct Args {
 
 #[derive(clap::ValueEnum, Clone, Copy)]
 enum TimingArg {
-    /// Keep each thread's own time between calls, so that faster storage finishes sooner
+    /// Keep each thread's think time between calls, so that faster storage finishes sooner
     Diff,
     /// Start each call at its recorded time
     Exact,

@@ -48,10 +48,12 @@ impl Directory {
         Ok(Directory { path: path.into(), canonical, most, is_own: HashMap::default() })
     }
 
-    /// Writes a tape and its summary, removes the oldest ones to make room, and gives its path.
+    /// Writes a tape of about `bytes` and its summary, removes the oldest ones to make room, and
+    /// gives its path.
     pub fn add(
         &mut self,
         time: Timestamp,
+        bytes: u64,
         write_tape: impl FnOnce(&mut dyn Write) -> Result<()>,
         summary: &[u8],
         log: &log::Sender,
@@ -60,6 +62,11 @@ impl Directory {
         // Two incidents in one second can have the same events, and so the same seal.
         let start = format!("{PREFIX}{}", time.strftime("%Y%m%dT%H%M%S%.3fZ"));
         let tape = OutputFile::create_default(&self.path.join(format!("{start}.iot")), &[])?;
+        // A try that is bound to fail would take the last free blocks from the programs beside it.
+        let space = rustix::fs::fstatvfs(tape.writer()?)?;
+        if space.f_blocks > 0 && space.f_bavail.saturating_mul(space.f_frsize) < 2 * bytes {
+            return Err(io::Error::from(rustix::io::Errno::NOSPC)).with_context(|| tape.failure());
+        }
         let mut sealing = Sealing(tape.writer()?, self.hasher(&start));
         write_tape(&mut sealing).with_context(|| tape.failure())?;
         let stem = format!("{start}-{}", seal(&sealing.1));
@@ -69,6 +76,9 @@ impl Directory {
         let sealed = [summary, self.last_line(&stem, summary).as_bytes()].concat();
         text.writer()?.write_all(&sealed).with_context(|| text.failure())?;
 
+        for file in [&tape, &text] {
+            file.sync().with_context(|| file.failure())?;
+        }
         self.make_room(sealing.0.metadata()?.len() + sealed.len() as u64, log);
         // The tape comes last, so that whoever sees it finds its summary.
         text.keep()?;

@@ -30,6 +30,9 @@ use std::time::SystemTime;
 use writer::{Job, Writer};
 
 const LEAST_MEMORY: Size = Size(1 << 20);
+/// A page fault or a block request is seen only once it has ended. One of this length still has
+/// the time before it, which is when Linux takes a task to be hung.
+const LONGEST_UNSEEN: Nanos = Nanos(120 * Nanos::SECOND.0);
 /// Lost events are added up for this long, so that a lasting overload does not flood the log.
 const LOSS_PERIOD: Nanos = Nanos(60 * Nanos::SECOND.0);
 
@@ -191,9 +194,9 @@ impl<'a> Watch<'a> {
             self.save(incident)?;
         }
         if self.judge.incidents.open().is_none() {
-            // An alert comes some time after the start of the call that it is about.
+            // An alert comes some time after the start of the stall that it is about.
             let Args { keep, hang, interval, .. } = *self.args;
-            self.history.forget_before(self.now - keep - hang - interval - Nanos::SECOND);
+            self.history.forget_before(self.now - keep - hang - interval - LONGEST_UNSEEN);
             self.history.make_room();
         }
         if let Some(metrics) = &mut self.judge.metrics {

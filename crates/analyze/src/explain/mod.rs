@@ -130,8 +130,8 @@ pub struct Explainer {
     slowest: BTreeMap<(Nanos, u64), Explanation>,
     /// The time that a call must exceed to be among the slowest, once there are enough of those.
     least: Option<Nanos>,
-    /// The selected calls on storage that have been reported as still running.
-    unfinished: HashMap<ThreadId, Explanation>,
+    /// The selected calls on storage that have been reported as still running, and their devices.
+    unfinished: HashMap<ThreadId, (Explanation, Option<Vec<Device>>)>,
 }
 
 impl Explainer {
@@ -217,17 +217,23 @@ impl Explainer {
         &self.links
     }
 
-    /// The programs that selected calls have waited behind, the worst first.
-    pub(crate) fn neighbours(&self, name_of: impl Fn(Device) -> Bytes) -> Vec<Neighbour> {
+    /// The programs that selected calls have waited behind, the worst first, once the trace has ended.
+    pub(crate) fn neighbours(&mut self, name_of: impl Fn(Device) -> Bytes) -> Vec<Neighbour> {
+        self.explain_unfinished();
         self.neighbours.blamed(name_of)
     }
 
     /// Gives `sink` the traffic that was held back, and returns the slowest calls, slowest first.
     pub fn finish(mut self, sink: &mut impl FnMut(Traffic)) -> Vec<Explanation> {
+        self.explain_unfinished();
         self.linker.settle(0, sink);
+        self.slowest.into_values().rev().take(self.explained).collect()
+    }
+
+    fn explain_unfinished(&mut self) {
         let none = Delays::default();
-        for (thread, mut call) in std::mem::take(&mut self.unfinished) {
-            let (during, delays) = (&call.during, self.delays.get(thread).unwrap_or(&none));
+        for (thread, (mut call, devices)) in std::mem::take(&mut self.unfinished) {
+            let (during, delays) = (&call.during.clone(), self.delays.get(thread).unwrap_or(&none));
             let known = Known {
                 during,
                 links: &[],
@@ -235,11 +241,16 @@ impl Explainer {
                 has_waits: self.has_waits,
                 is_unfinished: true,
             };
-            call.list(known.split(|_| None), &[], delays);
+            let split = known.split(|_| None);
+            call.parts = split.parts;
+            if call.parts.on_device() > Nanos::ZERO {
+                self.neighbours.compete(&mut call, self.linker.completed(&devices, during));
+                self.neighbours.blame(&call);
+            }
+            call.list(split, &[], delays);
             // No finished call has such a serial number.
             self.slowest.insert((call.duration(), u64::MAX - thread.0), call);
         }
-        self.slowest.into_values().rev().take(self.explained).collect()
     }
 
     #[inline(never)]
@@ -289,7 +300,7 @@ impl Explainer {
             }
             Operation::Pending(op) if kept && Activity::of(op) == Activity::Storage => {
                 let call = Explanation { is_unfinished: true, ..self.unexplained(op) };
-                self.unfinished.insert(op.thread.id, call);
+                self.unfinished.insert(op.thread.id, (call, self.linker.devices_of(op, &[])));
             }
             Operation::Spawn { thread, .. } => {
                 processes.start_traced(thread.pid);

@@ -172,9 +172,9 @@ impl Sampler {
     }
 
     /// The programs that selected calls have waited behind, the worst first.
-    pub(crate) fn neighbours(&self) -> Vec<Neighbour> {
+    pub(crate) fn neighbours(&mut self) -> Vec<Neighbour> {
         let name_of = |device| self.devices.get(&device).cloned().unwrap_or_default();
-        self.explainer.as_ref().map(|explainer| explainer.neighbours(name_of)).unwrap_or_default()
+        self.explainer.as_mut().map(|explainer| explainer.neighbours(name_of)).unwrap_or_default()
     }
 
     /// Gives `observer` what was held back, and returns the slowest calls, slowest first.

@@ -122,7 +122,7 @@ impl Summarizer {
 
     /// The same, after showing `observer` what was held back.
     pub fn finish_observed(self, health: Health, observer: &mut impl Observer) -> Summary {
-        let Summarizer { header, sampler, run, mut sums } = self;
+        let Summarizer { header, mut sampler, run, mut sums } = self;
         let neighbours = sampler.neighbours();
         let explanations = sampler.finish(&mut Both(&mut sums, observer));
         sums.sweep(true, observer);

@@ -12,6 +12,9 @@ use std::path::{Path, PathBuf};
 
 const FUSE: i64 = 0x6573_5546;
 const NFS: i64 = 0x6969;
+const SMB: i64 = 0xfe53_4d42;
+const CEPH: i64 = 0x00c3_6400;
+const PLAN_9: i64 = 0x0102_1997;
 
 /// The directory that a process has as `/`, named within its mount namespace; empty for the top.
 #[derive(Clone, Default)]
@@ -76,7 +79,7 @@ impl Files {
     pub(crate) fn add_cached(pid: Pid, fd: Fd, facts: &mut Fields) {
         let regular = facts.get(Field::FileMode).is_some_and(|mode| mode & S_IFMT == S_IFREG);
         // There, closing the borrowed descriptor would flush the file.
-        let remote = matches!(facts.get(Field::FileSystem), Some(FUSE | NFS) | None);
+        let remote = matches!(facts.get(Field::FileSystem), Some(FUSE | NFS | SMB | CEPH | PLAN_9) | None);
         if let (true, false, Some(size @ 1..)) = (regular, remote, facts.get(Field::Size))
             && let Some(bytes) = kernel::cached_bytes(pid, fd)
         {
@@ -84,14 +87,20 @@ impl Files {
         }
     }
 
-    /// Adds the attributes of the file at `path`, if that is still the inode which `facts` names.
-    pub(super) fn add_facts_by_name(&mut self, tid: Tid, path: &Bytes, facts: &mut Fields) {
-        let mut full = PathBuf::from(format!("/proc/{tid}/root")).into_os_string();
-        full.push(path.as_path());
-        let mut found = facts.clone();
-        self.add_facts(tid, full.as_ref(), &mut found);
-        if found.get(Field::Inode) == facts.get(Field::Inode) {
-            *facts = found;
+    /// Adds the attributes of a mapping's file. To walk its `path` can wait for a file server, so
+    /// that is done only by a user who may not follow the mapping's link.
+    pub(super) fn add_facts_of_mapping(&mut self, tid: Tid, path: &Bytes, facts: &mut Fields) {
+        let [start, length] = [Field::Address, Field::Count].map(|it| facts.get(it).unwrap_or(0) as u64);
+        let link = format!("/proc/{tid}/map_files/{start:x}-{:x}", start.wrapping_add(length));
+        let mut named = PathBuf::from(format!("/proc/{tid}/root")).into_os_string();
+        named.push(path.as_path());
+        for way in [Path::new(&link), Path::new(&named)] {
+            let mut found = facts.clone();
+            self.add_facts(tid, way, &mut found);
+            let is_same = found.get(Field::Inode) == facts.get(Field::Inode);
+            if is_same && found.get(Field::FileMode).is_some() {
+                return *facts = found;
+            }
         }
     }
 
@@ -120,6 +129,9 @@ fn magic_number(tid: Tid, device: Device, path: &Path) -> Option<i64> {
     let mount = mounts::of(tid).into_iter().find(|mount| mount.device == device);
     match mount.as_ref().map(|mount| &*mount.file_system) {
         Some(b"nfs" | b"nfs4") => Some(NFS),
+        Some(b"cifs" | b"smb3") => Some(SMB),
+        Some(b"ceph") => Some(CEPH),
+        Some(b"9p") => Some(PLAN_9),
         Some(name) if name.starts_with(b"fuse") && name != b"fusectl" => Some(FUSE),
         _ => Some(i64::from(rustix::fs::statfs(path).ok()?.f_type as u32)),
     }

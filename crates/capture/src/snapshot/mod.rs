@@ -140,7 +140,7 @@ impl Snapshot {
                 fields.set(Field::Flags, MAP_PRIVATE | MAP_DENYWRITE);
             }
             let path = root.relative(path);
-            self.files.add_facts_by_name(tid, &path, &mut fields);
+            self.files.add_facts_of_mapping(tid, &path, &mut fields);
             EventKind::Mapping(Mapping { path, fields })
         };
         parsed.into_iter().map(mapping).collect()

@@ -125,6 +125,8 @@ pub struct Mix {
     pub(super) calls: Layer,
     /// Only for a trace without calls. In any other they are the same I/O over again.
     pub(super) requests: Layer,
+    /// Those that went to no driver: all of a published set's, or the copies on a stacked device.
+    pub(super) unissued: Layer,
     /// The faults that read storage or wrote to a file.
     pub(super) faults: u64,
     pub(super) discards: u64,
@@ -180,9 +182,10 @@ impl Mix {
 
     fn add_request(&mut self, request: &BlockRequest) {
         let place = Place::Device(request.device);
+        let layer = if request.issued.is_some() { &mut self.requests } else { &mut self.unissued };
         self.discards += u64::from(request.op == BlockOp::Discard);
         if request.op == BlockOp::Flush {
-            self.requests.sync(Some(place), true);
+            layer.sync(Some(place), true);
         }
         if request.bytes == 0 || !matches!(request.op, BlockOp::Read | BlockOp::Write) {
             return;
@@ -195,9 +198,9 @@ impl Mix {
             write,
         );
         let offset = Some(request.sector.0.saturating_mul(512));
-        self.requests.transfer(Request { place, thread: None, key, offset, bytes: request.bytes });
+        layer.transfer(Request { place, thread: None, key, offset, bytes: request.bytes });
         let start = request.start();
-        self.requests.depths.add(start..request.completed.unwrap_or(start), Some(key), 0);
+        layer.depths.add(start..request.completed.unwrap_or(start), Some(key), 0);
     }
 }
 

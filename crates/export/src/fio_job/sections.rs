@@ -69,7 +69,8 @@ impl FioJob {
     /// `None` if the trace neither reads nor writes storage.
     pub fn of(mix: Mix) -> Option<FioJob> {
         let has_calls = !mix.calls.flows.is_empty();
-        let mut layer = if has_calls { mix.calls } else { mix.requests };
+        let mut layers = [mix.calls, mix.requests, mix.unissued].into_iter();
+        let mut layer = layers.find(|layer| !layer.flows.is_empty())?;
         layer.depths.settle();
         let unsynced = assign_stray_syncs(&mut layer);
         drop_start_up(&mut layer);

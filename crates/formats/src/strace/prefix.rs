@@ -7,7 +7,7 @@ use super::line::{Ending, Naming};
 use super::survey::{is_call, is_telltale};
 
 /// How far into a line strace's own text is looked for.
-const LONGEST_PREFIX: usize = 512;
+pub const LONGEST_PREFIX: usize = 512;
 /// How many lines with calls decide whether a text has prefixes.
 const SAMPLE: usize = 200;
 

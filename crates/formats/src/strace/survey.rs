@@ -6,6 +6,7 @@ use super::cursor::{Cursor, unescape};
 use super::feed::{Clock, Feed};
 use super::line::{Ending, Leader, Naming, SECOND, Stamp, before_interruption};
 use super::names;
+use super::prefix::LONGEST_PREFIX;
 use crate::Error;
 use crate::text::Next;
 use iotape_model::constants::AT_FDCWD;
@@ -16,9 +17,6 @@ use memchr::memmem;
 
 /// A clock that shows less than this was never set: it is 1 January 1980.
 const PLAUSIBLE_DATE: u64 = 315_532_800 * SECOND;
-
-/// How far into a line a call is looked for behind other output.
-const LONGEST_PREFIX: usize = 512;
 
 /// Calls outside the table that are enough to tell strace's text from other text.
 const TELLTALES: &[&[u8]] = &[

@@ -146,10 +146,14 @@ impl Device {
     pub fn new(disk: &Disk) -> Device {
         let Disk { iops, write_iops, burst_iops, burst_time, .. } = *disk;
         let Disk { throughput, write_throughput, burst_throughput, .. } = *disk;
+        let latency = [disk.latency, disk.write_latency.unwrap_or(disk.latency)];
+        // A depth that was not given must not keep the disk from the IOPS that were.
+        let most_iops = [iops, write_iops, burst_iops].into_iter().flatten().fold(0.0, f64::max);
+        let needed = (most_iops * latency[0].max(latency[1]).seconds()).ceil() as u32;
         Device {
-            latency: [disk.latency, disk.write_latency.unwrap_or(disk.latency)],
+            latency,
             flush_time: disk.flush,
-            depth: disk.depth.unwrap_or(DEPTH) as usize,
+            depth: disk.depth.unwrap_or(needed.clamp(DEPTH, 1 << 16)) as usize,
             operation_size: disk.operation_size.unwrap_or(OPERATION_SIZE),
             operations: Limiter::new(iops, write_iops, burst_iops, burst_time),
             bytes: Limiter::new(throughput, write_throughput, burst_throughput, burst_time),
@@ -263,6 +267,7 @@ mod tests {
     fn the_tightest_limit_sets_the_pace() {
         assert_eq!(batch("latency=2ms", 100, 4096), (2, Limit::Latency));
         assert_eq!(batch("latency=2ms,depth=10", 100, 4096), (20, Limit::Latency));
+        assert!(batch("latency=4ms,iops=80000", 8000, 4096).0 <= 104);
         assert_eq!(batch("latency=2ms,iops=1000", 100, 4096), (101, Limit::Iops));
         assert_eq!(batch("iops=1000", 101, 1 << 20), (400, Limit::Iops));
         assert_eq!(batch("iops=1000,throughput=100MiB/s", 101, 1 << 20), (1000, Limit::Throughput));

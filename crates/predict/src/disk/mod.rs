@@ -40,7 +40,8 @@ pub struct Disk {
     pub burst_throughput: Option<f64>,
     /// How long full credit lasts at those limits.
     pub burst_time: Nanos,
-    /// The requests that it works on at once; without a number, as many as Linux usually queues.
+    /// The requests that it works on at once; without a number, as many as Linux usually queues,
+    /// or as its IOPS need.
     pub depth: Option<u32>,
     /// The bytes that count as one operation; without a number, 256 KiB.
     pub operation_size: Option<u64>,
@@ -52,6 +53,8 @@ pub struct Disk {
     pub file_system: Option<FileSystem>,
     /// What a preset takes for granted, in a sentence.
     pub assumptions: Option<String>,
+    /// The most IOPS and bytes a second that a preset's vendor sells it with.
+    pub most_sold: Option<[f64; 2]>,
 }
 
 /// The file systems whose syncs are modelled.

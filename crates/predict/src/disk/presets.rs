@@ -71,8 +71,8 @@ pub fn all() -> BTreeMap<String, Preset> {
 impl Preset {
     /// A volume of this size, for which `iops` were bought.
     pub fn disk(&self, size: Option<u64>, iops: Option<f64>) -> Disk {
-        let bytes = size.unwrap_or(SIZE);
-        let iops = iops.unwrap_or_else(|| self.iops.of(bytes, 0.0));
+        let bytes = size.unwrap_or_else(|| self.assumed_size(iops));
+        let iops = iops.unwrap_or_else(|| self.iops.of(bytes, 0.0).min(self.most_iops(size)));
         let burst = self.burst.as_ref().filter(|burst| burst.iops > iops);
         let seconds = burst.map_or(0.0, |burst| burst.credits / (burst.iops - iops));
         Disk {
@@ -85,11 +85,19 @@ impl Preset {
         }
     }
 
+    /// The size of a volume whose SPEC gives none. Where IOPS come only with size, it has enough.
+    fn assumed_size(&self, iops: Option<f64>) -> u64 {
+        let Formula { base, per_gib, .. } = self.iops;
+        let bought = iops.filter(|_| self.most_iops.is_none() && per_gib > 0.0);
+        bought.map_or(SIZE, |iops| SIZE.max((((iops - base) / per_gib).ceil() * GIB) as u64))
+    }
+
     /// What a prediction for it takes for granted.
-    pub fn assumptions(&self, has_size: bool, has_latency: bool) -> String {
+    pub fn assumptions(&self, has_size: bool, iops: Option<f64>, has_latency: bool) -> String {
         let mut text = format!("limits as of {}", self.as_of);
         if !has_size && (self.iops.depends_on_size() || self.mib_s.depends_on_size()) {
-            text += &format!("; a size of {} is assumed (set size=)", Size(SIZE));
+            let size = Size(self.assumed_size(iops));
+            text += &format!("; a size of {size} is assumed (set size=)");
         }
         if !has_latency {
             text += "; the latency is assumed, as no vendor promises one (set latency=)";

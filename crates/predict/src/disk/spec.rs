@@ -117,9 +117,11 @@ impl<'a> Settings<'a> {
         let size = self.get("size").map(Word::size).transpose()?;
         let iops = self.get("iops").map(Word::iops).transpose()?;
         let mut disk = preset.disk(size, iops);
-        disk.assumptions = Some(preset.assumptions(size.is_some(), self.get("latency").is_some()));
+        let has_latency = self.get("latency").is_some();
+        disk.assumptions = Some(preset.assumptions(size.is_some(), iops, has_latency));
         let of_size = size.map_or(String::new(), |size| format!(" at {}", Size(size)));
         let most = preset.most_iops(size);
+        disk.most_sold = Some([most, preset.most_throughput(size, most)]);
         if let Some(word) = self.get("iops").filter(|_| iops > Some(most)) {
             let most = count(most as u64);
             return Err(word.bad(&format!("is more than the {most} that {name} can have{of_size}")));
@@ -278,6 +280,9 @@ mod tests {
         for (spec, iops, mib) in [
             ("gp2,size=10GiB", 100.0, 128.0),
             ("gp2,size=2000GiB", 6000.0, 250.0),
+            ("gp2,iops=16000", 16_000.0, 250.0),
+            ("pd-ssd,iops=60000", 60_000.0, 1104.0),
+            ("io2,size=1GiB", 1000.0, 256.0),
             ("GP3", 3000.0, 125.0),
             ("gp3,iops=16k,throughput=1000MiB/s", 16_000.0, 1000.0),
             ("io2,iops=10000", 10_000.0, 2560.0),

@@ -3,13 +3,12 @@
 use super::left_out::{Omissions, Omitted};
 use crate::Options;
 use iotape_model::constants::O_DIRECT;
-use iotape_model::{
+use iotape_model::{PAGE, 
     Action, BlindSpot, Bytes, CallOp, Device, Fault, Field, Header, Health, Interface, Nanos,
     OpenFile, Origin, PathMap, Sys,
 };
 use iotape_workload::{FineHistogram, Graph, Skip};
 
-const PAGE: u64 = 4096;
 /// The file systems that are remembered as having been read from.
 const MOST_SOURCES: usize = 16;
 

@@ -1,5 +1,5 @@
 //! Puts the prepared files in the page cache or out of it, one by one, so that no other file's
-//! pages are touched.
+//! pages are evicted.
 
 use super::build::{Cursor, is_about_one_file};
 use super::layout::Layout;

@@ -159,11 +159,6 @@ impl Clients {
 }
 
 impl Reading {
-    /// Whether it is the recorded order.
-    pub fn is_recorded(&self) -> bool {
-        self.threads.is_empty()
-    }
-
     /// How many more threads' worth of progress counters a run needs.
     pub fn shared_counters(&self) -> usize {
         self.semaphores.len() + self.logs.len()
