@@ -111,6 +111,9 @@ impl Lab {
         assert!(finished.status < 2, "{}", finished.stderr);
         let report = finished.json();
         assert_eq!(report["mismatches"], 0, "{}", report["first_mismatches"]);
+        if report["ratio"].is_null() {
+            eprintln!("a replay gave no ratio: {}", report["load"]["differences"]);
+        }
         clear(&root);
         report
     }

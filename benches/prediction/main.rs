@@ -26,6 +26,7 @@ const SETS: [(&str, &[&str]); 2] = [
             "python-threads",
             "node",
             "pipeline",
+            "xargs",
         ],
     ),
     (
@@ -39,7 +40,7 @@ const SETS: [(&str, &[&str]); 2] = [
             "etcd",
             "java-pool",
             "python-processes",
-            "xargs",
+            "make",
         ],
     ),
 ];

@@ -20,7 +20,7 @@ const PROGRAMS: &[&str] = &[
     "rocksdb-reads",
     "pipeline",
     "redis",
-    "xargs",
+    "make",
     "python-threads",
     "node",
     "rocksdb-writers",
@@ -53,6 +53,21 @@ impl Setting {
         spec.extend((mib > 0).then(|| format!(",throughput={mib}MiB/s")));
         spec
     }
+}
+
+/// The microseconds of a read and of a flush, as fio measures them. The loop driver and FUSE add
+/// to those of the setting, most of all where the CPUs are slow to wake.
+fn measured(disk: &SlowDisk, Setting([_, _, iops, mib]): Setting) -> Setting {
+    let fio = |flags: &str, pointer| {
+        let job = "--name=j --size=4M --direct=1 --runtime=1 --time_based --output-format=json";
+        let pace = format!("--rate_iops={}", if iops > 0 { iops * 3 / 4 } else { 0 });
+        let words = job.split(' ').chain(flags.split(' ')).chain([&pace[..]]);
+        let report = Run::new("fio").args(words).current_dir(&disk.directory).ok().json();
+        report["jobs"][0].pointer(pointer).and_then(|ns| ns.as_u64()).expect("a median") / 1000
+    };
+    let latency = fio("--rw=randread", "/read/clat_ns/percentile/50.000000");
+    let flush = fio("--rw=randwrite --fdatasync=1", "/sync/lat_ns/percentile/50.000000");
+    Setting([latency, flush, iops, mib])
 }
 
 /// A disk of some setting, which is only made if a time or a tape is not known yet.
@@ -99,7 +114,7 @@ fn main() {
         probes();
     }
     if wants("size-for") {
-        sizes(["rsync", "sqlite-lookups", "xargs"].map(|name| Program::new(name, &kept)), runs);
+        sizes(["rsync", "sqlite-lookups", "make"].map(|name| Program::new(name, &kept)), runs);
     }
 }
 
@@ -110,9 +125,9 @@ fn times(programs: impl Iterator<Item = Program>, runs: usize) {
     );
     let (fast, slow) = (LazyDisk::new(FAST), SETTINGS.map(|(_, setting)| LazyDisk::new(setting)));
     let (mut errors, mut in_range) = ([Vec::new(), Vec::new()], 0);
+    let specs = slow.each_ref().map(|on| measured(on.disk(), on.setting).spec());
+    let flags = Vec::from_iter(specs.iter().flat_map(|spec| ["--disk".into(), spec.clone()]));
     for program in programs {
-        let flags =
-            Vec::from_iter(SETTINGS.iter().flat_map(|(_, on)| ["--disk".into(), on.spec()]));
         let results = [false, true].map(|with_block| program.predict(&fast, with_block, &flags));
         for (at, (bound, _)) in SETTINGS.into_iter().enumerate() {
             let real = program.real_time(&slow[at], runs);
@@ -145,6 +160,7 @@ fn times(programs: impl Iterator<Item = Program>, runs: usize) {
             errors.iter().copied().fold(0.0, f64::max)
         );
     }
+    println!("\nAs fio measures them, the disks are {}.", specs.join(" and "));
     println!("\nThe real time is in the range in {in_range} of {} cases.\n", errors[0].len());
 }
 
@@ -154,13 +170,16 @@ fn probes() {
         let (disk, start) = (setting.disk(), std::time::Instant::now());
         let found =
             Run::new(iotape_path()).args(["probe", "--json"]).arg(&disk.directory).ok().json();
-        let keys =
-            ["latency_us", "flush_us", "iops", "throughput_mib_s"].into_iter().zip(setting.0);
+        let took = start.elapsed().as_secs_f64();
         let error = |(key, set): (&str, u64)| {
             format!("{:+.1}%", 100.0 * (found[key].as_f64().expect("a figure") / set as f64 - 1.0))
         };
-        let errors = Vec::from_iter(keys.map(error)).join(" | ");
-        println!("| `{}` | {errors} | {:.0} s |", setting.spec(), start.elapsed().as_secs_f64());
+        for (name, truth) in [("set to", setting), ("by fio", measured(&disk, setting))] {
+            let keys =
+                ["latency_us", "flush_us", "iops", "throughput_mib_s"].into_iter().zip(truth.0);
+            let errors = Vec::from_iter(keys.map(error)).join(" | ");
+            println!("| {name} `{}` | {errors} | {took:.0} s |", truth.spec());
+        }
     }
     println!();
 }

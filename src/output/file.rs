@@ -61,8 +61,8 @@ impl OutputFile {
     /// unrelated file has that name, it gets another: see [`OutputFile::path`].
     pub fn create_default(path: &Path, inputs: &[&Path]) -> Result<OutputFile> {
         let free = naming::default_name(path);
-        let file =
-            Self::start(&free, Chooser::Iotape, false, inputs).with_context(|| cannot_write(path))?;
+        let file = Self::start(&free, Chooser::Iotape, false, inputs)
+            .with_context(|| cannot_write(path))?;
         if free != path {
             let (taken, free) = (Bytes::from(path), Bytes::from(&*free));
             note(format_args!("{taken} is not iotape's and stays as it is; writing {free}"));
@@ -70,8 +70,8 @@ impl OutputFile {
         Ok(file)
     }
 
-    /// As [`OutputFile::create`], for a file that every user may read and that stays root's under
-    /// sudo. Any of them can lock it, so no lock keeps it from being replaced.
+    /// As [`OutputFile::create`], for a [public](OutputFile::public) file that is replaced again and
+    /// again. Any user can lock it, so no lock keeps it from being replaced.
     pub fn create_public(path: &Path, inputs: &[&Path]) -> Result<OutputFile> {
         Self::start(path, Chooser::User, true, inputs).with_context(|| cannot_write(path))
     }
@@ -84,10 +84,14 @@ impl OutputFile {
         }
     }
 
-    fn start(path: &Path, chooser: Chooser, is_public: bool, inputs: &[&Path]) -> Result<OutputFile> {
-        let output = |file, state| {
-            Ok(OutputFile { path: path.into(), file, chooser, state, is_public })
-        };
+    fn start(
+        path: &Path,
+        chooser: Chooser,
+        is_public: bool,
+        inputs: &[&Path],
+    ) -> Result<OutputFile> {
+        let output =
+            |file, state| Ok(OutputFile { path: path.into(), file, chooser, state, is_public });
         if inputs
             .iter()
             .flat_map(|input| iotape_formats::files_of(input))
@@ -112,6 +116,12 @@ impl OutputFile {
                 output(file, State::Hidden(name))
             }
         }
+    }
+
+    /// Makes it a file that every user may read, and that stays root's under sudo.
+    pub fn public(mut self) -> OutputFile {
+        self.is_public = true;
+        self
     }
 
     /// Chooses another name in the same directory, for a name that depends on the content.

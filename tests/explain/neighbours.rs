@@ -100,7 +100,8 @@ fn unfinished() {
     let neighbour = stage.neighbour("direct-write disk/bulk 1048576 0 4");
     // The disk needs over three seconds for this one write.
     let app = "./app direct-write disk/data 33554432 1";
-    let explained = stage.explain(&format!("--device {} --duration 2s -- {app}", stage.disk.device));
+    let explained =
+        stage.explain(&format!("--device {} --duration 2s -- {app}", stage.disk.device));
     let slowest = &explained.calls()[0];
     assert!(slowest["finished"] == false, "{slowest:#}");
     assert_eq!(slowest["competitors"][0]["pid"], neighbour.0.id(), "{slowest:#}");

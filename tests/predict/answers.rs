@@ -116,7 +116,10 @@ fn a_rule_that_no_limit_can_meet_names_what_forbids_it() {
     let placed = scratch.iotape(["predict", "t.iot", "--json"]).args(placed).exits(1).json();
     assert_eq!(placed["size_for"][0]["forbidden_by"], "place");
     let unsold = size_for(&scratch, "gp2,size=1GiB", "fsync p99 > 5ms", 1);
-    assert!(unsold["forbidden_by"] == "vendor" && unsold["iops"].as_f64() > Some(200.0), "{unsold}");
+    assert!(
+        unsold["forbidden_by"] == "vendor" && unsold["iops"].as_f64() > Some(200.0),
+        "{unsold}"
+    );
     let sizing = |rule| scratch.iotape(["predict", "t.iot", "--size-for", rule]);
     assert!(sizing("fsync max > 500us").exits(1).stdout.contains("latency forbids it"));
     sizing("read p99 > 1ms").refused("no call in the trace comes under");

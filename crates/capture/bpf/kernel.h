@@ -133,6 +133,7 @@ struct task_struct {
 	char comm[16];
 	struct fs_struct *fs;
 	struct files_struct *files;
+	struct css_set *cgroups;
 	struct sigpending pending;
 	struct task_io_accounting ioac;
 	struct bpf_local_storage *bpf_storage;

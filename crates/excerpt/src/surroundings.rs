@@ -64,7 +64,9 @@ impl Surroundings {
         let pid = event.pid.unwrap_or(Pid(event.tid.0));
         let mut introductions = Vec::new();
         match &event.kind {
-            EventKind::Mount(mount) => self.mounts.insert((mount.path.clone(), mount.device), mount.clone()),
+            EventKind::Mount(mount) => {
+                self.mounts.insert((mount.path.clone(), mount.device), mount.clone())
+            }
             EventKind::Blind(spot) => _ = self.blind_spots.insert(*spot),
             EventKind::Cgroup(path) => self.cgroups.insert(pid, path.clone()),
             EventKind::Name(name) => self.names.insert(event.tid, name.clone()),

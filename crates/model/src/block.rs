@@ -199,18 +199,21 @@ pub struct BlockRequest {
 
 impl BlockRequest {
     /// When its first part was queued.
+    #[inline]
     pub fn queued(&self) -> Option<Nanos> {
         self.parts.first().map(|part| part.time)
     }
 
     /// When its own time at the device ended. A flush that follows it is a request of its own.
+    #[inline]
     pub fn left_device(&self) -> Option<Nanos> {
         self.data_done.or(self.completed)
     }
 
     /// The earliest time known for it.
+    #[inline]
     pub fn start(&self) -> Nanos {
-        let stages = [self.queued(), self.allocated, self.inserted, self.issued, self.completed];
-        stages.into_iter().flatten().next().unwrap_or_default()
+        let early = self.queued().or(self.allocated).or(self.inserted);
+        early.or(self.issued).or(self.completed).unwrap_or_default()
     }
 }

@@ -53,7 +53,10 @@ impl Ranges {
             many.remove(&from);
             (start, end) = (start.min(from), end.max(to));
         }
-        many.insert(start, end);
+        match many.is_empty() {
+            true => self.0 = Form::One(start..end),
+            false => _ = many.insert(start, end),
+        }
     }
 
     /// Takes out the bytes of `range`.
@@ -135,13 +138,26 @@ impl Ranges {
     }
 
     /// Whether any byte of `range` is in the set.
+    #[inline]
     pub fn overlaps(&self, range: Range<u64>) -> bool {
-        self.within(range).next().is_some()
+        let last = self.last_before(range.end);
+        last.start.max(range.start) < last.end.min(range.end)
     }
 
     /// Whether every byte of `range` is in the set.
+    #[inline]
     pub fn covers(&self, range: Range<u64>) -> bool {
-        self.gaps(range).next().is_none()
+        let last = self.last_before(range.end);
+        range.is_empty() || last.start <= range.start && range.end <= last.end
+    }
+
+    /// The last range that starts before `end`, or else one that holds no byte before it.
+    #[inline]
+    fn last_before(&self, end: u64) -> Range<u64> {
+        match &self.0 {
+            Form::One(one) => one.clone(),
+            Form::Many(many) => many.range(..end).next_back().map_or(0..0, |(&from, &to)| from..to),
+        }
     }
 
     /// Whether it has no bytes.

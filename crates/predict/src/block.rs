@@ -199,7 +199,8 @@ impl RequestList {
             };
             let fate = plan.fates[usize::from(device)];
             let lacks_fua = |at: &usize| op == FORCED_WRITE && !plan.disks[*at].0.fua;
-            let (to_flush, op) = (fate.disk.map(usize::from).filter(lacks_fua), OPS[usize::from(op)]);
+            let (to_flush, op) =
+                (fate.disk.map(usize::from).filter(lacks_fua), OPS[usize::from(op)]);
             let mut wait = match (fate.disk.map(|at| &mut devices[usize::from(at)]), op) {
                 (None, _) => Wait { until: now + Nanos(recorded_end - start), ..Wait::default() },
                 (Some(device), Op::Read) => device.submit(now, Direction::Read, bytes.into()),

@@ -6,7 +6,9 @@
 use crate::disk::{Disk, FileSystem};
 use iotape_model::Nanos;
 use iotape_model::units::Size;
-use rustix::fs::{AtFlags, OFlags, StatxFlags, fcntl_getfl, fcntl_setfl, fstatfs, major, minor, statx};
+use rustix::fs::{
+    AtFlags, OFlags, StatxFlags, fcntl_getfl, fcntl_setfl, fstatfs, major, minor, statx,
+};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};

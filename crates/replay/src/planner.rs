@@ -1,6 +1,7 @@
 //! Builds the graph that some options ask for.
 
 use crate::audit::Recording;
+use crate::prepare::left_out;
 use crate::{DirectUse, Options, Order, Place, Planned, ReplayError, Timing};
 use iotape_model::{Header, Health, Nanos, Operation, Origin, Times};
 use iotape_resolve::Resolver;
@@ -34,7 +35,7 @@ impl<'a> Planner<'a> {
         let Options { ref map, from, to, ref place, .. } = *options;
         let in_place = matches!(place, Place::InPlace { .. });
         let mut builder =
-            Builder::new(header, Settings { map, from, to, in_place, without_rules: &[] })?;
+            Builder::new(header, Settings { map, from, to, in_place, without_rules: left_out() })?;
         for (name, glob) in &options.assume {
             let known = Assumption::ALL.iter().find(|(known, _)| known == name);
             builder.assume(known.ok_or_else(|| ReplayError::UnknownPattern(name.clone()))?.1, glob);
@@ -93,7 +94,7 @@ impl<'a> Planner<'a> {
         }));
         let (graph, tree) = builder.finish(resolver)?;
         let inference = match is_adaptive(options, timing) {
-            true => graph.infer(&[]).map_err(ReplayError::spool)?,
+            true => graph.infer(left_out()).map_err(ReplayError::spool)?,
             false => Inference::default(),
         };
         recording.finish(health, options);

@@ -1,7 +1,8 @@
 //! The CPUs on which think time is spent.
 
 use iotape_model::Nanos;
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::num::NonZeroU32;
 
 /// How think time passes.
@@ -19,13 +20,13 @@ pub struct RunQueue {
     /// The CPU time that a thread would have had by now, had it always been computing.
     served: Nanos,
     /// The value of that at which each is done.
-    threads: BTreeSet<(Nanos, usize)>,
+    threads: BinaryHeap<Reverse<(Nanos, usize)>>,
 }
 
 impl RunQueue {
     pub fn new(cpus: Cpus) -> RunQueue {
         let cpus = if let Cpus::Count(count) = cpus { count.get() } else { u32::MAX };
-        RunQueue { cpus: cpus.into(), served: Nanos::ZERO, threads: BTreeSet::new() }
+        RunQueue { cpus: cpus.into(), served: Nanos::ZERO, threads: BinaryHeap::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -34,26 +35,30 @@ impl RunQueue {
 
     /// Gives a thread some work, and says whether that is any.
     pub fn add(&mut self, thread: usize, work: Nanos) -> bool {
-        work > Nanos::ZERO && self.threads.insert((self.served + work, thread))
+        self.threads.extend((work > Nanos::ZERO).then_some(Reverse((self.served + work, thread))));
+        work > Nanos::ZERO
     }
 
-    /// The threads that share the CPUs, or the CPUs if they are more.
-    fn sharers(&self) -> u128 {
-        self.cpus.max(self.threads.len() as u64).into()
+    /// The threads, if they are more than the CPUs and so must share them.
+    fn sharers(&self) -> Option<u64> {
+        Some(self.threads.len() as u64).filter(|&threads| threads > self.cpus)
     }
 
     /// When the first thread will be done if no other comes, and which it is.
     pub fn next(&self, now: Nanos) -> Option<(Nanos, usize)> {
-        let &(done, thread) = self.threads.first()?;
-        let time = (u128::from((done - self.served).0) * self.sharers()).div_ceil(self.cpus.into());
-        Some((now + Nanos(time.try_into().unwrap_or(u64::MAX)), thread))
+        let &Reverse((done, thread)) = self.threads.peek()?;
+        let Nanos(work) = done - self.served;
+        let shared = |sharers| (u128::from(work) * u128::from(sharers)).div_ceil(self.cpus.into());
+        let time = self.sharers().map_or(work, |it| shared(it).try_into().unwrap_or(u64::MAX));
+        Some((now + Nanos(time), thread))
     }
 
     pub fn remove_next(&mut self) {
-        self.threads.pop_first();
+        self.threads.pop();
     }
 
     pub fn advance(&mut self, time: Nanos) {
-        self.served += Nanos((u128::from(time.0) * u128::from(self.cpus) / self.sharers()) as u64);
+        let share = |sharers| u128::from(time.0) * u128::from(self.cpus) / u128::from(sharers);
+        self.served += self.sharers().map_or(time, |sharers| Nanos(share(sharers) as u64));
     }
 }

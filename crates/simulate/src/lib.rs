@@ -21,7 +21,8 @@ use iotape_workload::{
     CallClass, Coordinator, Dependency, Directive, Graph, Node, NodeKind, NodeReader, Reading,
     Scheduler, Service, Timing,
 };
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 
 /// Why a simulation did not end.
 #[derive(Debug, thiserror::Error)]
@@ -105,9 +106,9 @@ fn run<'a>(
         cpus,
         run_queue: RunQueue::new(cpus),
         counters: vec![0; 2 * shared.counters()],
-        timers: (0..count).map(|index| (Nanos::ZERO, index)).collect(),
-        waiters: BTreeSet::new(),
-        sleeps: vec![Sleep::default(); count],
+        timers: (0..count).map(|index| Reverse((Nanos::ZERO, index))).collect(),
+        waiters: vec![BTreeSet::new(); 2 * shared.counters()],
+        sleeps: vec![Sleep { deadline: Some(Nanos::ZERO), until: Vec::new() }; count],
         woken: Vec::new(),
         result: Simulated::default(),
     };
@@ -233,8 +234,10 @@ struct World {
     run_queue: RunQueue,
     /// By [`Dependency::counter`].
     counters: Vec<u64>,
-    timers: BTreeSet<(Nanos, usize)>,
-    waiters: BTreeSet<(Dependency, usize)>,
+    /// An entry counts only while its time is its thread's deadline.
+    timers: BinaryHeap<Reverse<(Nanos, usize)>>,
+    /// By counter, each value that a thread waits for.
+    waiters: Vec<BTreeSet<(u64, usize)>>,
     /// By thread, its entries in those two.
     sleeps: Vec<Sleep>,
     /// The threads that the last post woke.
@@ -242,7 +245,7 @@ struct World {
     result: Simulated,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Sleep {
     deadline: Option<Nanos>,
     until: Vec<Dependency>,
@@ -255,17 +258,27 @@ impl World {
 
     /// Moves the clock on to the next thread that can run.
     fn next_thread(&mut self) -> Option<usize> {
-        let (timer, computed) = (self.timers.first().copied(), self.run_queue.next(self.now));
+        let (timer, computed) = (self.first_timer(), self.run_queue.next(self.now));
         let (time, index) = timer.into_iter().chain(computed).min()?;
         self.run_queue.advance(time - self.now);
         self.now = time;
         if timer == Some((time, index)) {
-            self.timers.pop_first();
+            self.timers.pop();
             self.cancel(index);
         } else {
             self.run_queue.remove_next();
         }
         Some(index)
+    }
+
+    fn first_timer(&mut self) -> Option<(Nanos, usize)> {
+        loop {
+            let &Reverse((time, index)) = self.timers.peek()?;
+            if self.sleeps[index].deadline == Some(time) {
+                return Some((time, index));
+            }
+            self.timers.pop();
+        }
     }
 
     /// Takes a call through its steps; says whether its thread must give way.
@@ -294,7 +307,7 @@ impl World {
     /// Lets time pass for a thread; says whether it must give way.
     fn pass(&mut self, index: usize, time: Nanos) -> bool {
         let end = self.now + time;
-        if self.run_queue.is_empty() && self.timers.first().is_none_or(|&(next, _)| end < next) {
+        if self.run_queue.is_empty() && self.first_timer().is_none_or(|(next, _)| end < next) {
             self.now = end;
             return false;
         }
@@ -306,29 +319,41 @@ impl World {
         if deadline == Some(self.now) || until.iter().any(|&point| self.has(point)) {
             return false;
         }
-        self.timers.extend(deadline.map(|deadline| (deadline, index)));
-        self.waiters.extend(until.iter().map(|&point| (point, index)));
-        self.sleeps[index].deadline = deadline;
-        self.sleeps[index].until.extend(until);
+        deadline.into_iter().for_each(|deadline| self.set_timer(index, deadline));
+        for &point in until {
+            self.waiters[point.counter()].insert((point.value(), index));
+            self.sleeps[index].until.push(point);
+        }
         true
+    }
+
+    fn set_timer(&mut self, index: usize, deadline: Nanos) {
+        // Sleeps that end early leave their entries behind.
+        if self.timers.len() > 2 * self.sleeps.len() {
+            let deadlines = self.sleeps.iter().enumerate();
+            self.timers =
+                deadlines.filter_map(|(at, it)| Some(Reverse((it.deadline?, at)))).collect();
+        }
+        self.sleeps[index].deadline = Some(deadline);
+        self.timers.push(Reverse((deadline, index)));
     }
 
     fn cancel(&mut self, index: usize) {
         let Sleep { deadline, until } = &mut self.sleeps[index];
-        if let Some(deadline) = deadline.take() {
-            self.timers.remove(&(deadline, index));
+        *deadline = None;
+        while let Some(point) = until.pop() {
+            self.waiters[point.counter()].remove(&(point.value(), index));
         }
-        until.drain(..).for_each(|point| _ = self.waiters.remove(&(point, index)));
     }
 
     fn post(&mut self, point: Dependency) {
         let counter = &mut self.counters[point.counter()];
         *counter = point.value().max(*counter);
-        while let Some(&(awaited, index)) = self.waiters.range(..=(point, usize::MAX)).next_back()
-            && awaited.counter() == point.counter()
+        while let Some(&(awaited, index)) = self.waiters[point.counter()].first()
+            && awaited <= point.value()
         {
             self.cancel(index);
-            self.timers.insert((self.now, index));
+            self.set_timer(index, self.now);
             self.woken.push(index);
         }
     }

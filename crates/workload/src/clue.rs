@@ -3,7 +3,7 @@
 
 use crate::packing::packed;
 use crate::{FileOp, Node, NodeKind, Op};
-use iotape_model::{Action, FileId, Nanos, Sys};
+use iotape_model::{Action, FileId, Nanos, ProcessId, Sys};
 
 packed! {
     /// The evidence on one node.
@@ -24,6 +24,12 @@ packed! {
         Request { connection: u64, arrival: Nanos, gap: Option<Nanos> },
         /// It answers that request.
         Reply { connection: u64 },
+        /// A process starts, as the child of this `number`.
+        ChildStarts { parent: ProcessId, number: u64 },
+        /// It exits.
+        ChildExits { parent: ProcessId },
+        /// The parent waits for any child, and goes on once this many have exited.
+        AwaitsChildren { parent: ProcessId, exits: u64 },
     }
 
     /// A call that ended while a thread slept, after which the caller woke it.

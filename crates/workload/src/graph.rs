@@ -8,7 +8,7 @@ use crate::patterns::NamedFiles;
 use crate::rules::{Conditions, Runs, TimerConditions};
 use crate::spool::Table;
 use crate::{NodeList, NodeReader, Skip, Spool};
-use iotape_model::{Nanos, RecorderCost, Tid, WarmUp};
+use iotape_model::{Nanos, ProcessId, RecorderCost, Tid, WarmUp};
 use std::collections::BTreeMap;
 use std::io;
 
@@ -28,6 +28,8 @@ pub struct Graph {
     pub(crate) own_edges_from: u64,
     /// Whether any thread reads a request of an untraced client.
     pub(crate) has_requests: bool,
+    /// The processes that start a child whenever another has ended, and how many each keeps running.
+    pub(crate) child_pools: Vec<(ProcessId, u64)>,
     /// The replay threads.
     pub threads: Vec<ThreadNodes>,
     /// The nodes of [`OUTSIDE`] that are done before the clock starts.

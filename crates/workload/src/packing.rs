@@ -3,7 +3,7 @@
 //! Only this process reads what it wrote, so the form may change freely and is not checked.
 
 use crate::{Dependency, Edge, Edges, Slot};
-use iotape_model::{Errno, FileId, Nanos, Outcome, Sys, ThreadId};
+use iotape_model::{Errno, FileId, Nanos, Outcome, ProcessId, Sys, ThreadId};
 use std::ffi::CStr;
 
 /// A smaller number is one byte. A larger one is this plus its length less one, then its bytes.
@@ -117,6 +117,7 @@ pack_as! {
     bool as u64: u64::from, |value| value != 0;
     Nanos as u64: |time| time.0, Nanos;
     FileId as u64: |id| id.0, FileId;
+    ProcessId as u64: |id| id.0, ProcessId;
     ThreadId as u64: |id| id.0, ThreadId;
     Dependency as u64: |dependency| dependency.0, Dependency;
     Slot as u64: |slot| slot.0.into(), |value| Slot(value as u32);

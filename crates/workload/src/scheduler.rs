@@ -3,7 +3,7 @@
 
 use crate::adapt::Adapter;
 use crate::rules::{Effect, Runs, TimerConditions};
-use crate::{Coordinator, Dependency, Edge, Node, NodeKind, NodeReader, OUTSIDE};
+use crate::{Clue, Coordinator, Dependency, Edge, Node, NodeKind, NodeReader, OUTSIDE};
 use iotape_model::{Nanos, RecorderCost};
 use std::io;
 
@@ -158,7 +158,8 @@ impl<'g> Scheduler<'g> {
     pub fn first_wait(&self, first: &Node) -> Option<Dependency> {
         let thinks = self.timing == Timing::Diff && first.think.cpu > Nanos::ZERO;
         let only_waits = first.kind == NodeKind::Wait { required: false } && !thinks;
-        let only_waits = only_waits && !self.is_worker() && first.clue == crate::Clue::None;
+        let is_plain = matches!(first.clue, Clue::None | Clue::ChildStarts { .. });
+        let only_waits = only_waits && !self.is_worker() && is_plain;
         { first.edges }.next().filter(|_| only_waits).map(|edge| edge.on)
     }
 

@@ -135,7 +135,13 @@ impl Worker {
         loop {
             let is_last_try = self.shared.is_ending.load(Relaxed);
             let tape = |out: &mut dyn Write| write_tape(&job.clip, out);
-            match self.directory.add(job.began(), job.clip.bytes() as u64, tape, &summary, &self.log) {
+            match self.directory.add(
+                job.began(),
+                job.clip.bytes() as u64,
+                tape,
+                &summary,
+                &self.log,
+            ) {
                 Ok(path) => {
                     self.tell_of(job, &path);
                     return true;

@@ -37,8 +37,9 @@ struct state {
 	// Whether `faulting` has begun and has not been sent.
 	bool in_fault;
 	u16 requests_sent;
-	// The cgroup that the reader has been told of.
+	// The cgroup that the reader has been told of, and a struct css_set that has it.
 	u32 cgroup;
+	u64 cgroup_set;
 	u64 fetched_before;
 	struct call call;
 	struct audit audit;

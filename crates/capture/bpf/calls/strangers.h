@@ -17,9 +17,16 @@ struct {
 // Tells of the thread's cgroup at its first call, and at the first after each move.
 INLINE void note_cgroup(struct thread *thread)
 {
-	u32 id = bpf_get_current_cgroup_id();
-	if (id == thread->state.cgroup)
+	// A move gives the task another set of cgroups, which takes no helper to see.
+	struct task_struct *task = bpf_get_current_task_btf();
+	u64 set = bpf_core_field_exists(task->cgroups) ? (u64)GET(task, cgroups) : 0;
+	if (set == thread->state.cgroup_set)
 		return;
+	u32 id = bpf_get_current_cgroup_id();
+	if (id == thread->state.cgroup) {
+		thread->state.cgroup_set = set;
+		return;
+	}
 	struct head head = head_now(thread, RECORD_CGROUP);
 	head.number = id;
 	head.detail = thread->state.cgroup != 0;

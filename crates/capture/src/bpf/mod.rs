@@ -123,8 +123,15 @@ impl Loaded {
             ("uring_needs", &uring::needs()),
             ("traces_faults", &[wants_faults.into()]),
         ];
+        let wants_causes = options.timing && crate::probe::is_privileged();
+        let reader = wants_causes.then(|| std::thread::Builder::new().spawn(Causes::with_symbols));
         let mut object = Object::load(OBJECT, &settings, Some(target), session)?;
-        object.preload(&largest_programs(&object, wants_faults))?;
+        object.preload(&largest_programs(&object, options))?;
+        let mut causes = match reader {
+            Some(Ok(reader)) => reader.join().expect("no panic"),
+            Some(Err(_)) => Causes::with_symbols(),
+            None => Causes::default(),
+        };
         let untraced = options.timing.then(calibrate::time_a_call).flatten();
         attach(&mut object, options)?;
         let faults = match options.faults {
@@ -136,8 +143,9 @@ impl Loaded {
             }
         };
         let uring_error = attach_uring(&mut object).err();
-        let causes =
-            if options.timing { Causes::attach(&mut object, &rows) } else { Causes::default() };
+        if options.timing {
+            causes.attach(&mut object, &rows);
+        }
         let mut speed = Speed::default();
         let cost =
             untraced.map_or(Ok(None), |time| calibrate::measure(&mut object, time, &mut speed))?;
@@ -231,10 +239,16 @@ fn anonymous_device() -> Option<u32> {
 }
 
 /// The programs that take the kernel longest to verify.
-fn largest_programs(object: &Object, with_faults: bool) -> Vec<(&'static str, &'static str)> {
-    let mut programs = vec![("exit_call", "sys_exit"), ("enter_call", "sys_enter")];
+fn largest_programs(object: &Object, options: Options) -> Vec<(&'static str, &'static str)> {
+    let mut programs = vec![
+        ("exit_call", "sys_exit"),
+        ("enter_call", "sys_enter"),
+        ("follow_exit", "sched_process_exit"),
+        ("follow_spawn", "task_newtask"),
+    ];
+    programs.extend(options.timing.then_some(("explain_waking", "sched_waking")));
     programs.extend(submit_tracepoint(object.kernel).map(|name| ("submit_request", name)));
-    if with_faults {
+    if options.faults != Faults::Off {
         programs.push(("begin_user_fault", "page_fault_user"));
         programs.push(("begin_kernel_fault", "page_fault_kernel"));
     }

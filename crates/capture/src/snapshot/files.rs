@@ -79,7 +79,8 @@ impl Files {
     pub(crate) fn add_cached(pid: Pid, fd: Fd, facts: &mut Fields) {
         let regular = facts.get(Field::FileMode).is_some_and(|mode| mode & S_IFMT == S_IFREG);
         // There, closing the borrowed descriptor would flush the file.
-        let remote = matches!(facts.get(Field::FileSystem), Some(FUSE | NFS | SMB | CEPH | PLAN_9) | None);
+        let remote =
+            matches!(facts.get(Field::FileSystem), Some(FUSE | NFS | SMB | CEPH | PLAN_9) | None);
         if let (true, false, Some(size @ 1..)) = (regular, remote, facts.get(Field::Size))
             && let Some(bytes) = kernel::cached_bytes(pid, fd)
         {
@@ -90,7 +91,8 @@ impl Files {
     /// Adds the attributes of a mapping's file. To walk its `path` can wait for a file server, so
     /// that is done only by a user who may not follow the mapping's link.
     pub(super) fn add_facts_of_mapping(&mut self, tid: Tid, path: &Bytes, facts: &mut Fields) {
-        let [start, length] = [Field::Address, Field::Count].map(|it| facts.get(it).unwrap_or(0) as u64);
+        let [start, length] =
+            [Field::Address, Field::Count].map(|it| facts.get(it).unwrap_or(0) as u64);
         let link = format!("/proc/{tid}/map_files/{start:x}-{:x}", start.wrapping_add(length));
         let mut named = PathBuf::from(format!("/proc/{tid}/root")).into_os_string();
         named.push(path.as_path());

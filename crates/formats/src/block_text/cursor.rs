@@ -67,12 +67,8 @@ impl<'a> Cursor<'a> {
     }
 }
 
+/// The number that is all of `text`, and has only digits.
 #[inline]
-fn value(digits: &[u8]) -> Option<u64> {
-    // So few cannot overflow.
-    if matches!(digits.len(), 1..20) {
-        return Some(digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0')));
-    }
-    let add = |sum: u64, digit: &u8| sum.checked_mul(10)?.checked_add(u64::from(digit - b'0'));
-    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
+pub fn value(text: &[u8]) -> Option<u64> {
+    atoi_simd::parse_pos::<u64, true>(text).ok()
 }

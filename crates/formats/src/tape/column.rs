@@ -8,6 +8,8 @@ use super::wire::{Cursor, Malformed, put_number, unzigzag, zigzag};
 const DELTA: u8 = 0x10;
 /// A plane this long is worth a zstd block, and so a Huffman table, of its own.
 const OWN_BLOCK: usize = 400;
+/// The values that decide whether a column is stored as steps.
+const SAMPLE: usize = 1024;
 
 /// A chunk's plain bytes, and the places where a new zstd block should start.
 #[derive(Default)]
@@ -57,7 +59,7 @@ pub fn encode(values: &[i64], out: &mut Plain) {
         return put_number(&mut out.bytes, zigzag(least));
     }
     // Steps between independent values look a little shorter than they compress.
-    let delta = cost(steps().map(zigzag)) * 3 < cost(above()) * 2;
+    let delta = cost(steps().map(zigzag).take(SAMPLE)) * 3 < cost(above().take(SAMPLE)) * 2;
     let (base, scale, reduced): (i64, u64, Vec<u64>) = if delta {
         let scale = common_factor(steps().map(i64::unsigned_abs));
         let reduce = |step: i64| if scale == 1 { step } else { step.wrapping_div(scale as i64) };

@@ -85,6 +85,7 @@ impl DiskFile {
             readahead: file.readahead_bytes,
             file_system: file.fs,
             assumptions: None,
+            most_sold: None,
         })
     }
 }

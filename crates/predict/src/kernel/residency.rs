@@ -2,7 +2,7 @@
 
 use super::replacement::Replacement;
 use crate::pages::{WORD, mask, words};
-use std::collections::BTreeMap;
+use foldhash::HashMap;
 use std::ops::Range;
 
 /// A word's worth of one file's pages, with a bit for each.
@@ -28,7 +28,7 @@ pub enum Page {
 
 pub struct Residency {
     /// The place of each chunk, by its file and word.
-    places: BTreeMap<(u32, u64), u32>,
+    places: HashMap<u32, HashMap<u64, u32>>,
     last: Option<((u32, u64), u32)>,
     chunks: Vec<Chunk>,
     free: Vec<u32>,
@@ -39,7 +39,7 @@ pub struct Residency {
 impl Residency {
     pub fn new(capacity: Option<u64>) -> Residency {
         let order = capacity.map(Replacement::new);
-        Residency { places: BTreeMap::new(), last: None, chunks: vec![], free: vec![], order }
+        Residency { places: HashMap::default(), last: None, chunks: vec![], free: vec![], order }
     }
 
     pub fn capacity(&self) -> Option<u64> {
@@ -52,7 +52,7 @@ impl Residency {
         let key = (file, page / WORD);
         let place = match self.last {
             Some((last, place)) if last == key => place,
-            _ => *self.places.entry(key).or_insert_with(|| {
+            _ => *self.places.entry(file).or_default().entry(key.1).or_insert_with(|| {
                 self.free.pop().unwrap_or_else(|| {
                     self.chunks.push(Chunk::default());
                     self.chunks.len() as u32 - 1
@@ -117,9 +117,14 @@ impl Residency {
 
     /// Drops pages. Their memory here is freed too if they are `gone` from the file.
     pub fn remove(&mut self, file: u32, pages: &Range<u64>, gone: bool) {
-        let Range { start, end } = words(pages);
+        let (Some(places), wanted) = (self.places.get_mut(&file), words(pages)) else { return };
         self.last = None;
-        let freed = self.places.extract_if((file, start)..(file, end), |&(_, word), &mut place| {
+        let words = match wanted.end - wanted.start < places.len() as u64 {
+            true => Vec::from_iter(wanted),
+            false => places.keys().copied().filter(|word| wanted.contains(word)).collect(),
+        };
+        for word in words {
+            let Some(&place) = places.get(&word) else { continue };
             let (chunk, bits) = (&mut self.chunks[place as usize], mask(word, pages));
             if let Some(order) = &mut self.order {
                 let within = (0..WORD as u32).filter(|bit| bits >> bit & 1 != 0);
@@ -127,8 +132,12 @@ impl Residency {
             }
             chunk.resident &= !bits;
             chunk.seen &= if gone { !bits } else { u64::MAX };
-            gone && chunk.seen == 0
-        });
-        self.free.extend(freed.map(|(_, place)| place));
+            if gone && chunk.seen == 0 {
+                self.free.extend(places.remove(&word));
+            }
+        }
+        if places.is_empty() {
+            self.places.remove(&file);
+        }
     }
 }

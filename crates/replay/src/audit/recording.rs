@@ -3,9 +3,9 @@
 use super::left_out::{Omissions, Omitted};
 use crate::Options;
 use iotape_model::constants::O_DIRECT;
-use iotape_model::{PAGE, 
+use iotape_model::{
     Action, BlindSpot, Bytes, CallOp, Device, Fault, Field, Header, Health, Interface, Nanos,
-    OpenFile, Origin, PathMap, Sys,
+    OpenFile, Origin, PAGE, PathMap, Sys,
 };
 use iotape_workload::{FineHistogram, Graph, Skip};
 

@@ -25,7 +25,6 @@ use iotape_resolve::{Content, StartingTree, limits};
 use layout::Layout;
 use root::{Claim, Root};
 use rustix::fs::{Mode, OFlags};
-use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -48,14 +47,20 @@ pub(crate) enum Step {
 impl Step {
     /// Whether a test of the replay's audit has asked for this step to be left out.
     pub(crate) fn is_left_out(self) -> bool {
-        static ASKED: LazyLock<Option<OsString>> =
-            LazyLock::new(|| std::env::var_os("IOTAPE_SKIP_STEP"));
         let name = match self {
             Step::Allocation => "allocation",
             Step::Cache => "cache",
         };
-        ASKED.as_ref().is_some_and(|asked| asked == name)
+        left_out().contains(&name)
     }
+}
+
+/// The steps, timing rules and patterns that a test or a benchmark has switched off by their names.
+pub(crate) fn left_out() -> &'static [&'static str] {
+    static ASKED: LazyLock<String> =
+        LazyLock::new(|| std::env::var("IOTAPE_SKIP_STEP").unwrap_or_default());
+    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| ASKED.split_terminator(',').collect());
+    &NAMES
 }
 
 /// A starting tree that has been built.

@@ -114,6 +114,9 @@ impl InFlight {
         place: (BlockOp, Sector),
         rank: impl Fn(&InFlight, &Pending) -> Rank,
     ) -> Option<Found> {
+        if self.requests.is_empty() {
+            return None;
+        }
         let here = self.requests.range((place.0, place.1, 0)..);
         let mut here = here.take_while(|(key, _)| (key.0, key.1) == place);
         let (&key, first) = here.next()?;

@@ -107,6 +107,10 @@ impl Pieces {
 
     /// Takes the waiting pieces that the event covers, as one request.
     pub fn gather(&mut self, step: Step) -> Option<Box<Pending>> {
+        // Many traces show no queueing at all.
+        if self.waiting.len() == 0 {
+            return None;
+        }
         let bytes = step.bytes();
         let found = self.reach(step, |waiting, piece| Rank {
             misfit: piece.bytes > bytes

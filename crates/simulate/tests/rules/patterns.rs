@@ -255,3 +255,30 @@ fn an_event_loop_serves_all_waiting_requests_with_one_sync() {
         [true, false, false]
     );
 }
+
+/// A parent keeps two of 40 children running. In the recording each takes 10 ms, and every other
+/// one also makes a sync that takes no time.
+fn children(is_chosen: bool) -> Graph {
+    let mut tape = Tape::new(1);
+    for (child, start) in (OTHER..OTHER + 42).zip((0..).step_by(5)) {
+        if let Some(ended) = Some(child - 2).filter(|&ended| ended >= OTHER) {
+            tape.reap(if is_chosen { ended.into() } else { -1 }, ended, start - 5, start);
+        }
+        if child < OTHER + 40 {
+            tape.fork(child, start).nap(child, start, start + 9);
+            if child % 2 == 0 {
+                tape.sync(child, start + 9, start + 9);
+            }
+            tape.exit(child, start + 10);
+        }
+    }
+    tape.exit(MAIN, 205).graph(&[])
+}
+
+#[test]
+fn a_parent_starts_its_next_child_when_any_has_ended() {
+    // The children take 20 times 110 ms and 20 times 10 ms, in two places.
+    let [shared, in_order] = with_and_without("pool", &children(false), 100);
+    assert!((1200..1270).contains(&shared) && in_order >= 2200, "{shared} and {in_order} ms");
+    assert_eq!(children(true).infer(&[]).unwrap().found, [""; 0]);
+}

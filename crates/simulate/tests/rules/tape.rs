@@ -133,6 +133,20 @@ impl Tape {
         )
     }
 
+    /// Starts a process.
+    pub fn fork(&mut self, child: u32, at: u64) -> &mut Tape {
+        self.add(MAIN, at, EventKind::Spawn { child: Tid(child), flags: 0 })
+    }
+
+    /// Waits for `chosen`, or for any child if that is -1, and gets `child`.
+    pub fn reap(&mut self, chosen: i64, child: u32, from: u64, to: u64) -> &mut Tape {
+        if from < to {
+            self.sleep(MAIN, from, to, object(Sys::Wait4, 0), Some(child));
+        }
+        let wait = Call::new(Sys::Wait4).with(Field::Value, chosen).returning(child.into());
+        self.call(MAIN, from, to, wait)
+    }
+
     pub fn graph(&mut self, without_rules: &[&str]) -> Graph {
         self.events.sort_by_key(|event| event.time);
         build(&self.header, &self.events, without_rules)

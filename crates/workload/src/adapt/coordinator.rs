@@ -52,14 +52,22 @@ impl<'a> Coordinator<'a> {
     /// Joins a semaphore's queue, and gives what must be reached to leave it.
     pub(super) fn take(&self, semaphore: usize) -> Dependency {
         let ticket = self.semaphores[semaphore][0].fetch_add(1, Relaxed) + 1;
-        let needed = ticket.saturating_sub(self.reading.semaphores[semaphore]);
-        Dependency::node(self.graph.threads.len() + semaphore, needed)
+        self.turn(semaphore, ticket)
+    }
+
+    /// What must be reached before the one with this place in a semaphore's queue may leave it.
+    pub(super) fn turn(&self, semaphore: usize, ticket: u64) -> Dependency {
+        self.given(semaphore, ticket.saturating_sub(self.reading.semaphores[semaphore]))
+    }
+
+    /// What is reached once a semaphore has been given to this often.
+    pub(super) fn given(&self, semaphore: usize, count: u64) -> Dependency {
+        Dependency::node(self.graph.threads.len() + semaphore, count)
     }
 
     /// Gives what lets the next in a semaphore's queue go, once it is posted.
     pub(super) fn give(&self, semaphore: usize) -> Dependency {
-        let given = self.semaphores[semaphore][1].fetch_add(1, Relaxed) + 1;
-        Dependency::node(self.graph.threads.len() + semaphore, given)
+        self.given(semaphore, self.semaphores[semaphore][1].fetch_add(1, Relaxed) + 1)
     }
 
     /// What is reached once a log has had this many syncs.

@@ -7,7 +7,7 @@
 //! None of this can deadlock. A thread lets go of a lock before it waits for anything else. A
 //! sync's leader waits for nothing but its call. A wait for a message, or for a log's writer, also
 //! ends with the recorded edge that it stands for. And [`jobs`] are taken in an order that all
-//! edges follow.
+//! edges follow. A parent waits for no more of its children's exits than the recording had by then.
 //!
 //! [`Reading`]: crate::Reading
 
@@ -121,6 +121,9 @@ impl<'a> Adapter<'a> {
         let other = edge.on.thread();
         match (edge.kind, node.clue) {
             (EdgeKind::WriteOrder, _) => false,
+            (_, Clue::AwaitsChildren { parent, .. }) => {
+                !self.shared.reading.child_pools.contains_key(&parent)
+            }
             (EdgeKind::Message, _) => self.channel_with(other).is_none(),
             (EdgeKind::WakeUp, Clue::Poll { .. }) => self.channel_with(other).is_none(),
             (EdgeKind::WakeUp, Clue::Futex { .. }) => {
@@ -177,8 +180,23 @@ impl<'a> Adapter<'a> {
         match node.kind {
             NodeKind::Call { .. } => self.plan_call(node, log, is_last),
             NodeKind::Timer { .. } => self.plan_timer(node),
-            _ => self.plan_message(node),
+            _ => {
+                self.plan_message(node);
+                self.steps.extend(self.among_children(node.clue));
+            }
         }
+    }
+
+    /// The step of a child or its parent, if that keeps several running.
+    fn among_children(&self, clue: Clue) -> Option<Step> {
+        let (shared, pool) = (self.shared, |parent| self.shared.reading.child_pools.get(&parent));
+        let point = match clue {
+            Clue::ChildExits { parent } => return Some(Step::Give(*pool(parent)?)),
+            Clue::ChildStarts { parent, number } => shared.turn(*pool(parent)?, number),
+            Clue::AwaitsChildren { parent, exits } => shared.given(*pool(parent)?, exits),
+            _ => return None,
+        };
+        Some(Step::Do(Directive::Await(point)))
     }
 
     fn plan_follower(&mut self) {

@@ -6,6 +6,7 @@
 //! into or out of what is replayed.
 
 mod attach;
+mod children;
 mod connections;
 mod cost;
 mod crossings;
@@ -13,7 +14,6 @@ mod data;
 mod depth;
 mod files;
 mod history;
-
 mod locks;
 mod mappings;
 mod names;
@@ -219,6 +219,8 @@ impl<'a> Builder<'a> {
             Operation::Fault { thread, time, file: Some(file), fault } if self.selected => {
                 self.enter(thread, time, time)?;
                 self.graph.event.file = Some(file.file);
+                // Its hooks cost the recorder about what those of a call do.
+                self.graph.thread().think.skipped_calls += u64::from(self.threads.has_waits);
                 self.fault(thread, time, file, fault);
             }
             Operation::Spawn { thread, parent, time } if !self.is_past(time) => {
@@ -494,6 +496,7 @@ impl<'a> Builder<'a> {
             named: self.synced.named,
             own_edges_from: graph.own_edges_from,
             has_requests: self.threads.has_requests,
+            child_pools: self.threads.families.finish(),
             threads: graph.threads.into_iter().map(|thread| thread.written).collect(),
             prelude: self.prelude.unwrap_or(0),
             needs: self.needs,

@@ -4,6 +4,7 @@
 //! waker's replay thread and a node that waits for it, so it ends when its cause does in the replay. Time
 //! spent waiting for a CPU is left out: the replay's threads compete for CPUs in their turn.
 
+use super::children::Families;
 use super::connections::{Connections, Turn};
 use super::releases::{RecentSyncs, Releases};
 use super::sleeps::{self, SleepCalls};
@@ -36,6 +37,7 @@ pub struct Threads<'a> {
     /// Whether any has read a request of an untraced client.
     pub has_requests: bool,
     pub sleep_calls: SleepCalls,
+    pub families: Families,
     connections: Connections,
     syncs: RecentSyncs,
     /// By replay thread. A thread stays until its replay thread is needed, since it wakes its parent after its exit.
@@ -71,6 +73,8 @@ struct Played {
     /// When its last call ended.
     returned: Nanos,
     has_called: bool,
+    /// Its process's parent, once both it and its process have exited.
+    left_parent: Option<ProcessId>,
     name: Option<Bytes>,
     releases: Releases,
     /// When its last sleep on a poll set or socket ended, and whether a traced thread ended it.
@@ -172,22 +176,18 @@ impl Threads<'_> {
         let (from, process) = (graph.thread().cursor, self.played[graph.current].process);
         let cause = parent.and_then(|parent| self.signal(Cause { thread: parent.id, time }, graph));
         let cause = cause.map_or(Reason::Storage, |on| Reason::Until(EdgeKind::Spawn, on));
+        let clue = match parent.filter(|parent| parent.process != process) {
+            Some(parent) => {
+                self.parents.insert(process, parent.process);
+                self.families.start(parent.process, self.played[graph.current].pid)
+            }
+            None => Clue::None,
+        };
         self.settle_one(
-            OffCpu {
-                from,
-                to: time,
-                cause,
-                object: None,
-                moved: false,
-                slowdown: None,
-                clue: Clue::None,
-            },
+            OffCpu { from, to: time, cause, object: None, moved: false, slowdown: None, clue },
             graph,
         );
         let Some(parent) = parent else { return };
-        if parent.process != process {
-            self.parents.insert(process, parent.process);
-        }
         if let Some(&index) = self.index_of.get(&parent.id) {
             graph.threads[index].rules.each().for_each(|rule| rule.worked());
         }
@@ -209,7 +209,12 @@ impl Threads<'_> {
             self.infer_join(thread, time, graph);
             self.exits.insert(thread.pid.0, cause);
             self.departures.remove(&thread.process);
-            self.departures.extend(self.parents.remove(&thread.process).map(|up| (up, cause)));
+            self.families.end(thread.process);
+            if let Some(parent) = self.parents.remove(&thread.process) {
+                self.departures.insert(parent, cause);
+                self.played[graph.current].left_parent = Some(parent);
+                graph.clue = self.families.exit(parent);
+            }
         } else {
             self.sibling_exit = Some((thread.process, cause));
             if has_called {
@@ -290,7 +295,9 @@ impl Threads<'_> {
         }
         self.played[index].polled =
             matches!(clue, Clue::Poll { .. }).then_some((woken, waker.is_some()));
-        clue
+        let parent = waker.and_then(|waker| self.played[*self.index_of.get(&waker)?].left_parent);
+        let parent = parent.filter(|&parent| parent == self.played[index].process);
+        parent.and_then(|parent| self.families.woken(parent)).unwrap_or(clue)
     }
 
     /// Notes a call that is replayed.
@@ -465,6 +472,10 @@ impl Threads<'_> {
         let within = |held: &OffCpu| held.from >= op.start && held.cause != Reason::Preempted;
         let blocked = self.played[index].held.iter().rposition(within);
         let blocked = blocked.map(|at| (at, self.played[index].held[at]));
+        let clue = if kind == EdgeKind::Join { self.families.reap(op) } else { Clue::None };
+        if let Some((at, _)) = blocked.filter(|_| kind == EdgeKind::Join) {
+            self.played[index].held[at].clue = clue;
+        }
         match blocked {
             Some((at, OffCpu { cause: Reason::Until(_, on), .. })) => {
                 self.played[index].held[at].cause = Reason::Until(kind, on);
@@ -479,6 +490,7 @@ impl Threads<'_> {
                 if let Some(signal) = self.signal(cause, graph) {
                     self.settle(op.start, graph);
                     let to = cause.time.min(op.finish).max(op.start);
+                    graph.clue = clue;
                     wait_for(kind, signal, op.start, to, graph);
                 }
             }

@@ -71,7 +71,7 @@ impl Evidence<'_> {
         };
         let has_mutex = !likely.mutexes.is_empty() || !likely.locks.is_empty();
         let found = [
-            ("pool", !likely.pools.is_empty()),
+            ("pool", !likely.pools.is_empty() || !likely.child_pools.is_empty()),
             ("lock", has_mutex),
             ("group-commit", !likely.logs.is_empty()),
             ("event-loop", likely.threads.iter().any(|part| part.channel.is_some())),
@@ -201,6 +201,12 @@ impl Evidence<'_> {
             members.iter().for_each(|&thread| reading.threads[thread].contends = contends);
             if self.is_on("pool") && !queued[role] {
                 self.add_pool(&mut reading, role, lean);
+            }
+        }
+        for &(parent, places) in self.graph.child_pools.iter().filter(|_| self.is_on("pool")) {
+            if reading.semaphores.len() < MOST_SHARED {
+                reading.child_pools.insert(parent, reading.semaphores.len());
+                reading.semaphores.push(places);
             }
         }
         if self.is_on("event-loop") {

@@ -15,7 +15,7 @@ pub(crate) use survey::LONGEST_CONTENTION;
 
 use crate::{CallClass, Graph};
 use foldhash::{HashMap, HashSet};
-use iotape_model::{Bytes, FileId, Nanos};
+use iotape_model::{Bytes, FileId, Nanos, ProcessId};
 use std::io;
 
 /// What the user knows about the calls on some files.
@@ -80,6 +80,8 @@ pub struct Reading {
     pub(crate) log_of: HashMap<FileId, usize>,
     pub(crate) logs: Vec<Log>,
     pub(crate) pools: Vec<Pool>,
+    /// By a parent that keeps several children running, the semaphore that has a place for each.
+    pub(crate) child_pools: HashMap<ProcessId, usize>,
     /// Present if untraced clients drive the program.
     pub clients: Option<Clients>,
 }

@@ -36,14 +36,18 @@ pub struct Causes {
 }
 
 impl Causes {
-    /// Attaches the programs, as far as the kernel takes them.
-    pub fn attach(object: &mut Object, rows: &[Option<Row>]) -> Causes {
+    /// Reads the kernel's symbols, which takes about as long as loading the object does.
+    pub fn with_symbols() -> Causes {
         let mut symbols = Symbols::default();
-        let lack = symbols::check()
-            .and_then(|()| symbols.cover(&[]))
-            .and_then(|()| attach(object, rows).map_err(|error| error.to_string()))
-            .err();
-        if lack.is_none() {
+        let lack = symbols::check().and_then(|()| symbols.cover(&[])).err();
+        Causes { lack, symbols, ..Causes::default() }
+    }
+
+    /// Attaches the programs, as far as the kernel takes them.
+    pub fn attach(&mut self, object: &mut Object, rows: &[Option<Row>]) {
+        self.lack = self.lack.take().or_else(|| Some(attach(object, rows).err()?.to_string()));
+        self.is_attached = self.lack.is_none();
+        if self.is_attached {
             // A kernel without memory cgroups lacks the second. Sleeps in reclaim show all the same.
             for name in
                 RECLAIMS.iter().flat_map(|name| [format!("{name}_end"), format!("{name}_begin")])
@@ -51,7 +55,6 @@ impl Causes {
                 let _ = object.attach(&format!("explain_{name}"), &name);
             }
         }
-        Causes { is_attached: lack.is_none(), lack, symbols, ..Causes::default() }
     }
 
     /// Why the recording lacks causes, if it does.

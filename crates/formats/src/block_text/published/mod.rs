@@ -9,7 +9,7 @@ mod spc;
 mod tencent;
 
 use super::disks::Disks;
-use super::{Cursor, Layout, Line, Records};
+use super::{Layout, Line, Records};
 use crate::blktrace::{Record, action, category};
 use csv_core::ReadRecordResult;
 use iotape_model::{Header, Nanos};
@@ -50,7 +50,7 @@ struct Row<'a> {
 
 #[inline]
 fn number<N: TryFrom<u64>>(field: &[u8]) -> Option<N> {
-    Cursor(field).whole(Cursor::number)
+    super::cursor::value(field)?.try_into().ok()
 }
 
 /// Whether a field that is `R` or `W`, in either case, is the second.

@@ -1,7 +1,8 @@
 //! SPC, as UMass publishes it: `ASU,LBA,Size,Opcode,Timestamp` and optional fields, in sectors,
 //! bytes and seconds.
 
-use super::{Cursor, Row, is_write, number};
+use super::{Row, is_write, number};
+use crate::block_text::Cursor;
 
 pub(super) fn row<'a>(fields: &[&'a [u8]]) -> Option<Row<'a>> {
     let &[unit, sector, size, opcode, time, ..] = fields else { return None };

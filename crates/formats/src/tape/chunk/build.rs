@@ -45,6 +45,8 @@ struct Content {
     /// The last shape of each of a few names, with its table, which spares most events the hashing.
     recent: [Option<(Shape, usize)>; RECENT_SHAPES],
     tables: Vec<Table>,
+    /// The columns of the last chunk, whose memory need not be faulted in again.
+    spare_columns: HashMap<Shape, Vec<Vec<i64>>>,
     order: Vec<i64>,
     thread_indexes: HashMap<(Tid, Option<Pid>), usize>,
     /// Each thread, with the time of its last event.
@@ -86,13 +88,17 @@ impl Builder {
 
     /// The chunk so far, if it has any event. The builder starts afresh.
     pub fn take(&mut self, events_before: u64) -> Option<(Label, Plain)> {
-        let content = std::mem::take(&mut self.content);
+        let mut content = std::mem::take(&mut self.content);
         let (earliest, latest) = content.range?;
         let events = content.order.len() as u32;
-        Some((
-            Label { kind: frame::CHUNK, events, events_before, earliest, latest },
-            content.encode(),
-        ))
+        let plain = content.encode();
+        for (shape, table) in content.shapes {
+            let mut columns = std::mem::take(&mut content.tables[table].columns);
+            columns.iter_mut().for_each(|column| column.shrink_to(2 * column.len()));
+            columns.iter_mut().for_each(Vec::clear);
+            self.content.spare_columns.insert(shape, columns);
+        }
+        Some((Label { kind: frame::CHUNK, events, events_before, earliest, latest }, plain))
     }
 }
 
@@ -160,7 +166,9 @@ impl Content {
             let fields = rest.fields.iter().map(|(field, _)| (NUMBERS, field.name()));
             let texts = rest.texts().iter().map(|(key, _)| (STRINGS, key.name()));
             let names: Vec<_> = keys.chain(fields).chain(texts).collect();
-            self.tables.push(Table { title, columns: vec![Vec::new(); 2 + names.len()], names });
+            let spare = self.spare_columns.remove(&shape);
+            let columns = spare.unwrap_or_else(|| vec![Vec::new(); 2 + names.len()]);
+            self.tables.push(Table { title, columns, names });
             self.tables.len() - 1
         });
         *recent = Some((shape, table));
