@@ -128,11 +128,8 @@ fn the_recorder_tells_a_timeout_from_a_true_sleep() {
     let program = scratch.compile("tests/replay/sleeper.c", &["-pthread"]);
     scratch.iotape(["record", "-o", "t.iot", "--"]).arg(program).ok();
     let mut source = iotape_formats::open(&scratch.join("t.iot")).unwrap().source;
-    let work = source.header().warm_up.unwrap();
-    assert!(work.warm > Nanos::ZERO && work.cold > Nanos::ZERO);
-    let (mut sleeps, mut main, mut has_speed) = (Vec::new(), None, false);
+    let (mut sleeps, mut main) = (Vec::new(), None);
     while let Some(event) = source.next_event().unwrap() {
-        has_speed |= matches!(event.kind, EventKind::Wait(Wait { slowdown: Some(_), .. }));
         match event.kind {
             EventKind::Spawn { .. } => main = Some(event.tid),
             EventKind::Wait(wait)
@@ -143,7 +140,6 @@ fn the_recorder_tells_a_timeout_from_a_true_sleep() {
             _ => {}
         }
     }
-    assert!(has_speed);
     let [(asleep, false), (timed_out, false), (woken, true), ..] = sleeps[..] else {
         panic!("{sleeps:?}")
     };

@@ -230,8 +230,6 @@ struct wait {
 	u64 runnable;
 	// What the thread slept on, or 0.
 	u64 object;
-	// What sample_speed gave.
-	u64 sample;
 };
 
 enum {

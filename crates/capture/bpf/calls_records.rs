@@ -148,7 +148,6 @@ pub struct Wait {
     pub duration: u64,
     pub runnable: u64,
     pub object: u64,
-    pub sample: u64,
 }
 pub const KERNEL_WAIT_UNINTERRUPTIBLE: u32 = 1;
 pub const KERNEL_WAIT_FOR_IO: u32 = 2;

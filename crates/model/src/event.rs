@@ -151,23 +151,14 @@ pub struct Wait {
     pub waker: Option<Tid>,
     /// Whether the sleep was uninterruptible, as it is for storage.
     pub uninterruptible: bool,
-    /// Whether the thread went on on another CPU.
+    /// Whether the thread went on on another CPU. Only older tapes have it.
     pub moved: Option<bool>,
     /// A number that is the same each time the thread sleeps on one thing, such as a futex or a
     /// poll set. It is absent if an untraced task ended the sleep.
     pub object: Option<u64>,
     /// How much longer code took on the CPU that the thread went on on than at that machine's
-    /// best, in percent.
+    /// best, in percent. Only older tapes have it.
     pub slowdown: Option<u16>,
-}
-
-impl Wait {
-    /// The slowdown that a timing of some code shows, given its `best` time. A difference below
-    /// 10% is the timings' own scatter, and one above 300% an interruption.
-    pub fn slowdown_of(sample: u64, best: u64) -> Option<u16> {
-        let percent = sample.saturating_sub(best).saturating_mul(100).checked_div(best)?;
-        (percent <= 300).then_some((percent / 10 * 10) as u16)
-    }
 }
 
 /// A fault on a file mapping.

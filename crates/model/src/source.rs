@@ -54,7 +54,8 @@ pub struct Header {
     pub layers: Layers,
     /// What the recorder was measured to add to a call.
     pub cost: Option<RecorderCost>,
-    /// How a sleep slows the work that follows it, on the machine that recorded.
+    /// How a sleep slows the work that follows it, on the machine that recorded. Only older tapes
+    /// have it.
     pub warm_up: Option<WarmUp>,
     /// The block devices that were traced.
     pub devices: Vec<DeviceInfo>,
@@ -185,13 +186,8 @@ pub struct RecorderCost {
 pub struct WarmUp {
     /// The time of a short stretch of ordinary code that has just run.
     pub warm: Nanos,
-    /// Its time after a sleep of [`WarmUp::SLEEP`] and a move to another CPU.
+    /// Its time after a sleep of 0.5 ms and a move to another CPU.
     pub cold: Nanos,
-}
-
-impl WarmUp {
-    /// The sleep that it is measured with.
-    pub const SLEEP: Nanos = Nanos(500_000);
 }
 
 /// A traced block device.

@@ -8,7 +8,7 @@ use crate::patterns::NamedFiles;
 use crate::rules::{Conditions, Runs, TimerConditions};
 use crate::spool::Table;
 use crate::{NodeList, NodeReader, Skip, Spool};
-use iotape_model::{Nanos, ProcessId, RecorderCost, Tid, WarmUp};
+use iotape_model::{Nanos, ProcessId, RecorderCost, Tid};
 use std::collections::BTreeMap;
 use std::io;
 
@@ -40,12 +40,8 @@ pub struct Graph {
     pub summary: Summary,
     /// What the recorder added to each call.
     pub cost: RecorderCost,
-    /// How a call that sleeps slows the work after it.
-    pub warm_up: Option<WarmUp>,
     /// Whether think time is known to be work on a CPU, since the trace has the threads' waits.
     pub has_waits: bool,
-    /// Whether think time is as at full speed, even where storage had left the CPUs idle.
-    pub has_speeds: bool,
 }
 
 impl Graph {

@@ -50,9 +50,9 @@ packed! {
     /// The recorded time between two nodes of a thread.
     #[derive(Default)]
     pub struct ThinkTime {
-        /// The program's own work, as on a warm CPU at full speed.
+        /// The program's own work.
         cpu: Nanos,
-        /// The rest: time in the run queue or in the recorder, and what a cold or slow CPU added.
+        /// The rest: time in the run queue or in the recorder.
         delay: Nanos,
         /// The calls within it that are not replayed, each of which cost the recorder some time.
         skipped_calls: u64,

@@ -50,7 +50,7 @@ struct state {
 	u64 unsent_wait;
 	u64 slept_on;
 	u32 waker;
-	u32 left_cpu;
+	bool has_left_cpu;
 	bool sleeping;
 	bool uninterruptible;
 	bool woken_by_stranger;

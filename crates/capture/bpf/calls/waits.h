@@ -1,7 +1,6 @@
 // Times off the CPU, and who ended them.
 #pragma once
 #include "files.h"
-#include "speed.h"
 
 #define TS_COMPAT 2
 #define TASK_INTERRUPTIBLE 1
@@ -59,7 +58,7 @@ int note_waking(u64 *arguments)
 	struct thread *thread = thread_of((void *)arguments[0]);
 	if (!thread)
 		return 0;
-	if (!thread->state.left_cpu)
+	if (!thread->state.has_left_cpu)
 		note_sleep(&thread->state, (void *)arguments[0], task_state((struct task_struct *)arguments[0]));
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct thread *waker = thread_of(task);
@@ -75,8 +74,6 @@ INLINE void end_wait(struct thread *thread, u64 now)
 	struct state *state = &thread->state;
 	u64 duration = now - state->off_since;
 	struct wait wait = { head_at(now, thread, RECORD_WAIT), duration + state->unsent_wait, duration };
-	wait.head.small = state->left_cpu != bpf_get_smp_processor_id() + 1;
-	wait.sample = sample_speed(now);
 	if (state->sleeping) {
 		bool was_woken = state->woken_at + OVERTAKING_NS >= state->off_since && state->woken_at <= now;
 		wait.head.detail = state->uninterruptible;
@@ -102,11 +99,10 @@ int note_switch(u64 *arguments)
 		u32 sleep = (u8)arguments[0] ? 0 : switched_out_state(arguments);
 		bool is_told = from->state.introduced || waits_from_attach(from);
 		from->state.off_since = from->held || from->exited || !is_told ? 0 : now;
-		// It counts from 1, so that 0 is a thread which was never seen to leave.
-		from->state.left_cpu = bpf_get_smp_processor_id() + 1;
+		from->state.has_left_cpu = true;
 		note_sleep(&from->state, (void *)arguments[1], sleep);
 	}
-	if (to && !to->state.left_cpu && !to->held && waits_from_attach(to))
+	if (to && !to->state.has_left_cpu && !to->held && waits_from_attach(to))
 		to->state.off_since = following_since();
 	if (to && to->state.off_since && !(GET(arriving, flags) & PF_IO_WORKER)) {
 		end_wait(to, now ?: bpf_ktime_get_ns());

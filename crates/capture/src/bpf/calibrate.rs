@@ -1,16 +1,12 @@
-//! Measuring what a replay must take out of the recorded gaps: the recorder's cost for a call, and
-//! what a sleep costs the work after it.
+//! Measuring what a replay must take out of the recorded gaps: the recorder's cost for a call.
 
 use super::decode::read;
-use super::records::{self, RECORD_CALL, RECORD_WAIT};
-use super::speed::Speed;
+use super::records::{self, RECORD_CALL};
 use crate::probe::{Object, ProbeError, now};
-use iotape_model::{Call, Field, Nanos, RecorderCost, Sys, Text, WarmUp};
+use iotape_model::{Nanos, RecorderCost};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
-use std::collections::BTreeMap;
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use std::fs::File;
-use std::hint::black_box;
 use std::os::unix::fs::FileExt;
 use std::sync::mpsc;
 use std::thread;
@@ -18,7 +14,6 @@ use std::time::Duration;
 
 const BATCHES: usize = 21;
 const PAGES: u64 = 32;
-const SLEEPS: u64 = 15;
 
 /// The time of a call that moves one page of a file in memory. As a program's calls do, these push
 /// the recorder's data out of the CPU's nearest cache. The median passes over interrupted batches.
@@ -43,11 +38,7 @@ fn median(mut times: Vec<Nanos>) -> Option<Nanos> {
 
 /// Records, on a thread of its own, the same calls that took `untraced` before the programs were
 /// attached. It empties the rings, so it must come before the target is followed.
-pub fn measure(
-    object: &mut Object,
-    untraced: Nanos,
-    speed: &mut Speed,
-) -> Result<Option<RecorderCost>, ProbeError> {
+pub fn measure(object: &mut Object, untraced: Nanos) -> Result<Option<RecorderCost>, ProbeError> {
     let (tell_id, id) = mpsc::channel();
     let (start, started) = mpsc::channel();
     let cpu = sched_getcpu();
@@ -56,10 +47,7 @@ pub fn measure(
         run_on(cpu);
         tell_id.send(rustix::thread::gettid().as_raw_nonzero().get() as u32).ok()?;
         started.recv().ok()?;
-        let time = time_a_call();
-        // The end of a wait brings a sample of the CPU's speed.
-        thread::sleep(Duration::from_micros(1));
-        time
+        time_a_call()
     });
     let Ok(tid) = id.recv() else { return Ok(None) };
     object.follow_own_thread(tid)?;
@@ -72,34 +60,12 @@ pub fn measure(
     let (mut gaps, mut returned) = (Vec::new(), Nanos::ZERO);
     object.drain(|bytes| {
         let call: records::Call = read(bytes);
-        match u32::from(call.head.kind) {
-            RECORD_CALL => gaps
-                .push(Nanos(call.start) - std::mem::replace(&mut returned, Nanos(call.head.time))),
-            RECORD_WAIT => _ = speed.slowdown(read::<records::Wait>(bytes).sample),
-            _ => {}
+        if u32::from(call.head.kind) == RECORD_CALL {
+            gaps.push(Nanos(call.start) - std::mem::replace(&mut returned, Nanos(call.head.time)));
         }
     });
     let both = traced.zip(median(gaps));
     Ok(both.map(|(traced, outside)| RecorderCost { inside: traced - untraced - outside, outside }))
-}
-
-/// Times a stretch of ordinary code on a CPU that it has just come to, and once it is warm.
-pub fn warm_up() -> Option<WarmUp> {
-    let allowed = sched_getaffinity(None).ok()?;
-    let cpus = (0..CpuSet::MAX_CPU).filter(move |&cpu| allowed.is_set(cpu));
-    let round = |(round, cpu)| {
-        run_on(cpu);
-        thread::sleep(WarmUp::SLEEP.into());
-        let [cold, .., warm] = [0, 1, 2, 3].map(|turn| {
-            let start = now();
-            black_box(ordinary_work(black_box(round * 4 + turn)));
-            now() - start
-        });
-        (cold, warm)
-    };
-    let rounds = move || (0..SLEEPS).zip(cpus.take(2).cycle()).map(round).unzip();
-    let (cold, warm) = thread::spawn(rounds).join().ok()?;
-    Some(WarmUp { warm: median(warm)?, cold: median(cold)? })
 }
 
 /// Moves the calling thread, unless that is refused.
@@ -107,14 +73,4 @@ fn run_on(cpu: usize) {
     let mut only = CpuSet::new();
     only.set(cpu.min(CpuSet::MAX_CPU - 1));
     _ = sched_setaffinity(None, &only);
-}
-
-/// What programs do between calls: allocate, format, look up and compare, on data that changes.
-fn ordinary_work(seed: u64) -> usize {
-    let number = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
-    let call = Call::new(Sys::Openat).with(Field::Offset, number as i64);
-    let call = call.with_text(Text::Path, format!("/{number:x}/{:.2}", number as f64).as_str());
-    let text = format!("{call:?}");
-    let words = text.split(|letter: char| !letter.is_alphanumeric());
-    BTreeMap::from_iter(words.map(|word| (word.to_uppercase(), word.parse::<u64>().ok()))).len()
 }

@@ -7,7 +7,6 @@ use super::pieces::Stash;
 use super::plan::Row;
 use super::records::{self, *};
 use super::running::Running;
-use super::speed::Speed;
 use super::uring::Urings;
 use super::{arguments, faults};
 use crate::convention::{number, until_zero};
@@ -66,7 +65,6 @@ pub struct Decoder {
     /// A child's id, by its parent's process and the id that the parent knows, where they differ.
     outer_ids: HashMap<(u32, i64), u32>,
     pub running: Running,
-    pub speed: Speed,
     pub causes: Causes,
     pub queue: Queue,
     /// The latest call. Most events are calls, and this one is filled in place for each.
@@ -88,7 +86,6 @@ impl Decoder {
             owes_blind_spot: !sees_rings,
             outer_ids: HashMap::default(),
             running: Running::default(),
-            speed: Speed::default(),
             causes: Causes::default(),
             queue: Queue { zero, events: VecDeque::new() },
             call: Event { time: zero, tid: Tid(0), pid: None, kind },
@@ -159,7 +156,7 @@ impl Decoder {
     fn decode_other(&mut self, head: &Head, bytes: &[u8]) {
         let kind = match u32::from(head.kind) {
             RECORD_WAIT => {
-                let records::Wait { duration, runnable, object, sample, .. } = read(bytes);
+                let records::Wait { duration, runnable, object, .. } = read(bytes);
                 let (duration, runnable) = (Nanos(duration), Nanos(runnable));
                 let waker = (head.number != 0).then_some(Tid(head.number));
                 Some(EventKind::Wait(Wait {
@@ -167,9 +164,8 @@ impl Decoder {
                     runnable,
                     waker,
                     uninterruptible: head.detail != 0,
-                    moved: Some(head.small != 0),
                     object: (object != 0).then_some(object),
-                    slowdown: self.speed.slowdown(sample),
+                    ..Wait::default()
                 }))
             }
             RECORD_KERNEL_WAIT => self.causes.decode(bytes).map(EventKind::KernelWait),

@@ -14,7 +14,6 @@ mod files;
 mod pieces;
 mod plan;
 mod running;
-mod speed;
 mod stacks;
 mod uring;
 
@@ -32,7 +31,6 @@ use iotape_model::{
     Arch, Damage, Event, EventKind, Header, Layers, Nanos, Origin, Source, SourceError, Tid,
 };
 use running::Running;
-use speed::Speed;
 use std::ffi::OsString;
 
 static OBJECT: &[u8] = include_bytes!("../../bpf/calls.bpf.o");
@@ -103,7 +101,6 @@ pub struct Loaded {
     target: Target,
     header: Header,
     rows: Vec<Option<plan::Row>>,
-    speed: Speed,
     causes: Causes,
     times_minor_faults: bool,
     uring_error: Option<ProbeError>,
@@ -146,12 +143,9 @@ impl Loaded {
         if options.timing {
             causes.attach(&mut object, &rows);
         }
-        let mut speed = Speed::default();
-        let cost =
-            untraced.map_or(Ok(None), |time| calibrate::measure(&mut object, time, &mut speed))?;
+        let cost = untraced.map_or(Ok(None), |time| calibrate::measure(&mut object, time))?;
         let header = Header {
             cost,
-            warm_up: options.timing.then(calibrate::warm_up).flatten(),
             layers: Layers {
                 faults,
                 stacks: options.stacks,
@@ -168,7 +162,6 @@ impl Loaded {
             target: target.clone(),
             header,
             rows,
-            speed,
             causes,
             times_minor_faults,
             uring_error,
@@ -192,7 +185,6 @@ impl Loaded {
             target,
             mut header,
             rows,
-            speed,
             causes,
             times_minor_faults,
             uring_error,
@@ -214,7 +206,6 @@ impl Loaded {
         header.wall_clock = Some(wall_clock);
 
         let mut decoder = Decoder::new(rows, zero, uring_error.is_none());
-        decoder.speed = speed;
         decoder.causes = causes;
         decoder.queue.events =
             follow(&mut object, &target, &mut decoder.running, now() - zero)?.into();

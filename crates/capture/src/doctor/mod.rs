@@ -160,7 +160,7 @@ fn bpf_checks() -> Vec<Check> {
                 either(!kernel.is_old(), "task storage and bpf_loop", "no bpf_loop")
             }),
             "recording works, but each call of every process costs a lookup in a hash table, which takes \
-             about 12 MiB; a tape lacks the CPU's speed, and at most 16,384 new threads are followed at once",
+             about 12 MiB; at most 16,384 new threads are followed at once",
             "use Linux 5.17 or later",
         ),
         check(

@@ -15,7 +15,6 @@ use foldhash::HashMap;
 use iotape_analyze::{Measure, Rule};
 use iotape_model::{Nanos, request_flags};
 use iotape_simulate::{Storage, StorageStep};
-use iotape_workload::rules::cold_cache::ColdCachePenalty;
 use iotape_workload::{Call, MappingOp, Node, NodeKind, Op, RingOp, RingWait, Slot};
 use rings::{Request, Rings};
 use std::io;
@@ -47,7 +46,6 @@ struct Thread {
     later: Vec<(Demand, usize)>,
     /// Its current sleep, and the start of that.
     sleep: (Wait, Nanos),
-    penalty: Option<ColdCachePenalty>,
 }
 
 pub struct Machine<'a> {
@@ -276,10 +274,6 @@ impl<'a> Machine<'a> {
             return StorageStep::Sleep(std::mem::take(&mut thread.unmoved));
         }
         let (slept, work, demand) = (now - thread.started, thread.work, thread.demand);
-        if slept > Nanos::ZERO {
-            let warm_up = self.calls.graph.warm_up;
-            thread.penalty = warm_up.map(|warm_up| ColdCachePenalty::after(warm_up, slept, false));
-        }
         self.account(index, &demand, slept + work);
         StorageStep::EndAfterWork(work)
     }
@@ -332,9 +326,7 @@ impl Storage for Machine<'_> {
         self.rings.advance(&mut self.kernel, now);
         self.watch_requests();
         let thread = &mut self.threads[index];
-        // The graph has think time as on a warm CPU, which it is not after a sleep.
-        thread.work = ColdCachePenalty::with(&mut thread.penalty, node.think.cpu) - node.think.cpu;
-        (thread.demand, thread.started) = (demand, now);
+        (thread.demand, thread.started, thread.work) = (demand, now, Nanos::ZERO);
         if let Op::Ring { ring, op } = call.op {
             thread.work += Nanos(demand.work);
             self.on_ring(index, node, ring, op, now);
@@ -362,7 +354,6 @@ impl Storage for Machine<'_> {
     #[inline]
     fn woke(&mut self, waker: usize, woken: usize, _: Nanos) {
         self.trails.hand_over(waker, woken);
-        self.threads[woken].penalty = None;
     }
 
     fn ended(&mut self, thread: usize, _: Nanos) {

@@ -2,16 +2,13 @@
 //!
 //! In `diff` timing the thread keeps one absolute deadline, `due`. Think time moves it on by what
 //! was recorded, and a call or a wait by what it took in the replay. Nothing else moves it, so the
-//! replayer's own work, and any lateness, come out of the think times that follow. The graph has
-//! them as on a warm CPU; after a call that slept, a [`ColdCachePenalty`] stretches them.
+//! replayer's own work, and any lateness, come out of the think times that follow.
 
 use super::Run;
-use super::cpu_frequency::{CpuFrequency, Sample};
-use super::kernel::{self, stopwatch};
+use super::kernel::stopwatch;
 use super::progress::ProgressCounters;
 use crate::pace::{self, Pacer, Timing, now};
-use iotape_model::{Action, Nanos, WarmUp};
-use iotape_workload::rules::cold_cache::ColdCachePenalty;
+use iotape_model::{Action, Nanos};
 use iotape_workload::{Call, Dependency, FileOp, Histogram, Node, Op};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -29,21 +26,13 @@ pub struct Clock<'a> {
     /// What the recorder added to the time of a call.
     inside_cost: Nanos,
     works: bool,
-    warm_up: Option<WarmUp>,
-    penalty: Option<ColdCachePenalty>,
-    cpus: Option<&'a CpuFrequency>,
-    sample: Sample,
     /// What the last changes of a file's mode or times took.
     attributes: [Option<Nanos>; 3],
-    /// How often the thread had slept when it last asked, and its CPU then.
-    sleeps: i64,
-    cpu: usize,
     /// What a reading of the clock adds to the time of a call.
     reading: Nanos,
     stop: &'a AtomicBool,
     pacer: Pacer,
     due: Nanos,
-
     /// The clock's last reading.
     seen: Nanos,
 }
@@ -59,20 +48,13 @@ impl<'a> Clock<'a> {
             progress,
             inside_cost: run.graph.cost.inside,
             works: run.graph.has_waits,
-            warm_up: run.graph.warm_up.filter(|_| timing == Timing::Diff),
-            penalty: None,
-            cpus: run.cpus.as_ref(),
-            sample: Sample::default(),
             attributes: [None; 3],
-            sleeps: 0,
-            cpu: 0,
             reading: pace::reading_time(),
             stop: &run.options.stop,
             pacer: Pacer::for_this_thread()
                 .crowded(run.crowded)
                 .spinning_briefly(timing == Timing::Diff && run.graph.has_waits),
             due: Nanos::ZERO,
-
             seen: Nanos::ZERO,
         }
     }
@@ -85,7 +67,6 @@ impl<'a> Clock<'a> {
             self.due = self.due.max(now());
         }
         self.seen = self.pacer.wait_until(self.start, self.stop);
-        self.last_sleep();
     }
 
     /// Waits until `time` after the start, for `node`.
@@ -108,11 +89,7 @@ impl<'a> Clock<'a> {
     /// Spends the think time before `node`.
     #[inline]
     pub fn think(&mut self, time: Nanos, node: &Node) {
-        let mut own = ColdCachePenalty::with(&mut self.penalty, time);
-        if let Some(cpus) = self.cpus {
-            own = cpus.stretch(own, self.seen, &mut self.sample);
-        }
-        self.due += pace::scaled(own, self.scale);
+        self.due += pace::scaled(time, self.scale);
         if self.works {
             self.work();
         } else {
@@ -169,22 +146,6 @@ impl<'a> Clock<'a> {
         let (from, used) = (self.seen, pace::cpu_time());
         self.progress.wait(points, None, self.stop);
         self.discount(from, used);
-        self.penalty = None;
-        self.last_sleep();
-    }
-
-    /// If that matters and the thread has slept since it last asked, whether it is on another CPU.
-    fn last_sleep(&mut self) -> Option<bool> {
-        if self.warm_up.is_none() && self.cpus.is_none() {
-            return None;
-        }
-        let (sleeps, cpu) = (kernel::sleeps(), rustix::thread::sched_getcpu());
-        let moved = std::mem::replace(&mut self.cpu, cpu) != cpu;
-        let has_slept = std::mem::replace(&mut self.sleeps, sleeps) != sleeps;
-        if has_slept {
-            self.sample.woken.at = self.seen;
-        }
-        has_slept.then_some(moved)
     }
 
     /// Posts a dependency, and wakes those who wait for it.
@@ -209,8 +170,6 @@ impl<'a> Clock<'a> {
             self.seen = now();
             self.due = self.due.min(self.seen);
         }
-        self.penalty = None;
-        self.last_sleep();
     }
 
     /// The time since the start that the thread has come to.
@@ -233,7 +192,6 @@ impl<'a> Clock<'a> {
         let took = (now() - started).max(least);
         self.due += took;
         self.seen = self.pacer.wait_until(started + took, self.stop);
-        self.last_sleep();
     }
 
     /// Lets a change of attributes that is not made take the median of the thread's last three, or
@@ -247,7 +205,6 @@ impl<'a> Clock<'a> {
             _ => recorded,
         };
         self.seen = self.pacer.wait_until(self.due, self.stop);
-        self.last_sleep();
     }
 
     /// Notes that the node that was just reached is about to be made.
@@ -278,12 +235,6 @@ impl<'a> Clock<'a> {
                 && !call.recorded.failed()
             {
                 self.attributes = [Some(took), self.attributes[0], self.attributes[1]];
-            }
-            if took > SHORT_WORK
-                && let Some(moved) = self.last_sleep()
-            {
-                self.penalty = self.warm_up.map(|work| ColdCachePenalty::after(work, took, moved));
-                self.cpus.inspect(|cpus| cpus.slept(took, self.seen));
             }
         }
         (started, took)

@@ -5,7 +5,6 @@
 
 mod clock;
 mod confine;
-mod cpu_frequency;
 mod kernel;
 mod progress;
 mod repeat;
@@ -20,7 +19,6 @@ pub use usage::Usage;
 
 use crate::log::Logged;
 use crate::{Confinement, Fences, Options, Place, Planned, ReplayError, Timing, pace};
-use cpu_frequency::CpuFrequency;
 use iotape_model::Nanos;
 use iotape_model::units::Size;
 use iotape_resolve::{Content, StartingTree};
@@ -51,7 +49,6 @@ struct Run<'a> {
     fences: OnceLock<Fences>,
     /// Whether more threads keep time than there are CPUs.
     crowded: bool,
-    cpus: Option<CpuFrequency>,
     caller: Thread,
     /// Set if a thread could not do its part, so that the others give up.
     failed: AtomicBool,
@@ -139,7 +136,6 @@ pub fn run(
         fences: OnceLock::new(),
         crowded: threads - roots.len()
             > std::thread::available_parallelism().map_or(1, usize::from),
-        cpus: graph.has_speeds.then(CpuFrequency::new),
         caller: std::thread::current(),
         failed: false.into(),
         ready: Gate::default(),

@@ -2,7 +2,7 @@
 
 use crate::millis;
 use crate::tape::{MAIN, OTHER, Tape};
-use iotape_model::{Nanos, RecorderCost, WarmUp};
+use iotape_model::{Nanos, RecorderCost};
 use iotape_simulate::{Cpus, recorded, simulate};
 use iotape_workload::{Graph, Timing};
 
@@ -133,23 +133,4 @@ fn sleeps_between_syncs_are_kept_whoever_exits() {
     }
     tape.sync(OTHER, 0, 300).exit(OTHER, 300).exit(MAIN, 310);
     assert_eq!(with_and_without("polls", &mut tape), [millis(300); 2]);
-}
-
-#[test]
-fn a_slow_wake_up_shortens_only_the_first_millisecond_of_work() {
-    let mut tape = Tape::new(1);
-    tape.sleep(MAIN, 0, 100, 8, None).amend(|wait| wait.slowdown = Some(300));
-    tape.sync(MAIN, 0, 100).exit(MAIN, 400);
-    assert_eq!(with_and_without("cpu-frequency", &mut tape), [Nanos(299_250_000), millis(300)]);
-}
-
-#[test]
-fn what_a_cold_cache_added_after_a_sleep_on_storage_is_taken_out() {
-    let mut tape = Tape::new(1);
-    tape.header.warm_up = Some(WarmUp { warm: Nanos(1000), cold: Nanos(3000) });
-    tape.sleep(MAIN, 0, 100, 8, None).sync(MAIN, 0, 100).exit(MAIN, 400);
-    assert_eq!(
-        with_and_without("cold-cache", &mut tape),
-        [millis(300) - Nanos(32_000), millis(300)]
-    );
 }

@@ -3,7 +3,8 @@
 //!
 //! Some commits made the sync in the recording, and the others waited for theirs. Of those that
 //! wait together here, one of the first kind leads and the rest skip their syncs. If there is none,
-//! a thread repeats the log's last write and sync.
+//! a thread repeats the log's last write and sync. A leader makes its write only once it is its
+//! turn, as a program does: an earlier one would leave its sync nothing to do.
 
 use crate::patterns::Syncer;
 use crate::{Call, CallClass, Dependency, Edges, FileOp, Node, NodeKind, Op, PathOp};
@@ -49,6 +50,8 @@ pub struct LogState {
     has_leader: bool,
     has_stand_in: bool,
     is_repeating: bool,
+    /// Whether the last sync has started, and the one who makes it has yet to wake.
+    is_unclaimed: bool,
     /// The last write and sync, while their open files are sure to be as they were then.
     write: Option<Node<'static>>,
     sync: Option<Node<'static>>,
@@ -77,6 +80,10 @@ impl LogState {
                 Syncer::Leader | Syncer::EventLoop => {}
             }
         }
+        let is_appointed = commit.may_lead && commit.has_sync != self.is_repeating;
+        if is_appointed && self.started == commit.needs && std::mem::take(&mut self.is_unclaimed) {
+            return Turn::Lead;
+        }
         if self.started < commit.needs && !commit.may_lead {
             let taken = if commit.has_sync { &mut self.has_leader } else { &mut self.has_stand_in };
             commit.may_lead = !std::mem::replace(taken, true);
@@ -91,17 +98,33 @@ impl LogState {
         } else if self.started > self.ended {
             Turn::Wait(self.started)
         } else {
-            (self.has_leader, self.has_stand_in, self.is_repeating) =
-                (false, false, !commit.has_sync);
-            self.started += 1;
-            self.served += std::mem::take(&mut self.waiting);
+            self.start_sync();
             Turn::Lead
         }
     }
 
-    /// Gives the number of syncs that have ended.
+    /// Joins the queue, if that makes a commit with a sync of its own the next leader.
+    pub fn reserve(&mut self, log: usize) -> Option<Commit> {
+        let commit =
+            Commit { needs: self.started + 1, may_lead: true, ..Commit::with_own_sync(log) };
+        (!std::mem::replace(&mut self.has_leader, true)).then_some(commit)
+    }
+
+    fn start_sync(&mut self) {
+        self.is_repeating = !self.has_leader;
+        (self.has_leader, self.has_stand_in) = (false, false);
+        self.started += 1;
+        self.served += std::mem::take(&mut self.waiting);
+    }
+
+    /// Gives the number of syncs that have ended. The next one starts at once for those who wait, so
+    /// those whom this one has served cannot slip into it while its leader wakes.
     pub fn end_sync(&mut self) -> u64 {
         (self.ended, self.is_repeating) = (self.started, false);
+        self.is_unclaimed = self.has_leader || self.has_stand_in;
+        if self.is_unclaimed {
+            self.start_sync();
+        }
         self.ended
     }
 

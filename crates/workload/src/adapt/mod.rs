@@ -5,7 +5,7 @@
 //! [`requests`].
 //!
 //! None of this can deadlock. A thread lets go of a lock before it waits for anything else. A
-//! sync's leader waits for nothing but its call. A wait for a message, or for a log's writer, also
+//! sync's leader waits for nothing but its calls. A wait for a message, or for a log's writer, also
 //! ends with the recorded edge that it stands for. And [`jobs`] are taken in an order that all
 //! edges follow. A parent waits for no more of its children's exits than the recording had by then.
 //!
@@ -20,7 +20,7 @@ pub use coordinator::Coordinator;
 pub use requests::Service;
 
 use crate::patterns::{LONGEST_CONTENTION, Part, Scope, Syncer};
-use crate::{CallClass, Clue, Dependency, Directive, Edge, EdgeKind, Node, NodeKind};
+use crate::{CallClass, Clue, Dependency, Directive, Edge, EdgeKind, Node, NodeKind, NodeReader};
 use iotape_model::{FileId, Nanos};
 use jobs::Job;
 use logs::{Commit, Turn};
@@ -47,6 +47,10 @@ pub(crate) struct Adapter<'a> {
     held: Option<(usize, FileId)>,
     uncovered: Option<Uncovered>,
     batch: Option<Batch<'a>>,
+    /// Reads its nodes once more, to see what follows a write to a log.
+    ahead: Option<NodeReader<'a>>,
+    /// Whether it has become a log's leader at its write, so that its sync is next.
+    is_leading: bool,
     /// The call of a [`Directive::Repeat`].
     pub repeated: Option<Node<'static>>,
     /// The answer to a [`Directive::ReadClock`].
@@ -96,6 +100,8 @@ impl<'a> Adapter<'a> {
             held: None,
             uncovered: None,
             batch: None,
+            ahead: None,
+            is_leading: false,
             repeated: None,
             now: Nanos::ZERO,
         })
@@ -209,7 +215,8 @@ impl<'a> Adapter<'a> {
         let (reading, class) = (self.shared.reading, node.class());
         match (log, class) {
             (Some(log), Some(CallClass::Sync)) => return self.plan_sync(node, log),
-            (Some(log), Some(CallClass::Write)) => self.shared.log(log).keep(node),
+            (Some(log), Some(CallClass::Write)) if self.plan_leaders_write(node, log) => return,
+            (Some(_), Some(CallClass::Write)) => {}
             (Some(log), _) if logs::is_disturbed_by(node) => {
                 self.steps.push_back(Step::Disturb(log))
             }
@@ -231,6 +238,42 @@ impl<'a> Adapter<'a> {
         self.steps.extend(self.held.is_none().then_some(Step::Give(lock)));
     }
 
+    /// Has a write wait for its turn, if its thread is to lead the next sync; says whether it is.
+    fn plan_leaders_write(&mut self, node: &Node, log: usize) -> bool {
+        let may_lead = self.shared.reading.logs[log].syncer == Syncer::Leader
+            && self.part.pool.is_none()
+            && self.steps.is_empty()
+            && self.syncs_at_once(node);
+        let mut state = self.shared.log(log);
+        state.keep(node);
+        let commit = may_lead.then(|| state.reserve(log)).flatten();
+        self.steps.extend(commit.map(Step::Commit));
+        self.is_leading = commit.is_some();
+        self.is_leading
+    }
+
+    /// Whether the thread goes from `write` to a sync of that file, with nothing more to wait for.
+    fn syncs_at_once(&mut self, write: &Node) -> bool {
+        let mut ahead = self.ahead.take().unwrap_or_else(|| self.shared.graph.nodes(self.thread));
+        let mut syncs = false;
+        // A failure to read shows in the thread's own reader too.
+        while let Ok(Some(next)) = ahead.next_node() {
+            if next.sequence > write.sequence {
+                let is_met = |edge: Edge| {
+                    edge.on.thread() == self.thread || !self.keeps(&next, edge) || { write.edges }
+                        .any(|its| its == edge)
+                };
+                syncs = next.class() == Some(CallClass::Sync)
+                    && next.file == write.file
+                    && next.think.cpu <= LONGEST_HOLD
+                    && { next.edges }.all(is_met);
+                break;
+            }
+        }
+        self.ahead = Some(ahead);
+        syncs
+    }
+
     fn plan_sync(&mut self, node: &Node, log: usize) {
         (self.replaces_node, self.uncovered) = (true, None);
         if self.shared.reading.logs[log].syncer == Syncer::EventLoop {
@@ -238,7 +281,10 @@ impl<'a> Adapter<'a> {
             self.steps.extend([Step::Do(Directive::ReadClock), Step::EndBatch]);
         } else {
             self.shared.log(log).keep(node);
-            self.steps.push_back(Step::Commit(Commit::with_own_sync(log)));
+            match std::mem::take(&mut self.is_leading) {
+                true => self.steps.extend([Step::Do(Directive::Perform), Step::EndSync(log)]),
+                false => self.steps.push_back(Step::Commit(Commit::with_own_sync(log))),
+            }
         }
     }
 
@@ -347,6 +393,7 @@ impl<'a> Adapter<'a> {
                 Some(Directive::AwaitEither([shared.syncs_of(log, sync), commit.edge])),
                 &[Step::Commit(commit)],
             ),
+            Turn::Lead if self.is_leading => (None, &[]),
             Turn::Lead if commit.has_sync => (Some(Directive::Perform), &[Step::EndSync(log)]),
             Turn::Lead => {
                 let [write, sync] =

@@ -36,7 +36,7 @@ use foldhash::{HashMap, HashSet};
 use iotape_model::constants::{O_CREAT, O_TRUNC};
 use iotape_model::{
     Action, CallOp, Field, FileId, FileKind, Glob, Header, Interface, Nanos, OpenId, Operation,
-    PathMap, Sys, Thread, WarmUp,
+    PathMap, Sys, Thread,
 };
 use iotape_resolve::{Resolver, StartingTree};
 use writer::{Event, GraphWriter};
@@ -120,14 +120,10 @@ impl<'a> Builder<'a> {
         let mut threads = threads::Threads::default();
         (threads.has_waits, threads.without_rules) = (header.layers.waits, settings.without_rules);
         threads.sleep_calls = sleeps::SleepCalls::new(header);
-        let is_credible = |work: &WarmUp| {
-            Nanos::ZERO < work.warm && work.warm < work.cold && work.cold < Nanos::MILLISECOND
-        };
-        let warm_up = header.warm_up.filter(|_| !settings.without_rules.contains(&"cold-cache"));
         Ok(Builder {
             settings,
             header: header.clone(),
-            graph: GraphWriter::new(warm_up.filter(is_credible))?,
+            graph: GraphWriter::new()?,
             threads,
             names: Default::default(),
             synced: Default::default(),
@@ -502,9 +498,7 @@ impl<'a> Builder<'a> {
             needs: self.needs,
             summary,
             cost: self.estimate.map(|times| times.cost()).or(self.header.cost).unwrap_or_default(),
-            warm_up: graph.warm_up,
             has_waits: self.header.layers.waits,
-            has_speeds: self.threads.has_speeds,
         };
         Ok((graph, tree))
     }

@@ -10,7 +10,6 @@ use super::releases::{RecentSyncs, Releases};
 use super::sleeps::{self, SleepCalls};
 use super::writer::GraphWriter;
 use crate::rules::Sleep;
-use crate::rules::cpu_frequency::Woken;
 use crate::{Clue, Dependency, EdgeKind, NodeKind};
 use foldhash::HashMap;
 use iotape_model::{
@@ -32,8 +31,6 @@ pub struct Threads<'a> {
     pub without_rules: &'a [&'a str],
     /// Whether the trace has the threads' waits.
     pub has_waits: bool,
-    /// Whether they tell the CPUs' speed.
-    pub has_speeds: bool,
     /// Whether any has read a request of an untraced client.
     pub has_requests: bool,
     pub sleep_calls: SleepCalls,
@@ -89,15 +86,7 @@ struct OffCpu {
     to: Nanos,
     cause: Reason,
     object: Option<u64>,
-    moved: bool,
-    slowdown: Option<u16>,
     clue: Clue,
-}
-
-impl OffCpu {
-    fn woken(&self) -> Woken {
-        Woken { at: self.to, slowdown: self.slowdown.unwrap_or(0) }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -183,10 +172,7 @@ impl Threads<'_> {
             }
             None => Clue::None,
         };
-        self.settle_one(
-            OffCpu { from, to: time, cause, object: None, moved: false, slowdown: None, clue },
-            graph,
-        );
+        self.settle_one(OffCpu { from, to: time, cause, object: None, clue }, graph);
         let Some(parent) = parent else { return };
         if let Some(&index) = self.index_of.get(&parent.id) {
             graph.threads[index].rules.each().for_each(|rule| rule.worked());
@@ -241,8 +227,6 @@ impl Threads<'_> {
         wait: &Wait,
         graph: &mut GraphWriter,
     ) {
-        let slowdown = wait.slowdown.filter(|_| !self.without_rules.contains(&"cpu-frequency"));
-        self.has_speeds |= slowdown.is_some();
         let woken = waker.filter(|_| !wait.uninterruptible && wait.runnable < wait.duration);
         let cause = woken.map(|thread| Cause { thread, time: time - wait.runnable });
         let cause = match cause.and_then(|cause| self.signal(cause, graph)) {
@@ -265,8 +249,6 @@ impl Threads<'_> {
             to: time,
             cause,
             object: wait.object,
-            moved: wait.moved == Some(true),
-            slowdown,
         });
         if held.len() > HELD_WAITS
             && let Some(oldest) = held.pop_front()
@@ -369,24 +351,14 @@ impl Threads<'_> {
     /// call were the storage's, and are dropped.
     #[inline]
     pub fn begin_call(&mut self, thread: &Thread, start: Nanos, graph: &mut GraphWriter) {
-        let (mut slept, mut moved) = (Nanos::ZERO, false);
-        let mut last = None;
         if !self.played[graph.current].held.is_empty() {
             self.settle(start, graph);
-            let within = self.played[graph.current].held.drain(..);
-            for held in within.filter(|held| held.cause != Reason::Preempted) {
-                (slept, moved) = (slept + (held.to - held.from), moved || held.moved);
-                last = Some(held);
-            }
+            self.played[graph.current].held.clear();
         }
         if self.sibling_exit.is_some() {
             self.infer_join(thread, start, graph);
         }
         graph.work_until(start);
-        if let Some(last) = last {
-            graph.cool(slept, last.to, moved);
-            graph.thread().woken = last.woken();
-        }
     }
 
     /// Brings the current replay thread up to a time that may lie within a call of its thread.
@@ -530,13 +502,11 @@ impl Threads<'_> {
     }
 
     fn settle_one(&mut self, held: OffCpu, graph: &mut GraphWriter) {
-        let OffCpu { from, to, cause, object, clue, .. } = held;
+        let OffCpu { from, to, cause, object, clue } = held;
         graph.work_until(from);
-        graph.thread().woken = held.woken();
         // The hooks of a wait cost the recorder what those of a call do. So do, between them, the
         // unrecorded calls in which one thread sleeps and another wakes it.
         graph.thread().think.skipped_calls += 1 + u64::from(matches!(cause, Reason::Until(..)));
-        graph.thread().penalty.take_if(|_| cause != Reason::Preempted);
         let thread = &mut graph.threads[graph.current];
         let sleep = Sleep { node: thread.nodes + 1, object, span: from..=to };
         let runs = match cause {

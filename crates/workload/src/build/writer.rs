@@ -1,8 +1,6 @@
 //! Writes each replay thread's nodes, with their think times and edges.
 
 use crate::packing::Pack;
-use crate::rules::cold_cache::ColdCachePenalty;
-use crate::rules::cpu_frequency::Woken;
 use crate::rules::{Conditions, Rules};
 use crate::spool::Table;
 use crate::{
@@ -10,7 +8,7 @@ use crate::{
     ThinkTime, ThreadNodes,
 };
 use foldhash::HashMap;
-use iotape_model::{CallOp, FileId, Nanos, Sys, ThreadId, Tid, WarmUp};
+use iotape_model::{CallOp, FileId, Nanos, Sys, ThreadId, Tid};
 use std::io;
 
 /// The graph so far. Nodes go to the current thread.
@@ -21,10 +19,6 @@ pub struct GraphWriter {
     pub event: Event,
     /// The trace's time at which the graph begins.
     pub begin: Nanos,
-    /// How a call that slept had slowed the work after it.
-    pub warm_up: Option<WarmUp>,
-    /// Until when storage may have slowed the CPUs by leaving them idle.
-    idle_until: Nanos,
     pub spool: Spool,
     pub conditions: Conditions,
     pub raced_reads: Table<2>,
@@ -71,9 +65,6 @@ pub struct ThreadWriter {
     /// The think time since the last node, and the recorded time at which that ended.
     pub think: ThinkTime,
     think_from: Nanos,
-    /// Since a replayed call slept, unless the thread has waited for something else too.
-    pub penalty: Option<ColdCachePenalty>,
-    pub woken: Woken,
     pub rules: Rules,
     /// Its last write, until it syncs.
     pub unsynced: Dependency,
@@ -94,25 +85,19 @@ struct Place {
 
 impl ThreadWriter {
     #[inline]
-    fn work_until(&mut self, time: Nanos, idle_until: Nanos) {
-        let recorded = time - self.cursor;
-        let full_speed = self.woken.without(recorded, self.cursor, idle_until);
-        let warm = ColdCachePenalty::without(&mut self.penalty, full_speed);
-        self.think.cpu += warm;
-        self.think.delay += recorded - warm;
-        self.cursor += recorded;
+    fn work_until(&mut self, time: Nanos) {
+        self.think.cpu += time - self.cursor;
+        self.cursor = self.cursor.max(time);
     }
 }
 
 impl GraphWriter {
-    pub fn new(warm_up: Option<WarmUp>) -> io::Result<GraphWriter> {
+    pub fn new() -> io::Result<GraphWriter> {
         Ok(GraphWriter {
             threads: vec![ThreadWriter::default()],
             current: OUTSIDE,
             event: Event::default(),
             begin: Nanos::ZERO,
-            warm_up,
-            idle_until: Nanos::ZERO,
             spool: Spool::new()?,
             conditions: Conditions::default(),
             raced_reads: Table::default(),
@@ -173,7 +158,7 @@ impl GraphWriter {
     /// Counts the recorded time up to `time` as the thread's own work.
     #[inline]
     pub fn work_until(&mut self, time: Nanos) {
-        self.threads[self.current].work_until(time, self.idle_until);
+        self.threads[self.current].work_until(time);
     }
 
     /// Counts the recorded time up to `time` as the recorder's or another thread's.
@@ -181,13 +166,6 @@ impl GraphWriter {
         let thread = self.thread();
         thread.think.delay += time - thread.cursor;
         thread.cursor = thread.cursor.max(time);
-    }
-
-    /// Notes that the thread slept in a call that is replayed, last until `woken`.
-    pub fn cool(&mut self, sleep: Nanos, woken: Nanos, moved: bool) {
-        self.idle_until = self.idle_until.max(woken + sleep);
-        self.thread().penalty =
-            self.warm_up.map(|work| ColdCachePenalty::after(work, sleep, moved));
     }
 
     /// Leaves out the recorded time up to `time`, which the last node stands for.
@@ -293,7 +271,7 @@ impl GraphWriter {
         let (signal, count) = (Dependency::signal_at(index, time), self.threads.len());
         let thread = &mut self.threads[index];
         thread.written.signals = thread.written.signals.max(signal.value());
-        thread.work_until(time, self.idle_until);
+        thread.work_until(time);
 
         // The nodes from here on are packed again behind the signal, which takes a part of the
         // first one's think time.

@@ -1,13 +1,9 @@
 //! The rules that tell the program's own time from what the recorded storage caused.
 //!
-//! [`cold_cache`] and [`cpu_frequency`] correct think time. The others deal with sleeps. On slow
-//! storage a thread that looks up now and then does so more often, and were its sleeps kept as they
-//! are, no replay could end sooner than the recording. So a timer is a wait for a [`Condition`],
+//! On slow storage a thread that polls does so more often, and were its sleeps kept as they are, no
+//! replay could end sooner than the recording. So a timer is a wait for a [`Condition`],
 //! with a timeout. Each rule watches one thread, and puts each of its timers in a run. The
 //! condition of a run is known only after its timers are written, so it goes in a table beside them.
-
-pub mod cold_cache;
-pub mod cpu_frequency;
 
 use crate::Dependency;
 use crate::packing::packed;

@@ -90,16 +90,6 @@ pub fn own_directories() -> io::Result<()> {
     }
 }
 
-/// How often the calling thread has given up its CPU to wait for something.
-pub fn sleeps() -> i64 {
-    // SAFETY: a `struct rusage` is plain numbers, and the kernel writes no more than one.
-    unsafe {
-        let mut usage = std::mem::zeroed::<libc::rusage>();
-        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-        usage.ru_nvcsw
-    }
-}
-
 /// Makes a call.
 ///
 /// # Safety
