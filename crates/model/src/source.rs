@@ -124,6 +124,11 @@ impl Origin {
         matches!(self, Self::Strace | Self::Ioapps | Self::Ptrace)
     }
 
+    /// Whether it sees block requests alone, and never a call.
+    pub fn sees_only_requests(self) -> bool {
+        matches!(self, Self::Blktrace | Self::Tracepoints | Self::Biosnoop | Self::Published)
+    }
+
     /// Its name in tapes and output.
     pub fn name(self) -> &'static str {
         match self {

@@ -25,8 +25,8 @@ use crate::Activity;
 use delays::{Delays, ThreadDelays};
 use foldhash::HashMap;
 use iotape_model::{
-    BlockOp, Bytes, CallOp, Device, Header, Holder, Interface, LookupResult, Nanos, Operation,
-    Origin, Pid, Scope, Sector, ThreadId, Window,
+    BlockOp, Bytes, CallOp, Device, Header, Holder, Interface, LookupResult, Nanos, Operation, Pid,
+    Scope, Sector, ThreadId, Window,
 };
 use linker::{Linker, Piece};
 use neighbours::Neighbours;
@@ -140,8 +140,7 @@ impl Explainer {
         let mut linker = Linker::default();
         header.devices.iter().for_each(|info| linker.files.learn(info.device, info.device));
         Explainer {
-            // blktrace records no calls that requests could be linked to.
-            links_requests: header.layers.block && header.origin != Origin::Blktrace,
+            links_requests: header.layers.block && !header.origin.sees_only_requests(),
             has_waits: header.layers.waits,
             linker,
             delays: ThreadDelays::default(),
@@ -157,7 +156,7 @@ impl Explainer {
     /// Whether the trace that has this header can say anything of where a call's time went.
     pub fn has_evidence(header: &Header) -> bool {
         let layers = header.layers;
-        layers.waits || layers.lookups || layers.block && header.origin != Origin::Blktrace
+        layers.waits || layers.lookups || layers.block && !header.origin.sees_only_requests()
     }
 
     /// The same explainer, for a selection that has this window.

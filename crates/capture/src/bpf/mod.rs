@@ -122,7 +122,7 @@ impl Loaded {
         ];
         let wants_causes = options.timing && crate::probe::is_privileged();
         let reader = wants_causes.then(|| std::thread::Builder::new().spawn(Causes::with_symbols));
-        let mut object = Object::load(OBJECT, &settings, Some(target), session)?;
+        let mut object = Object::load_without_rings(OBJECT, &settings, Some(target), session)?;
         object.preload(&largest_programs(&object, options))?;
         let mut causes = match reader {
             Some(Ok(reader)) => reader.join().expect("no panic"),
@@ -143,6 +143,10 @@ impl Loaded {
         if options.timing {
             causes.attach(&mut object, &rows);
         }
+        // Nobody is chosen yet, so this only loads the program while the kernel's types are at hand.
+        object.visit_tasks("adopt_chosen")?;
+        object.release_types();
+        object.make_rings()?;
         let cost = untraced.map_or(Ok(None), |time| calibrate::measure(&mut object, time))?;
         let header = Header {
             cost,

@@ -44,6 +44,18 @@ impl Object {
         target: Option<&Target>,
         session: &Session,
     ) -> Result<Object, ProbeError> {
+        let mut object = Object::load_without_rings(object, settings, target, session)?;
+        object.make_rings().map(|()| object)
+    }
+
+    /// The same for a caller that calls [`Object::make_rings`] once it has freed the kernel's types,
+    /// so that the two never take memory together.
+    pub(crate) fn load_without_rings(
+        object: &[u8],
+        settings: &[(&str, &[u8])],
+        target: Option<&Target>,
+        session: &Session,
+    ) -> Result<Object, ProbeError> {
         if !is_privileged() {
             return Err(ProbeError::NotPermitted);
         }
@@ -81,16 +93,8 @@ impl Object {
         drop((loader, object));
         syscalls::trim_heap();
 
-        let (slots, counters) = (Slots::new(ebpf.map("rings"))?, shared_words(&ebpf, "counters")?);
-        let (rings, growth) = match session.ring_bytes {
-            None => (vec![slots.fill_shared()?], Growth::Shared(slots)),
-            Some(bytes) => {
-                counters.words()[COUNTER_GROWN as usize].store(1, Ordering::Release);
-                (slots.fill_for_cpus(bytes)?, Growth::Over)
-            }
-        };
         Ok(Object {
-            counters,
+            counters: shared_words(&ebpf, "counters")?,
             tracefs: is_preemptible.then(syscalls::open_tracefs),
             perf_events: Vec::new(),
             exposed: None,
@@ -98,11 +102,28 @@ impl Object {
             btf: Some(btf),
             own_types,
             kernel,
-            rings: Rings::new(rings),
-            growth,
+            rings: Rings::default(),
+            growth: Growth::Over,
             session: session.clone(),
             target: target.cloned(),
         })
+    }
+
+    /// Makes the rings. Nothing that the programs tried to send before then counts as lost.
+    pub(crate) fn make_rings(&mut self) -> Result<(), ProbeError> {
+        let (slots, rings) = (Slots::new(self.ebpf.map("rings"))?, &mut self.rings);
+        match self.session.ring_bytes {
+            None => {
+                (*rings, self.growth) =
+                    (Rings::new(vec![slots.fill_shared()?]), Growth::Shared(slots))
+            }
+            Some(bytes) => {
+                *rings = Rings::new(slots.fill_for_cpus(bytes)?);
+                self.set_counter(COUNTER_GROWN, 1);
+            }
+        }
+        self.set_counter(COUNTER_LOST, 0);
+        Ok(())
     }
 
     /// Its maps and programs, and the kernel's types, which loading a program takes.
@@ -112,7 +133,7 @@ impl Object {
     }
 
     /// Frees the kernel's types. They are read again if another program is loaded.
-    pub(super) fn release_types(&mut self) {
+    pub(crate) fn release_types(&mut self) {
         self.btf = None;
         syscalls::trim_heap();
     }
