@@ -279,6 +279,18 @@ impl Drop for OutputFile {
     }
 }
 
+/// Moves the file at `path` to a numbered name, and says so.
+pub fn set_aside(path: &Path) -> Result<()> {
+    let moved = || -> Result<PathBuf> {
+        let _reserved = naming::reserve(path, false)?;
+        Ok(naming::move_to_free(path, Chooser::Iotape.names_aside(path))?)
+    };
+    let name = Bytes::from(path);
+    let earlier = moved().with_context(|| format!("cannot move {name} aside"))?;
+    note(format_args!("the earlier {name} is now {}", Bytes::from(&*earlier)));
+    Ok(())
+}
+
 /// Opens what `path` names, if that is a pipe, a terminal or a descriptor, and so no file to make.
 fn open_stream(path: &Path) -> Result<Option<File>> {
     if ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new).contains(&path) {

@@ -3,7 +3,7 @@
 mod file;
 mod naming;
 
-pub use file::{OutputFile, give_to_caller, is_same_file};
+pub use file::{OutputFile, give_to_caller, is_same_file, set_aside};
 pub use naming::open_regular;
 
 use anstream::{AutoStream, ColorChoice};

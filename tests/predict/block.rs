@@ -27,7 +27,7 @@ fn a_blktrace_keeps_its_depth_and_its_requests() {
     fio().args(["--memory", "1GiB"]).refused("only the block requests");
 
     let synced = || predict("block/ext4-fsync/nvme0n1.blktrace.0");
-    let row = &synced().args(["--disk", "flush=1s"]).ok().json()["disks"][0];
+    let row = &synced().args(["--disk", "flush=1s,fua=yes"]).ok().json()["disks"][0];
     assert_eq!(row["limit"], "flush");
     let stats = scratch
         .iotape(["stats", "--json"])

@@ -258,7 +258,7 @@ fn any_event(random: &mut fastrand::Rng) -> Event {
             ring: random.bool().then_some(0),
             path: random.bool().then(|| any_path(random)),
             same_as: random.bool().then_some((other, Fd(3))),
-            facts: call.fields,
+            attributes: call.fields,
         }),
         _ => EventKind::Call(call),
     };

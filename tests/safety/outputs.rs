@@ -82,8 +82,9 @@ fn a_set_is_not_written_over_the_members_of_another() {
     convert().ok();
     convert().ok();
     scratch.write("sda.blktrace.3", "mine");
-    convert().refused("sda.blktrace.3");
-    assert_eq!(text(&scratch, "sda.blktrace.3"), "mine");
+    says(&convert().ok().stderr, "the earlier sda.blktrace.3 is now sda.blktrace.3.~1~");
+    assert_eq!(text(&scratch, "sda.blktrace.3.~1~"), "mine");
+    scratch.iotape(["stats", "sda.blktrace.0"]).ok();
 }
 
 fn an_unchanged_output_leaves_no_copy() {

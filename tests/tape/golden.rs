@@ -126,7 +126,7 @@ fn events() -> Vec<Event> {
             ring: Some(1),
             path: Some("/srv/a".into()),
             same_as: Some((Tid(7), Fd(4))),
-            facts: attributes.clone(),
+            attributes: attributes.clone(),
         }),
         EventKind::Mapping(Mapping { path: "/srv/a".into(), fields: attributes }),
         EventKind::Mount(Mount { path: "/srv".into(), device: DISK, file_system: "xfs".into() }),

@@ -1,5 +1,5 @@
 // The system call recorder. src/bpf/plan.rs turns the table of calls into `plans`, and the programs
-// here send what those ask for: registers, facts about files, and copies of the program's memory.
+// here send what those ask for: registers, attributes of files, and copies of the program's memory.
 #include "calls/aio.h"
 #include "calls/audit.h"
 #include "calls/fanotify.h"
@@ -7,7 +7,7 @@
 #include "calls/populate.h"
 #include "calls/sockets.h"
 #include "calls/stacks.h"
-#include "calls/strangers.h"
+#include "calls/attached.h"
 #include "calls/uring.h"
 #include "calls/waits.h"
 
@@ -28,14 +28,14 @@ INLINE long row_of(struct task_struct *task, u64 number)
 	return ON_X86 && GET(task, thread_info.status) & TS_COMPAT ? ROW_I386 + number : number;
 }
 
-INLINE void read_registers(u64 *to, void *saved, bool narrow)
+INLINE void read_registers(u64 *to, void *saved, bool compat)
 {
 	struct pt_regs___x86 *x86 = saved;
 	struct pt_regs___arm64 *arm = saved;
 	if (!ON_X86) {
 		to[0] = GET(arm, orig_x0), to[1] = GET(arm, regs[1]), to[2] = GET(arm, regs[2]);
 		to[3] = GET(arm, regs[3]), to[4] = GET(arm, regs[4]), to[5] = GET(arm, regs[5]);
-	} else if (narrow) {
+	} else if (compat) {
 		to[0] = (u32)GET(x86, bx), to[1] = (u32)GET(x86, cx), to[2] = (u32)GET(x86, dx);
 		to[3] = (u32)GET(x86, si), to[4] = (u32)GET(x86, di), to[5] = (u32)GET(x86, bp);
 		asm volatile("" ::: "memory"); // or the compiler shares the loads of the two branches
@@ -73,25 +73,25 @@ INLINE void begin_call(struct thread *thread, struct task_struct *task, u64 row)
 	thread->state.unread = 0;
 	struct file *file = plans[row].fd ? file_of(task, register_at(call, plans[row].fd - 1)) : 0;
 	if (file) {
-		read_facts(&call->facts, file);
-		if ((call->facts.mode & S_IFMT) == S_IFSOCK)
-			call->facts.position = connection_of(file);
-		call->head.detail = CALL_HAS_FACTS;
+		read_attributes(&call->attributes, file);
+		if ((call->attributes.mode & S_IFMT) == S_IFSOCK)
+			call->attributes.position = connection_of(file);
+		call->head.detail = CALL_HAS_ATTRIBUTES;
 	}
 	thread->state.fetched_before = fetched_by(task);
 }
 
-static __noinline void send_second_facts(struct thread *thread, u32 fd)
+static __noinline void send_second_attributes(struct thread *thread, u32 fd)
 {
 	struct {
 		struct head head;
-		struct facts facts;
+		struct attributes attributes;
 	} piece;
 	struct file *file = file_of(bpf_get_current_task_btf(), fd);
 	if (!file)
 		return;
-	read_facts(&piece.facts, file);
-	send_piece(thread, &piece.head, PIECE_FACTS2, sizeof piece.facts);
+	read_attributes(&piece.attributes, file);
+	send_piece(thread, &piece.head, PIECE_ATTRIBUTES2, sizeof piece.attributes);
 }
 
 INLINE void enter(struct thread *thread, void *saved, u64 number)
@@ -112,10 +112,10 @@ INLINE void enter(struct thread *thread, void *saved, u64 number)
 		return;
 	audit_entry(thread, task);
 	thread->held = false;
-	state->narrow = row >= ROW_I386;
+	state->compat = row >= ROW_I386;
 	state->executing = plans[row].kind == PLAN_EXEC;
 	if (scope != SCOPE_CHOSEN && !state->introduced && !thread->adopted)
-		describe_stranger(thread);
+		describe_attached(thread);
 	state->introduced = true;
 	note_cgroup(thread);
 
@@ -125,7 +125,7 @@ INLINE void enter(struct thread *thread, void *saved, u64 number)
 	const volatile struct plan *plan = &plans[row];
 	begin_call(thread, task, row);
 	if (plan->fd2)
-		send_second_facts(thread, register_at(&state->call, plan->fd2 - 1));
+		send_second_attributes(thread, register_at(&state->call, plan->fd2 - 1));
 	for (int i = 0; i < COPIES && plan->copies[i].how; i++)
 		if (plan->copies[i].how < COPY_BYTES_OUT && !send_copy(thread, &plan->copies[i], i, FOR_ENTER))
 			state->unread |= 1 << i;
@@ -174,9 +174,9 @@ static __noinline void finish_special(struct thread *thread, const volatile stru
 	u64 *registers = call->registers;
 	u8 kind = plan->kind;
 	if (kind == PLAN_VECTOR)
-		registers[1] = vector_bytes(registers[1], (u32)registers[2], is_narrow(call));
-	else if (kind == PLAN_LIST || kind == PLAN_NARROW_LIST)
-		registers[1] = call->result < 0 ? -1 : listed_entries(registers[1], call->result, kind == PLAN_NARROW_LIST);
+		registers[1] = vector_bytes(registers[1], (u32)registers[2], is_compat(call));
+	else if (kind == PLAN_LIST || kind == PLAN_COMPAT_LIST)
+		registers[1] = call->result < 0 ? -1 : listed_entries(registers[1], call->result, kind == PLAN_COMPAT_LIST);
 	else if (kind == PLAN_URING_ENTER || kind == PLAN_URING_REGISTER)
 		finish_uring_call(thread, registers[0], kind);
 	else if (call->result < 0)

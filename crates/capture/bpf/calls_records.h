@@ -10,7 +10,7 @@ enum {
 	LONGEST_TEXT = 4096,
 };
 
-// What a call needs beyond its registers, facts and copies.
+// What a call needs beyond its registers, attributes and copies.
 enum {
 	PLAN_NONE = 0,
 	PLAN_PLAIN = 1,
@@ -28,7 +28,7 @@ enum {
 	PLAN_URING_ENTER = 11,
 	PLAN_URING_REGISTER = 12,
 	// As PLAN_LIST, where the entries have 32-bit numbers.
-	PLAN_NARROW_LIST = 13,
+	PLAN_COMPAT_LIST = 13,
 	// As PLAN_RECEIVE, for as many messages as the call returns.
 	PLAN_RECEIVE_MANY = 14,
 	// From here on, calls that can bring in the pages of a mapping: mmap, madvise, mlock, mlockall.
@@ -67,7 +67,7 @@ struct copy {
 struct plan {
 	u8 kind;
 	u8 registers;
-	// One more than the index of a register with a descriptor whose facts are wanted, or 0.
+	// One more than the index of a register with a descriptor whose attributes are wanted, or 0.
 	u8 fd;
 	u8 fd2;
 	struct copy copies[COPIES];
@@ -90,8 +90,8 @@ enum {
 	RECORD_NAME = 7,
 	// struct wait; whether uninterruptible, whether it moved to another CPU, the waker
 	RECORD_WAIT = 8,
-	// A head; STRANGER_*: the first sight of a thread whose making was not seen
-	RECORD_STRANGER = 9,
+	// A head; ATTACHED_*: the first sight of a thread whose making was not seen
+	RECORD_ATTACHED = 9,
 	// A head: the thread made a call in a convention that has no rows
 	RECORD_FOREIGN = 10,
 	// struct file_record; FILE_*
@@ -115,7 +115,7 @@ enum {
 };
 
 enum {
-	CALL_HAS_FACTS = 1,
+	CALL_HAS_ATTRIBUTES = 1,
 	CALL_HAS_PIECES = 2,
 	CALL_NEVER_RETURNED = 4,
 	CALL_HAS_FETCHED = 8,
@@ -124,8 +124,8 @@ enum {
 
 // Below COPIES, a piece is the copy with that index.
 enum {
-	// struct facts
-	PIECE_FACTS2 = 3,
+	// struct attributes
+	PIECE_ATTRIBUTES2 = 3,
 	// As a file_record after its head
 	PIECE_OPENED = 4,
 	// The u64 that stands for an io_uring
@@ -155,19 +155,19 @@ enum {
 	// It is mapped from the address `place` up to `owner`. In the head, `small` has the low bits
 	// of vm_flags, and `number` the first page.
 	FILE_MAPPED = 2,
-	// A stranger's descriptor `place`; `owner` stands for the open file. In the head, `number` is
+	// A newly attached process's descriptor `place`; `owner` stands for the open file. In the head, `number` is
 	// whether it closes on exec.
 	FILE_BROUGHT = 3,
-	// A stranger's working folder; only the path is filled in.
+	// A newly attached process's working directory; only the path is filled in.
 	FILE_DIRECTORY = 4,
 };
 
 enum {
-	STRANGER_UNDESCRIBED = 0,
-	// Its name, folder and descriptors follow.
-	STRANGER_DESCRIBED = 1,
+	ATTACHED_UNDESCRIBED = 0,
+	// Its name, directory and descriptors follow.
+	ATTACHED_DESCRIBED = 1,
 	// Another thread with the same descriptors was described.
-	STRANGER_SIBLING = 2,
+	ATTACHED_SIBLING = 2,
 };
 
 enum {
@@ -192,7 +192,7 @@ struct head {
 	u32 number;
 };
 
-struct facts {
+struct attributes {
 	u32 device;
 	u32 mode;
 	u64 inode;
@@ -208,7 +208,7 @@ struct call {
 	s64 result;
 	// The time taken after `head.time` to send the pieces.
 	u64 overhead;
-	struct facts facts;
+	struct attributes attributes;
 	u64 registers[6];
 };
 
@@ -257,7 +257,7 @@ struct kernel_wait {
 
 // The names of its path follow, from the file up to the root, each ending in a zero byte.
 struct open_file {
-	struct facts facts;
+	struct attributes attributes;
 	u64 place;
 	u64 owner;
 	u64 blocks;
@@ -266,7 +266,7 @@ struct open_file {
 	u32 special;
 	u32 file_system;
 	u32 flags;
-	// How many bytes of the names lie below the folder that the open started from, or -1.
+	// How many bytes of the names lie below the directory that the open started from, or -1.
 	s32 below_start;
 	// Whether the names reach the root.
 	u32 has_path;
@@ -302,7 +302,7 @@ struct uring_submit {
 	u64 request;
 	// The summed length of a vector's buffers, or -1.
 	s64 bytes;
-	struct facts facts;
+	struct attributes attributes;
 	struct sqe sqe;
 };
 
@@ -327,7 +327,7 @@ struct aio_submit {
 	u64 ring;
 	u64 request;
 	s64 bytes;
-	struct facts facts;
+	struct attributes attributes;
 	struct aio_request iocb;
 };
 

@@ -17,7 +17,7 @@ pub const PLAN_AIO_REAP: u32 = 9;
 pub const PLAN_URING_SETUP: u32 = 10;
 pub const PLAN_URING_ENTER: u32 = 11;
 pub const PLAN_URING_REGISTER: u32 = 12;
-pub const PLAN_NARROW_LIST: u32 = 13;
+pub const PLAN_COMPAT_LIST: u32 = 13;
 pub const PLAN_RECEIVE_MANY: u32 = 14;
 pub const PLAN_MAP: u32 = 15;
 pub const PLAN_ADVISE_MAP: u32 = 16;
@@ -57,7 +57,7 @@ pub const RECORD_SUPERSEDED: u32 = 5;
 pub const RECORD_EXIT: u32 = 6;
 pub const RECORD_NAME: u32 = 7;
 pub const RECORD_WAIT: u32 = 8;
-pub const RECORD_STRANGER: u32 = 9;
+pub const RECORD_ATTACHED: u32 = 9;
 pub const RECORD_FOREIGN: u32 = 10;
 pub const RECORD_FILE: u32 = 11;
 pub const RECORD_URING_SUBMIT: u32 = 12;
@@ -68,12 +68,12 @@ pub const RECORD_FAULT: u32 = 16;
 pub const RECORD_AUDIT: u32 = 17;
 pub const RECORD_KERNEL_WAIT: u32 = 30;
 pub const RECORD_CGROUP: u32 = 24;
-pub const CALL_HAS_FACTS: u32 = 1;
+pub const CALL_HAS_ATTRIBUTES: u32 = 1;
 pub const CALL_HAS_PIECES: u32 = 2;
 pub const CALL_NEVER_RETURNED: u32 = 4;
 pub const CALL_HAS_FETCHED: u32 = 8;
 pub const CALL_POLLED: u32 = 16;
-pub const PIECE_FACTS2: u32 = 3;
+pub const PIECE_ATTRIBUTES2: u32 = 3;
 pub const PIECE_OPENED: u32 = 4;
 pub const PIECE_RING: u32 = 5;
 pub const PIECES: u32 = 6;
@@ -89,9 +89,9 @@ pub const FILE_REGISTERED: u32 = 1;
 pub const FILE_MAPPED: u32 = 2;
 pub const FILE_BROUGHT: u32 = 3;
 pub const FILE_DIRECTORY: u32 = 4;
-pub const STRANGER_UNDESCRIBED: u32 = 0;
-pub const STRANGER_DESCRIBED: u32 = 1;
-pub const STRANGER_SIBLING: u32 = 2;
+pub const ATTACHED_UNDESCRIBED: u32 = 0;
+pub const ATTACHED_DESCRIBED: u32 = 1;
+pub const ATTACHED_SIBLING: u32 = 2;
 pub const FAULT_WRITE: u32 = 1;
 pub const FAULT_MAJOR: u32 = 2;
 pub const FAULT_HAS_FETCHED: u32 = 4;
@@ -111,7 +111,7 @@ pub struct Head {
 }
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-pub struct Facts {
+pub struct Attributes {
     pub device: u32,
     pub mode: u32,
     pub inode: u64,
@@ -125,7 +125,7 @@ pub struct Call {
     pub start: u64,
     pub result: i64,
     pub overhead: u64,
-    pub facts: Facts,
+    pub attributes: Attributes,
     pub registers: [u64; 6],
 }
 #[repr(C)]
@@ -169,7 +169,7 @@ pub struct KernelWait {
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 pub struct OpenFile {
-    pub facts: Facts,
+    pub attributes: Attributes,
     pub place: u64,
     pub owner: u64,
     pub blocks: u64,
@@ -212,7 +212,7 @@ pub struct UringSubmit {
     pub ring: u64,
     pub request: u64,
     pub bytes: i64,
-    pub facts: Facts,
+    pub attributes: Attributes,
     pub sqe: Sqe,
 }
 #[repr(C)]
@@ -238,7 +238,7 @@ pub struct AioSubmit {
     pub ring: u64,
     pub request: u64,
     pub bytes: i64,
-    pub facts: Facts,
+    pub attributes: Attributes,
     pub iocb: AioRequest,
 }
 #[repr(C)]

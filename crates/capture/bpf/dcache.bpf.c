@@ -2,7 +2,7 @@
 //
 // The path walker's own functions are static, so each compiler inlines or renames other ones. These
 // programs hook what it calls in dcache.c instead. One name can be tried there several times (without
-// locks, then under the folder's lock, then again after a stale entry), so each thread keeps its
+// locks, then under the directory's lock, then again after a stale entry), so each thread keeps its
 // current lookup and reports it once, when the walk moves on.
 #include "base.h"
 #include "dcache_records.h"

@@ -43,11 +43,11 @@ pub(crate) fn from_registers(
     first: u64,
     second: u64,
 ) -> Option<(Field, i64)> {
-    let (narrow, low) = (arch == Arch::I386, i64::from(first as u32));
+    let (compat, low) = (arch == Arch::I386, i64::from(first as u32));
     Some(match arg {
         Arg::Descriptor(field) | Arg::Int(field) => (field, signed(first, 4)),
         Arg::Long(field) => (field, signed(first, word(arch))),
-        Arg::Wide(field) | Arg::LowHigh(field) if narrow => (field, (second << 32 | first) as i64),
+        Arg::Wide(field) | Arg::LowHigh(field) if compat => (field, (second << 32 | first) as i64),
         Arg::Size(field) | Arg::Address(field) | Arg::Wide(field) | Arg::LowHigh(field) => {
             (field, first as i64)
         }
@@ -166,7 +166,7 @@ fn stat_members(arch: Arch, sys: Sys) -> [(usize, usize); 7] {
     }
 }
 
-fn read_stat(members: [(usize, usize); 7], bytes: &[u8], facts: &mut Fields) {
+fn read_stat(members: [(usize, usize); 7], bytes: &[u8], attributes: &mut Fields) {
     use Field::{Blocks, FileMode, Inode, Links, Size, Special};
     let fields = [Field::Device, Inode, Links, FileMode, Special, Size, Blocks];
     for (field, (offset, width)) in fields.into_iter().zip(members) {
@@ -174,12 +174,12 @@ fn read_stat(members: [(usize, usize); 7], bytes: &[u8], facts: &mut Fields) {
             (Field::Device | Special, value) => Device::from_stat(value).to_kernel().into(),
             (_, value) => value as i64,
         };
-        facts.set(field, value);
+        attributes.set(field, value);
     }
-    keep_special_of_devices(facts);
+    keep_special_of_devices(attributes);
 }
 
-fn read_statx(bytes: &[u8], facts: &mut Fields) {
+fn read_statx(bytes: &[u8], attributes: &mut Fields) {
     let filled = number(bytes, 0, 4) as i64;
     for (field, bit, offset, width) in [
         (Field::Links, STATX_NLINK, 16, 4),
@@ -189,20 +189,20 @@ fn read_statx(bytes: &[u8], facts: &mut Fields) {
         (Field::Blocks, STATX_BLOCKS, 48, 8),
     ] {
         if filled & bit != 0 {
-            facts.set(field, number(bytes, offset, width) as i64);
+            attributes.set(field, number(bytes, offset, width) as i64);
         }
     }
     for (field, offset) in [(Field::Special, 128), (Field::Device, 136)] {
         let [major, minor] = [offset, offset + 4].map(|at| number(bytes, at, 4) as u32);
-        facts.set(field, Device { major, minor }.to_kernel().into());
+        attributes.set(field, Device { major, minor }.to_kernel().into());
     }
-    keep_special_of_devices(facts);
+    keep_special_of_devices(attributes);
 }
 
 /// Only a device node stands for a device.
-pub(crate) fn keep_special_of_devices(facts: &mut Fields) {
-    if !matches!(facts.get(Field::FileMode).unwrap_or(0) & S_IFMT, S_IFBLK | S_IFCHR) {
-        facts.remove(Field::Special);
+pub(crate) fn keep_special_of_devices(attributes: &mut Fields) {
+    if !matches!(attributes.get(Field::FileMode).unwrap_or(0) & S_IFMT, S_IFBLK | S_IFCHR) {
+        attributes.remove(Field::Special);
     }
 }
 

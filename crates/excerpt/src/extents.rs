@@ -59,13 +59,13 @@ impl Gaps {
                 self.holes.extend(self.unwritten.gaps(end..count))
             }
             (Action::Truncate, _) => self.set(pages_of(0..count).end..u64::MAX, ExtentState::Data),
-            (Action::Allocate, _) if op.call.has_flag(FALLOC_FL_PUNCH_HOLE) => {
+            (Action::Fallocate, _) if op.call.has_flag(FALLOC_FL_PUNCH_HOLE) => {
                 self.set(whole_pages, ExtentState::Hole)
             }
-            (Action::Allocate, _) if op.call.has_flag(FALLOC_FL_ZERO_RANGE) => {
+            (Action::Fallocate, _) if op.call.has_flag(FALLOC_FL_ZERO_RANGE) => {
                 self.set(whole_pages, ExtentState::Unwritten)
             }
-            (Action::Allocate, _)
+            (Action::Fallocate, _)
                 if op.call.get(Field::Flags).unwrap_or(0) <= FALLOC_FL_KEEP_SIZE =>
             {
                 let range = pages_of(range);
@@ -135,7 +135,7 @@ impl Extents {
 
     fn note_written(&mut self, file: (Device, u64), op: &CallOp) {
         let is_emptied = op.opened.is_some() && op.call.unsigned(Field::Size) == Some(0);
-        if is_emptied || matches!(op.call.action(), Action::Truncate | Action::Allocate) {
+        if is_emptied || matches!(op.call.action(), Action::Truncate | Action::Fallocate) {
             self.written.remove(&file);
         }
         let Some((Some(offset), bytes)) = op.write.map(|write| (write.offset, write.bytes)) else {

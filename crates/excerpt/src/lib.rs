@@ -239,13 +239,8 @@ impl Told {
         }
         let first = *self.first_holders.entry(file.id).or_insert((thread.tid, fd));
         let same_as = Some(first).filter(|&first| first != (thread.tid, fd));
-        let descriptor = Descriptor {
-            fd,
-            ring: None,
-            path: Some(held.name.clone()),
-            same_as,
-            facts: attributes,
-        };
+        let descriptor =
+            Descriptor { fd, ring: None, path: Some(held.name.clone()), same_as, attributes };
         self.descriptors.entry(thread.process).or_default().insert(fd, file.id);
         self.put(
             thread,
@@ -328,7 +323,7 @@ impl Told {
                 let path =
                     (open.kind != FileKind::Unknown).then(|| [&open.path, suffix].concat().into());
                 let descriptor =
-                    Descriptor { fd, ring, path, same_as: None, facts: attributes_of(open) };
+                    Descriptor { fd, ring, path, same_as: None, attributes: attributes_of(open) };
                 self.put(thread, op.start, EventKind::Descriptor(descriptor));
             }
         }

@@ -117,7 +117,7 @@ pub struct Descriptor {
     /// A descriptor, already in the trace, of the same open file.
     pub same_as: Option<(Tid, Fd)>,
     /// Attributes of the file, and `OpenFlags` with `O_CLOEXEC` for the descriptor's own flag.
-    pub facts: Fields,
+    pub attributes: Fields,
 }
 
 /// A file mapping.

@@ -158,7 +158,7 @@ fn duplicate_before(call: &Call, tid: Tid) -> Option<EventKind> {
         ring: None,
         path: None,
         same_as,
-        facts: Fields::default(),
+        attributes: Fields::default(),
     }))
 }
 

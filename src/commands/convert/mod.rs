@@ -252,26 +252,28 @@ fn write_blktrace(pass: Pass, out: File, path: &Path, inputs: &[&Path]) -> Resul
     if !path.as_os_str().as_bytes().ends_with(b".blktrace.0") {
         return write_block_events(pass, blktrace::Writer::merged(&header, out));
     }
-    let is_other = |member: &PathBuf| member.file_name() != path.file_name();
-    if let Some(other) = iotape_formats::files_of(path).into_iter().find(is_other) {
-        bail!(
-            "{} is there already, and would be replaced or be read as part of the new set; remove it, or choose another name",
-            Bytes::from(&*other)
-        );
-    }
     let (mut first, mut members) = (Some(out), Vec::new());
     let create = |_, cpu: u32| {
         let mut member = || {
             if cpu == 0 {
                 return first.take().context("a set holds one device, and the trace has several; for one merged file, choose a name such as X.blktrace");
             }
-            members.push(OutputFile::create(&path.with_extension(cpu.to_string()), inputs)?);
+            members
+                .push(OutputFile::create_default(&path.with_extension(cpu.to_string()), inputs)?);
             members[members.len() - 1].writer()
         };
         member().map_err(|error| io::Error::other(format!("{error:#}")))
     };
     let health = write_block_events(pass, blktrace::Writer::new(&header, create)?)?;
-    members.into_iter().try_for_each(OutputFile::keep).map(|()| health)
+    // What is left of an earlier, larger set would be read as part of this one.
+    let is_new = |found: &PathBuf| {
+        let mut written = members.iter().map(OutputFile::path).chain([path]);
+        written.any(|member| member.file_name() == found.file_name())
+    };
+    let mut stale = iotape_formats::files_of(path);
+    stale.retain(|found| !is_new(found));
+    members.into_iter().try_for_each(OutputFile::keep)?;
+    stale.iter().try_for_each(|member| output::set_aside(member)).map(|()| health)
 }
 
 fn write_block_events(pass: Pass, mut writer: blktrace::Writer<File>) -> Result<Health> {

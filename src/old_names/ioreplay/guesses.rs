@@ -38,10 +38,11 @@ pub fn apply(trace: &Path, directory: &Path, map: &PathMap) -> Result<Option<Nam
             guesses.extract_if((event.tid, Fd(0))..=(event.tid, Fd(i32::MAX)), |_| true)
         {
             let path = directory.join(format!("UNKNOWN_FILE_{tid:06}_{fd:06}")).as_path().into();
-            let mut facts = Fields::default();
-            facts.set(Field::OpenFlags, O_RDWR);
-            facts.set(Field::Position, 0);
-            let descriptor = Descriptor { fd, ring: None, path: Some(path), same_as: None, facts };
+            let mut attributes = Fields::default();
+            attributes.set(Field::OpenFlags, O_RDWR);
+            attributes.set(Field::Position, 0);
+            let descriptor =
+                Descriptor { fd, ring: None, path: Some(path), same_as: None, attributes };
             writer.write(&Event {
                 time: event.start(),
                 tid,

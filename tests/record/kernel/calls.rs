@@ -110,7 +110,7 @@ fn a_descriptor_that_comes_through_a_socket_is_described() {
     let passed = described.last().unwrap();
     assert_eq!(passed.path, Some(scratch.join("passed").as_path().into()));
     let flags = O_WRONLY | O_APPEND | O_CLOEXEC;
-    assert_eq!(passed.facts.get(Field::OpenFlags).unwrap() & flags, flags);
+    assert_eq!(passed.attributes.get(Field::OpenFlags).unwrap() & flags, flags);
 }
 
 fn with_a_tiny_ring_recorded_and_lost_add_up() {

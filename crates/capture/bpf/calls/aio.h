@@ -14,20 +14,20 @@ STEP(send_aio_request, struct batch)
 	if (!thread)
 		return 1;
 	struct call *call = &thread->state.call;
-	bool narrow = is_narrow(call);
+	bool compat = is_compat(call);
 	index = thread->state.requests_sent;
 	struct aio_submit submit = { head_at(call->head.time, thread, RECORD_AIO_SUBMIT), call->registers[0] };
-	if (read_user_word(&submit.request, call->registers[2] + (u64)index * (narrow ? 4 : 8), narrow) ||
+	if (read_user_word(&submit.request, call->registers[2] + (u64)index * (compat ? 4 : 8), compat) ||
 	    bpf_probe_read_user(&submit.iocb, sizeof submit.iocb, (void *)submit.request))
 		return 1;
 	submit.head.number = index;
 	submit.bytes = submit.iocb.count;
 	if (submit.iocb.opcode == IOCB_CMD_PREADV || submit.iocb.opcode == IOCB_CMD_PWRITEV)
-		submit.bytes = vector_bytes(submit.iocb.buffer, submit.iocb.count, narrow);
+		submit.bytes = vector_bytes(submit.iocb.buffer, submit.iocb.count, compat);
 	struct file *file = file_of(bpf_get_current_task_btf(), submit.iocb.fd);
 	if (file) {
-		read_facts(&submit.facts, file);
-		submit.head.detail = CALL_HAS_FACTS;
+		read_attributes(&submit.attributes, file);
+		submit.head.detail = CALL_HAS_ATTRIBUTES;
 	}
 	send(&submit, sizeof submit);
 	thread->state.requests_sent = index + 1;

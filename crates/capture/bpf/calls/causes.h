@@ -34,9 +34,9 @@ INLINE bool is_storage_row(u64 row)
 // Whether the call has a descriptor, and that is a pipe, a socket or the like.
 INLINE bool is_on_stream(struct call *call)
 {
-	u32 type = call->facts.mode & S_IFMT;
-	bool is_storage = (type == S_IFREG || type == S_IFDIR || type == S_IFBLK) && call->facts.device != anonymous_device;
-	return call->head.detail & CALL_HAS_FACTS && !is_storage;
+	u32 type = call->attributes.mode & S_IFMT;
+	bool is_storage = (type == S_IFREG || type == S_IFDIR || type == S_IFBLK) && call->attributes.device != anonymous_device;
+	return call->head.detail & CALL_HAS_ATTRIBUTES && !is_storage;
 }
 
 // When the task fell asleep in a call on storage; 0 if it is in no such sleep.

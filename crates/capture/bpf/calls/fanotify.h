@@ -38,7 +38,7 @@ STEP(send_file_of_event, struct events)
 // A quick test, which spares nearly every call the look at its descriptor's name.
 INLINE bool may_have_read_events(struct call *call)
 {
-	return call->facts.device == anonymous_device && call->head.detail & CALL_HAS_FACTS &&
+	return call->attributes.device == anonymous_device && call->head.detail & CALL_HAS_ATTRIBUTES &&
 	       call->result >= (s64)sizeof(struct fanotify_event);
 }
 

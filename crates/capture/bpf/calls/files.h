@@ -1,4 +1,4 @@
-// What the kernel knows about an open file: its facts and its path.
+// What the kernel knows about an open file: its attributes and its path.
 #pragma once
 #include "state.h"
 
@@ -18,16 +18,16 @@ INLINE struct file *file_of(struct task_struct *task, u32 fd)
 	return READ(slot, ki_filp);
 }
 
-INLINE void read_facts(struct facts *facts, struct file *file)
+INLINE void read_attributes(struct attributes *attributes, struct file *file)
 {
 	struct inode *inode = READ(file, f_inode);
-	facts->position = READ(file, f_pos);
-	facts->mode = READ(inode, i_mode);
-	facts->inode = READ(inode, i_ino);
-	facts->device = READ(READ(inode, i_sb), s_dev);
-	if ((facts->mode & S_IFMT) == S_IFBLK)
+	attributes->position = READ(file, f_pos);
+	attributes->mode = READ(inode, i_mode);
+	attributes->inode = READ(inode, i_ino);
+	attributes->device = READ(READ(inode, i_sb), s_dev);
+	if ((attributes->mode & S_IFMT) == S_IFBLK)
 		inode = READ(READ(file, f_mapping), host);
-	facts->size = READ(inode, i_size);
+	attributes->size = READ(inode, i_size);
 }
 
 // Kept as plain numbers, so that the verifier has one state to check for each step of the walk.
@@ -94,7 +94,7 @@ at_root:
 }
 
 // Puts the running task's path for the struct path at `address` into the owner's buffer, and gives
-// the length after the head. `start` is the dentry of the folder that an open started from.
+// the length after the head. `start` is the dentry of the directory that an open started from.
 INLINE int describe_path(u32 owner, u64 address, u64 start)
 {
 	struct walking walking = { owner };
@@ -117,7 +117,7 @@ INLINE int describe_path(u32 owner, u64 address, u64 start)
 	return sizeof *file + (file->has_path ? walk->length : 0);
 }
 
-// As describe_path, for a struct file and with its facts.
+// As describe_path, for a struct file and with its attributes.
 __noinline int describe(u32 owner, u64 address, u64 start)
 {
 	struct file *from = (void *)address;
@@ -126,7 +126,7 @@ __noinline int describe(u32 owner, u64 address, u64 start)
 		return 0;
 	struct open_file *file = &buffer->file;
 	struct inode *inode = READ(from, f_inode);
-	read_facts(&file->facts, from);
+	read_attributes(&file->attributes, from);
 	file->blocks = READ(inode, i_blocks);
 	file->links = READ(inode, i_nlink);
 	file->special = READ(inode, i_rdev);
@@ -172,14 +172,14 @@ INLINE void send_file(u32 owner, struct head head, struct file *file, u64 place,
 }
 
 // Adds the file that an open returned to its call.
-INLINE void send_opened(struct thread *thread, struct task_struct *task, bool has_folder, u32 fd)
+INLINE void send_opened(struct thread *thread, struct task_struct *task, bool has_directory, u32 fd)
 {
 	struct file *file = file_of(task, fd);
 	struct buffer *buffer = buffer_for(FOR_EXIT);
 	if (!file || !buffer)
 		return;
-	int folder = has_folder ? thread->state.call.registers[0] : AT_FDCWD;
-	u64 start = folder == AT_FDCWD ? kernel_word(&GET(task, fs)->pwd.dentry)
-				       : (u64)BPF_CORE_READ((struct file *)address_of(file_of(task, folder)), f_path.dentry);
+	int directory = has_directory ? thread->state.call.registers[0] : AT_FDCWD;
+	u64 start = directory == AT_FDCWD ? kernel_word(&GET(task, fs)->pwd.dentry)
+				       : (u64)BPF_CORE_READ((struct file *)address_of(file_of(task, directory)), f_path.dentry);
 	send_piece(thread, &buffer->head, PIECE_OPENED, described_size(FOR_EXIT, file, start));
 }

@@ -10,10 +10,10 @@
 #define FICLONERANGE 0x4020940d
 
 // A pointer or a size in the program's memory, 4 bytes wide in a 32-bit program.
-INLINE long read_user_word(u64 *word, u64 address, bool narrow)
+INLINE long read_user_word(u64 *word, u64 address, bool compat)
 {
 	*word = 0;
-	return bpf_probe_read_user(word, narrow ? 4 : 8, (void *)address);
+	return bpf_probe_read_user(word, compat ? 4 : 8, (void *)address);
 }
 
 // Copies a string of the program's, and gives its length: LONGEST_TEXT or more if it cannot.
@@ -24,7 +24,7 @@ INLINE u64 read_user_text(struct buffer *buffer, const void *from)
 	return length ? length - 1 : 0;
 }
 
-INLINE bool is_narrow(struct call *call)
+INLINE bool is_compat(struct call *call)
 {
 	return call->head.small >= ROW_I386;
 }
@@ -40,7 +40,7 @@ INLINE u32 lock_bytes(struct call *call)
 	u32 command = call->registers[1];
 	bool is_old = command >= 5 && command <= 7;
 	if (is_old || (command >= 36 && command <= 38) || (command >= 12 && command <= 14))
-		return !is_narrow(call) ? 24 : is_old ? 12 : 20;
+		return !is_compat(call) ? 24 : is_old ? 12 : 20;
 	return 0;
 }
 
@@ -99,22 +99,22 @@ struct summing {
 	u64 address;
 	u64 end;
 	s64 total;
-	u64 narrow;
+	u64 compat;
 };
 
 STEP(add_buffer, struct summing)
 {
-	u64 length, word = context->narrow ? 4 : 8;
-	bool failed = read_user_word(&length, context->address + (2 * (u64)index + 1) * word, context->narrow);
+	u64 length, word = context->compat ? 4 : 8;
+	bool failed = read_user_word(&length, context->address + (2 * (u64)index + 1) * word, context->compat);
 	context->total = failed ? -1 : context->total + length;
 	return failed;
 }
 
 // The summed length of an array of struct iovec, or -1.
-__noinline s64 vector_bytes(u64 address, u64 count, u64 narrow)
+__noinline s64 vector_bytes(u64 address, u64 count, u64 compat)
 {
 	// Read back from memory, the total starts as a number that the verifier does not know.
-	struct summing sum = { .address = address, .narrow = narrow, .total = kernel_word(0) };
+	struct summing sum = { .address = address, .compat = compat, .total = kernel_word(0) };
 	if (count > 1024)
 		return -1;
 	LOOP(add_buffer, count, 1024, &sum);
@@ -126,16 +126,16 @@ STEP(count_entry, struct summing)
 	u16 length = 0;
 	if (context->address >= context->end)
 		return 1;
-	bpf_probe_read_user(&length, sizeof length, (void *)context->address + (context->narrow ? 8 : 16));
+	bpf_probe_read_user(&length, sizeof length, (void *)context->address + (context->compat ? 8 : 16));
 	context->address += length;
 	context->total = length ? context->total + 1 : -1;
 	return !length;
 }
 
 // The number of entries that getdents left in a buffer, or -1.
-__noinline s64 listed_entries(u64 address, u64 bytes, u64 narrow)
+__noinline s64 listed_entries(u64 address, u64 bytes, u64 compat)
 {
-	struct summing sum = { address, address + bytes, kernel_word(0), narrow };
+	struct summing sum = { address, address + bytes, kernel_word(0), compat };
 	LOOP(count_entry, 1 << 22, 1 << 16, &sum);
 	return sum.total;
 }
@@ -166,15 +166,15 @@ __noinline int send_received_files(u64 message, u64 flags)
 	struct thread *thread = running_thread();
 	if (!thread)
 		return 0;
-	bool narrow = is_narrow(&thread->state.call);
-	u64 word = narrow ? 4 : 8, control, left, length, count = 0;
-	if (read_user_word(&left, message + 5 * word, narrow) || !left)
+	bool compat = is_compat(&thread->state.call);
+	u64 word = compat ? 4 : 8, control, left, length, count = 0;
+	if (read_user_word(&left, message + 5 * word, compat) || !left)
 		return 0;
-	read_user_word(&control, message + 4 * word, narrow);
+	read_user_word(&control, message + 4 * word, compat);
 	// Credentials and a security label may come first.
 	for (int tried = 0; tried < 3 && (s64)left > 0; tried++) {
 		u32 kind[2];
-		if (read_user_word(&length, control, narrow) || bpf_probe_read_user(kind, sizeof kind, (void *)control + word))
+		if (read_user_word(&length, control, compat) || bpf_probe_read_user(kind, sizeof kind, (void *)control + word))
 			return 0;
 		if (kind[0] == SOL_SOCKET && kind[1] == SCM_RIGHTS) {
 			count = (length - word - 8) / 4 & 255;
@@ -203,6 +203,6 @@ STEP(send_files_of_message, struct messages)
 // The same for each struct mmsghdr, of eight words, that a recvmmsg filled.
 INLINE void send_files_of_messages(struct call *call)
 {
-	struct messages messages = { call->registers[1], is_narrow(call) ? 32 : 64, call->registers[3] };
+	struct messages messages = { call->registers[1], is_compat(call) ? 32 : 64, call->registers[3] };
 	LOOP(send_files_of_message, call->result, 256, &messages);
 }

@@ -338,8 +338,8 @@ __noinline int take_stack(u32 is_mmap)
 	if (maps_code)
 		add_code(thread->pid, call->result);
 
-	u32 rule = stack_rules[row], type = call->facts.mode & S_IFMT;
-	bool is_stream = call->head.detail & CALL_HAS_FACTS && type != S_IFREG && type != S_IFDIR && type != S_IFBLK;
+	u32 rule = stack_rules[row], type = call->attributes.mode & S_IFMT;
+	bool is_stream = call->head.detail & CALL_HAS_ATTRIBUTES && type != S_IFREG && type != S_IFDIR && type != S_IFBLK;
 	bool is_always = rule == STACK_ALWAYS && !pace[PACE_SAMPLES_ALL];
 	if (rule == STACK_NEVER || (rule == STACK_ON_STORAGE && is_stream) || !(is_always || is_sampled(time, period)))
 		return maps_code;

@@ -32,7 +32,7 @@ struct state {
 	// Whether a call's entry or exit has been seen. Until then, an adopted thread may be in one.
 	bool in_step;
 	// Whether its last call was a 32-bit one.
-	bool narrow;
+	bool compat;
 	bool executing;
 	// Whether `faulting` has begun and has not been sent.
 	bool in_fault;
@@ -53,7 +53,7 @@ struct state {
 	bool has_left_cpu;
 	bool sleeping;
 	bool uninterruptible;
-	bool woken_by_stranger;
+	bool woken_by_untraced;
 
 	struct faulting faulting;
 };
@@ -120,7 +120,7 @@ INLINE void send_note(struct thread *thread, u8 kind, u32 number)
 
 INLINE void introduce(struct thread *thread)
 {
-	struct head head = head_now(thread, RECORD_STRANGER);
+	struct head head = head_now(thread, RECORD_ATTACHED);
 	thread->state.introduced = thread->chosen || try_send(&head, sizeof head);
 }
 

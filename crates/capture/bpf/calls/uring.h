@@ -192,14 +192,14 @@ INLINE void submitted(struct thread *thread, struct io_kiocb *request)
 		struct file *file = is_fixed ? registered_file((void *)submit.ring, sqe->fd)
 					     : (void *)address_of(file_of(bpf_get_current_task_btf(), sqe->fd));
 		if (file) {
-			read_facts(&submit.facts, file);
-			submit.head.detail |= CALL_HAS_FACTS;
+			read_attributes(&submit.attributes, file);
+			submit.head.detail |= CALL_HAS_ATTRIBUTES;
 			if (is_fixed)
 				send_path_once(&submit, file);
 		}
 	}
 	if (needs & URING_VECTOR)
-		submit.bytes = vector_bytes(sqe->address, sqe->length, thread->state.narrow);
+		submit.bytes = vector_bytes(sqe->address, sqe->length, thread->state.compat);
 	if ((needs & URING_PATH && !send_request_memory(&submit, 0, sqe->address, 0)) ||
 	    (needs & URING_PATH2 && !send_request_memory(&submit, 1, sqe->offset, 0)) ||
 	    (needs & URING_PATH3 && !send_request_memory(&submit, 1, sqe->address3, 0)) ||
@@ -352,7 +352,7 @@ INLINE void finish_uring_call(struct thread *thread, u32 fd, u8 kind)
 	struct file *file = (void *)address_of(file_of((void *)task, fd));
 	if (by_index && bpf_core_field_exists(own->registered_rings)) {
 		file = (void *)kernel_word((void *)own + bpf_core_field_offset(own->registered_rings) + 8 * (fd & 15));
-		call->head.detail &= ~CALL_HAS_FACTS;
+		call->head.detail &= ~CALL_HAS_ATTRIBUTES;
 	}
 	struct {
 		struct head head;

@@ -33,7 +33,7 @@ INLINE bool wakes_on_purpose(struct thread *waker, struct task_struct *task, voi
 	if (!waker->state.in_kernel && !(GET(task, flags) & PF_EXITING))
 		return false;
 	struct call *call = &waker->state.call;
-	if (waker->state.active && call->head.detail & CALL_HAS_FACTS && (call->facts.mode & S_IFMT) == S_IFSOCK)
+	if (waker->state.active && call->head.detail & CALL_HAS_ATTRIBUTES && (call->attributes.mode & S_IFMT) == S_IFSOCK)
 		return true;
 	return is_on_own_stack(task, on_this_stack);
 }
@@ -64,7 +64,7 @@ int note_waking(u64 *arguments)
 	struct thread *waker = thread_of(task);
 	bool has_waker = waker && waker != thread && wakes_on_purpose(waker, task, arguments);
 	thread->state.waker = has_waker ? waker->tid : 0;
-	thread->state.woken_by_stranger = !waker && !(GET(task, flags) & PF_KTHREAD) && call_number(saved_registers(task)) >= 0 && is_on_own_stack(task, arguments);
+	thread->state.woken_by_untraced = !waker && !(GET(task, flags) & PF_KTHREAD) && call_number(saved_registers(task)) >= 0 && is_on_own_stack(task, arguments);
 	thread->state.woken_at = bpf_ktime_get_ns();
 	return 0;
 }
@@ -78,7 +78,7 @@ INLINE void end_wait(struct thread *thread, u64 now)
 		bool was_woken = state->woken_at + OVERTAKING_NS >= state->off_since && state->woken_at <= now;
 		wait.head.detail = state->uninterruptible;
 		wait.head.number = was_woken ? state->waker : 0;
-		wait.object = was_woken && state->woken_by_stranger ? 0 : state->slept_on;
+		wait.object = was_woken && state->woken_by_untraced ? 0 : state->slept_on;
 		if (!was_woken || state->woken_at > state->off_since)
 			wait.runnable = was_woken ? now - state->woken_at : 0;
 	}

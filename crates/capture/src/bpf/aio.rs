@@ -1,7 +1,7 @@
 //! Linux AIO: which requests `io_submit` accepted, and which of them each result belongs to.
 
 use super::files;
-use super::records::{self, AioSubmit, CALL_HAS_FACTS};
+use super::records::{self, AioSubmit, CALL_HAS_ATTRIBUTES};
 use foldhash::HashMap;
 use iotape_model::{BlindSpot, Call, Completion, EventKind, Field, Outcome, Sys};
 use std::collections::VecDeque;
@@ -134,8 +134,8 @@ fn request(submit: &AioSubmit, id: i64) -> Call {
     if matches!(sys, Sys::Preadv | Sys::Pwritev) {
         call.set(Field::Vectors, iocb.count as i64);
     }
-    if submit.head.has(CALL_HAS_FACTS) {
-        submit.facts.put(files::FIRST, false, &mut call.fields);
+    if submit.head.has(CALL_HAS_ATTRIBUTES) {
+        submit.attributes.put(files::FIRST, false, &mut call.fields);
     }
     call.with(Field::Ring, submit.ring as i64).with(Field::Request, id).with(Field::RequestFlags, 0)
 }

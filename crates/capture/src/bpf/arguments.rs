@@ -32,7 +32,7 @@ pub fn decode(row: &Row, record: &records::Call, pieces: &Pieces, call: &mut Cal
             call.set(Field::Overhead, (record.overhead as i64 + 50) / 100 * 100);
         }
     }
-    add_facts(record, has_returned, pieces, call);
+    add_attributes(record, has_returned, pieces, call);
 }
 
 fn follow_pointer(
@@ -62,36 +62,36 @@ fn follow_pointer(
 }
 
 #[inline]
-fn add_facts(record: &records::Call, has_returned: bool, pieces: &Pieces, call: &mut Call) {
+fn add_attributes(record: &records::Call, has_returned: bool, pieces: &Pieces, call: &mut Call) {
     let (head, action) = (&record.head, call.action());
     let moves_data = matches!(action, Action::Read | Action::Write | Action::Copy);
     let is_positional = |call: &Call, offset| call.get(offset).is_some_and(|offset| offset >= 0);
-    if head.has(CALL_HAS_FACTS) && !(action == Action::Map && call.has_flag(MAP_ANONYMOUS)) {
+    if head.has(CALL_HAS_ATTRIBUTES) && !(action == Action::Map && call.has_flag(MAP_ANONYMOUS)) {
         let uses_position =
             moves_data && !is_positional(call, Field::Offset) || action == Action::Seek;
-        record.facts.put(files::FIRST, uses_position, &mut call.fields);
-        let is_socket = i64::from(record.facts.mode) & S_IFMT == S_IFSOCK;
-        if moves_data && is_socket && record.facts.position != 0 {
-            call.set(Field::Connection, record.facts.position);
+        record.attributes.put(files::FIRST, uses_position, &mut call.fields);
+        let is_socket = i64::from(record.attributes.mode) & S_IFMT == S_IFSOCK;
+        if moves_data && is_socket && record.attributes.position != 0 {
+            call.set(Field::Connection, record.attributes.position);
         }
     }
     // Of a read, it is worth knowing that it fetched nothing.
-    let reads = head.has(CALL_HAS_FACTS)
-        && record.facts.is_storage()
+    let reads = head.has(CALL_HAS_ATTRIBUTES)
+        && record.attributes.is_storage()
         && matches!(action, Action::Read | Action::Copy);
     if (reads || head.number > 0) && has_returned && head.has(CALL_HAS_FETCHED) {
         call.set(Field::Fetched, i64::from(head.number) * 512);
     }
-    if let Some(bytes) = pieces.get(PIECE_FACTS2) {
+    if let Some(bytes) = pieces.get(PIECE_ATTRIBUTES2) {
         let uses_position = !is_positional(call, Field::Offset2);
-        bytemuck::pod_read_unaligned::<Facts>(bytes).put(
+        bytemuck::pod_read_unaligned::<Attributes>(bytes).put(
             files::SECOND,
             uses_position,
             &mut call.fields,
         );
     }
     if let Some(opened) = pieces.get(PIECE_OPENED).and_then(Described::read) {
-        opened.put_facts(&mut call.fields);
+        opened.put_attributes(&mut call.fields);
         if !call.text(Text::Path).is_some_and(|spelled| opened.is_plainly(spelled))
             && let Some(path) = opened.path()
         {

@@ -180,10 +180,10 @@ impl Decoder {
             }
             RECORD_EXIT => Some(self.exit(head)),
             RECORD_NAME => Some(EventKind::Name(until_zero(&read::<Name>(bytes).text).into())),
-            RECORD_STRANGER => {
+            RECORD_ATTACHED => {
                 let meet = match u32::from(head.detail) {
-                    STRANGER_DESCRIBED => Running::meet_newcomer,
-                    STRANGER_SIBLING => Running::meet_sibling,
+                    ATTACHED_DESCRIBED => Running::meet_process,
+                    ATTACHED_SIBLING => Running::meet_sibling,
                     _ => Running::meet,
                 };
                 let time = Nanos(head.time) - self.queue.zero;
@@ -260,9 +260,10 @@ impl Decoder {
 
     fn file(&mut self, head: &Head, described: &Described) -> Option<EventKind> {
         let (fd, path) = (Fd(described.file.place as i32), described.path());
-        let mut open = Descriptor { fd, ring: None, path, same_as: None, facts: Fields::default() };
-        described.put_facts(&mut open.facts);
-        let mut flags = open.facts.get(Field::OpenFlags)? & !O_CLOEXEC;
+        let mut open =
+            Descriptor { fd, ring: None, path, same_as: None, attributes: Fields::default() };
+        described.put_attributes(&mut open.attributes);
+        let mut flags = open.attributes.get(Field::OpenFlags)? & !O_CLOEXEC;
         match u32::from(head.detail) {
             FILE_MAPPED => return faults::mapping(head, described).map(EventKind::Mapping),
             FILE_DIRECTORY | FILE_BROUGHT if !self.running.is_news(Tid(head.tid)) => return None,
@@ -278,7 +279,7 @@ impl Decoder {
             _ if head.number & MSG_CMSG_CLOEXEC != 0 => flags |= O_CLOEXEC,
             _ => {}
         }
-        open.facts.set(Field::OpenFlags, flags);
+        open.attributes.set(Field::OpenFlags, flags);
         Some(EventKind::Descriptor(open))
     }
 }

@@ -77,7 +77,7 @@ pub fn fault(record: &records::Fault) -> Fault {
 
 pub fn mapping(head: &Head, described: &Described) -> Option<Mapping> {
     let mut fields = Fields::default();
-    described.put_facts(&mut fields);
+    described.put_attributes(&mut fields);
     fields.remove(Field::Position);
     fields.remove(Field::OpenFlags);
     let (start, end) = (described.file.place, described.file.owner);

@@ -1,6 +1,6 @@
 //! What the kernel side says about an open file, as attributes and a path.
 
-use super::records::{Facts, OpenFile};
+use super::records::{Attributes, OpenFile};
 use crate::convention::keep_special_of_devices;
 use iotape_model::constants::{S_IFBLK, S_IFDIR, S_IFMT, S_IFREG};
 use iotape_model::{Arch, Bytes, Field, Fields};
@@ -15,7 +15,7 @@ pub const FIRST: FactFields =
 pub const SECOND: FactFields =
     [Field::Device2, Field::Inode2, Field::FileMode2, Field::Size2, Field::Position2];
 
-impl Facts {
+impl Attributes {
     /// Whether the file has bytes at offsets, as a pipe or a terminal has not.
     #[inline]
     pub fn is_storage(&self) -> bool {
@@ -53,9 +53,9 @@ impl<'a> Described<'a> {
         Some(Described { file: bytemuck::pod_read_unaligned(file), names })
     }
 
-    pub fn put_facts(&self, fields: &mut Fields) {
+    pub fn put_attributes(&self, fields: &mut Fields) {
         let file = &self.file;
-        file.facts.put(FIRST, true, fields);
+        file.attributes.put(FIRST, true, fields);
         if iotape_model::counts_blocks_in_inode(file.file_system.into()) {
             fields.set(Field::Blocks, file.blocks as i64);
         }
@@ -64,9 +64,9 @@ impl<'a> Described<'a> {
         fields.set(Field::OpenFlags, Arch::HOST.canonical_open_flags(file.flags.into()));
         fields.set(Field::Special, file.special.into());
         keep_special_of_devices(fields);
-        if file.facts.is_storage() && file.file_system != OVERLAY_MAGIC {
+        if file.attributes.is_storage() && file.file_system != OVERLAY_MAGIC {
             let cached = file.cached_pages.saturating_mul(rustix::param::page_size() as u64);
-            fields.set(Field::Cached, (cached as i64).min(file.facts.size));
+            fields.set(Field::Cached, (cached as i64).min(file.attributes.size));
         }
     }
 

@@ -71,7 +71,7 @@ impl Row {
             let register = register as u8;
             match arg {
                 Arg::Skip => continue,
-                Arg::Descriptor(Field::Fd) if has_facts(sys) => plan.fd = register + 1,
+                Arg::Descriptor(Field::Fd) if has_attributes(sys) => plan.fd = register + 1,
                 Arg::Descriptor(Field::Fd2) if sys.action() == Action::Copy => {
                     plan.fd2 = register + 1
                 }
@@ -95,7 +95,7 @@ impl Row {
 
 /// Whether the call is about its descriptor, and does not tell the attributes itself. The
 /// descriptor of a call with a path is only where that path starts.
-fn has_facts(sys: Sys) -> bool {
+fn has_attributes(sys: Sys) -> bool {
     let has_path = sys.args().contains(&Arg::TextIn(iotape_model::Text::Path));
     !has_path
         && !matches!(
@@ -109,7 +109,7 @@ fn kind(sys: Sys, arch: Arch) -> u32 {
     match (sys, sys.action()) {
         (_, Action::Open) => PLAN_OPEN,
         (_, Action::Exec) => PLAN_EXEC,
-        (Sys::Getdents, _) if arch == Arch::I386 => PLAN_NARROW_LIST,
+        (Sys::Getdents, _) if arch == Arch::I386 => PLAN_COMPAT_LIST,
         (_, Action::Map) => PLAN_MAP,
         (Sys::Madvise, _) => PLAN_ADVISE_MAP,
         (Sys::Mlock | Sys::Mlock2, _) => PLAN_LOCK_RANGE,

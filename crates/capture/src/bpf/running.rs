@@ -16,10 +16,10 @@ pub struct Running {
     /// Living threads that a description has told of.
     described: HashSet<Tid>,
     /// The processes that the kernel side described, each with the thread that it did so for.
-    newcomers: HashMap<Pid, Newcomer>,
+    attached: HashMap<Pid, Attached>,
 }
 
-struct Newcomer {
+struct Attached {
     tid: Tid,
     /// Its first descriptor of each open file.
     open_files: HashMap<u64, Fd>,
@@ -44,8 +44,8 @@ impl Running {
     }
 
     /// The kernel side is about to describe the thread's process, all but its mounts.
-    pub fn meet_newcomer(&mut self, tid: Tid, pid: Pid, time: Nanos) -> Vec<Event> {
-        self.newcomers.insert(pid, Newcomer { tid, open_files: HashMap::default() });
+    pub fn meet_process(&mut self, tid: Tid, pid: Pid, time: Nanos) -> Vec<Event> {
+        self.attached.insert(pid, Attached { tid, open_files: HashMap::default() });
         let mounts = self.snapshot.new_mounts(tid).into_iter();
         mounts.map(|kind| Event { time, tid, pid: Some(pid), kind }).collect()
     }
@@ -53,8 +53,8 @@ impl Running {
     /// Another thread of a process that the kernel side described.
     pub fn meet_sibling(&mut self, child: Tid, pid: Pid, time: Nanos) -> Vec<Event> {
         let flags = CLONE_VM | CLONE_THREAD | CLONE_FILES | CLONE_FS;
-        match self.newcomers.get(&pid).filter(|_| self.is_news(child)) {
-            Some(&Newcomer { tid, .. }) => {
+        match self.attached.get(&pid).filter(|_| self.is_news(child)) {
+            Some(&Attached { tid, .. }) => {
                 vec![Event { time, tid, pid: Some(pid), kind: EventKind::Spawn { child, flags } }]
             }
             None => self.meet(child, pid, time),
@@ -67,11 +67,11 @@ impl Running {
         self.cgroups.of(id, pid).filter(|path| has_moved || &**path != b"/").map(EventKind::Cgroup)
     }
 
-    /// An earlier descriptor of the newcomer's for the same open file.
+    /// An earlier descriptor of the newly attached process for the same open file.
     pub fn same_as(&mut self, pid: Pid, open_file: u64, fd: Fd) -> Option<(Tid, Fd)> {
-        let newcomer = self.newcomers.get_mut(&pid)?;
-        let first = *newcomer.open_files.entry(open_file).or_insert(fd);
-        (first != fd).then_some((newcomer.tid, first))
+        let process = self.attached.get_mut(&pid)?;
+        let first = *process.open_files.entry(open_file).or_insert(fd);
+        (first != fd).then_some((process.tid, first))
     }
 
     /// Whether a thread is news, and not one that was there in time to be described from `/proc`.
@@ -81,7 +81,7 @@ impl Running {
 
     pub fn exited(&mut self, tid: Tid) {
         self.described.remove(&tid);
-        self.newcomers.retain(|_, newcomer| newcomer.tid != tid);
+        self.attached.retain(|_, process| process.tid != tid);
     }
 }
 

@@ -159,20 +159,24 @@ impl Urings {
 fn request(record: &UringSubmit, pieces: &Pieces) -> Call {
     let sqe = &record.sqe;
     let (mut sys, has_fixed_buffer) = operation(sqe.opcode);
-    let is_block_device = i64::from(record.facts.mode) & S_IFMT == S_IFBLK;
+    let is_block_device = i64::from(record.attributes.mode) & S_IFMT == S_IFBLK;
     if sys == Sys::Ioctl && !(is_block_device && sqe.offset as u32 == BLOCK_URING_CMD_DISCARD) {
         sys = Sys::Other;
     }
     let mut call = Call::new(sys);
     put_numbers(record, &mut call);
     put_texts(pieces, &mut call);
-    if record.head.has(CALL_HAS_FACTS) && sys != Sys::Other {
+    if record.head.has(CALL_HAS_ATTRIBUTES) && sys != Sys::Other {
         let (fields, offset) = match sys.action() {
             Action::Copy => (files::SECOND, Field::Offset2),
             _ => (files::FIRST, Field::Offset),
         };
         let moves_data = matches!(sys.action(), Action::Read | Action::Write | Action::Copy);
-        record.facts.put(fields, moves_data && call.unsigned(offset).is_none(), &mut call.fields);
+        record.attributes.put(
+            fields,
+            moves_data && call.unsigned(offset).is_none(),
+            &mut call.fields,
+        );
     }
     if let Some(file) = pieces.get(PIECE_OPENED).and_then(Described::read)
         && let Some(path) = file.path().filter(|_| sys.action() != Action::Copy)

@@ -22,7 +22,7 @@ pub struct Wanted {
 pub fn file_of(event: &Event) -> Option<((Device, u64), &Fields)> {
     let attributes = match &event.kind {
         EventKind::Call(call) if call.action() == Action::Open => &call.fields,
-        EventKind::Descriptor(descriptor) => &descriptor.facts,
+        EventKind::Descriptor(descriptor) => &descriptor.attributes,
         EventKind::Mapping(mapping) => &mapping.fields,
         _ => return None,
     };

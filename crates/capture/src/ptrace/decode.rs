@@ -116,8 +116,8 @@ mod tests {
         let mut stat = [0u64; 16];
         (stat[1], stat[2], stat[6]) = (77, 2 << 32 | 0o100644, 5000);
         let call = decoded(Arch::Aarch64, Sys::Fstat, &[3, stat.as_ptr() as u64], 0);
-        let facts = [Field::Inode, Field::FileMode, Field::Links, Field::Size];
-        assert_eq!(facts.map(|fact| call.get(fact).unwrap()), [77, 0o100644, 2, 5000]);
+        let attributes = [Field::Inode, Field::FileMode, Field::Links, Field::Size];
+        assert_eq!(attributes.map(|fact| call.get(fact).unwrap()), [77, 0o100644, 2, 5000]);
     }
 
     #[test]

@@ -54,75 +54,82 @@ pub(crate) struct Files {
 impl Files {
     /// The descriptor with all its attributes, unless it is closed or may not be inspected.
     pub(crate) fn descriptor(&mut self, tid: Tid, fd: Fd, root: &Root) -> Option<Descriptor> {
-        let mut facts = Fields::default();
-        let path = self.inspect(tid, fd, root, &mut facts)?;
-        add_position_and_flags(tid, fd, &mut facts);
-        Some(Descriptor { fd, ring: None, path: Some(path), same_as: None, facts })
+        let mut attributes = Fields::default();
+        let path = self.inspect(tid, fd, root, &mut attributes)?;
+        add_position_and_flags(tid, fd, &mut attributes);
+        Some(Descriptor { fd, ring: None, path: Some(path), same_as: None, attributes })
     }
 
-    /// Adds the attributes of the descriptor's file to `facts`, and gives its path.
+    /// Adds the attributes of the descriptor's file, and gives its path.
     pub(crate) fn inspect(
         &mut self,
         tid: Tid,
         fd: Fd,
         root: &Root,
-        facts: &mut Fields,
+        attributes: &mut Fields,
     ) -> Option<Bytes> {
         let link = format!("/proc/{tid}/fd/{fd}");
         let path = root.target(&link)?;
-        self.add_facts(tid, link.as_ref(), facts);
+        self.add_attributes(tid, link.as_ref(), attributes);
         Some(path)
     }
 
     /// Adds [`Field::Cached`] to the other attributes of a local regular file, where the kernel
     /// tells.
-    pub(crate) fn add_cached(pid: Pid, fd: Fd, facts: &mut Fields) {
-        let regular = facts.get(Field::FileMode).is_some_and(|mode| mode & S_IFMT == S_IFREG);
+    pub(crate) fn add_cached(pid: Pid, fd: Fd, attributes: &mut Fields) {
+        let regular = attributes.get(Field::FileMode).is_some_and(|mode| mode & S_IFMT == S_IFREG);
         // There, closing the borrowed descriptor would flush the file.
-        let remote =
-            matches!(facts.get(Field::FileSystem), Some(FUSE | NFS | SMB | CEPH | PLAN_9) | None);
-        if let (true, false, Some(size @ 1..)) = (regular, remote, facts.get(Field::Size))
+        let remote = matches!(
+            attributes.get(Field::FileSystem),
+            Some(FUSE | NFS | SMB | CEPH | PLAN_9) | None
+        );
+        if let (true, false, Some(size @ 1..)) = (regular, remote, attributes.get(Field::Size))
             && let Some(bytes) = kernel::cached_bytes(pid, fd)
         {
-            facts.set(Field::Cached, size.min(bytes as i64));
+            attributes.set(Field::Cached, size.min(bytes as i64));
         }
     }
 
     /// Adds the attributes of a mapping's file. To walk its `path` can wait for a file server, so
     /// that is done only by a user who may not follow the mapping's link.
-    pub(super) fn add_facts_of_mapping(&mut self, tid: Tid, path: &Bytes, facts: &mut Fields) {
+    pub(super) fn add_attributes_of_mapping(
+        &mut self,
+        tid: Tid,
+        path: &Bytes,
+        attributes: &mut Fields,
+    ) {
         let [start, length] =
-            [Field::Address, Field::Count].map(|it| facts.get(it).unwrap_or(0) as u64);
+            [Field::Address, Field::Count].map(|it| attributes.get(it).unwrap_or(0) as u64);
         let link = format!("/proc/{tid}/map_files/{start:x}-{:x}", start.wrapping_add(length));
         let mut named = PathBuf::from(format!("/proc/{tid}/root")).into_os_string();
         named.push(path.as_path());
         for way in [Path::new(&link), Path::new(&named)] {
-            let mut found = facts.clone();
-            self.add_facts(tid, way, &mut found);
-            let is_same = found.get(Field::Inode) == facts.get(Field::Inode);
+            let mut found = attributes.clone();
+            self.add_attributes(tid, way, &mut found);
+            let is_same = found.get(Field::Inode) == attributes.get(Field::Inode);
             if is_same && found.get(Field::FileMode).is_some() {
-                return *facts = found;
+                return *attributes = found;
             }
         }
     }
 
-    fn add_facts(&mut self, tid: Tid, path: &Path, facts: &mut Fields) {
+    fn add_attributes(&mut self, tid: Tid, path: &Path, attributes: &mut Fields) {
         let flags = AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT;
         let Ok(stat) = rustix::fs::statx(CWD, path, flags, StatxFlags::BASIC_STATS) else { return };
         let device = Device { major: stat.stx_dev_major, minor: stat.stx_dev_minor };
-        facts.set(Field::Device, device.to_kernel().into());
-        facts.set(Field::Inode, stat.stx_ino as i64);
-        facts.set(Field::FileMode, stat.stx_mode.into());
-        facts.set(Field::Size, stat.stx_size as i64);
-        facts.set(Field::Blocks, stat.stx_blocks as i64);
-        facts.set(Field::Links, stat.stx_nlink.into());
+        attributes.set(Field::Device, device.to_kernel().into());
+        attributes.set(Field::Inode, stat.stx_ino as i64);
+        attributes.set(Field::FileMode, stat.stx_mode.into());
+        attributes.set(Field::Size, stat.stx_size as i64);
+        attributes.set(Field::Blocks, stat.stx_blocks as i64);
+        attributes.set(Field::Links, stat.stx_nlink.into());
         if matches!(i64::from(stat.stx_mode) & S_IFMT, S_IFBLK | S_IFCHR) {
             let special = Device { major: stat.stx_rdev_major, minor: stat.stx_rdev_minor };
-            facts.set(Field::Special, special.to_kernel().into());
+            attributes.set(Field::Special, special.to_kernel().into());
         }
         let magic = self.magic_numbers.entry(device);
         if let Some(magic) = *magic.or_insert_with(|| magic_number(tid, device, path)) {
-            facts.set(Field::FileSystem, magic);
+            attributes.set(Field::FileSystem, magic);
         }
     }
 }
@@ -139,7 +146,7 @@ fn magic_number(tid: Tid, device: Device, path: &Path) -> Option<i64> {
     }
 }
 
-fn add_position_and_flags(tid: Tid, fd: Fd, facts: &mut Fields) {
+fn add_position_and_flags(tid: Tid, fd: Fd, attributes: &mut Fields) {
     // Both come first, and what follows can be long.
     let mut start = [0; 64];
     let info = File::open(format!("/proc/{tid}/fdinfo/{fd}"));
@@ -147,8 +154,8 @@ fn add_position_and_flags(tid: Tid, fd: Fd, facts: &mut Fields) {
     let text = String::from_utf8_lossy(&start[..length]);
     let number = |key, radix| i64::from_str_radix(value_of(&text, key)?, radix).ok();
     if let (Some(position), Some(flags)) = (number("pos", 10), number("flags", 8)) {
-        facts.set(Field::Position, position);
-        facts.set(Field::OpenFlags, Arch::HOST.canonical_open_flags(flags));
+        attributes.set(Field::Position, position);
+        attributes.set(Field::OpenFlags, Arch::HOST.canonical_open_flags(flags));
     }
 }
 

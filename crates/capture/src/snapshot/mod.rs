@@ -97,13 +97,13 @@ impl Snapshot {
         let mut kinds = Vec::new();
         for fd in numbers(&format!("/proc/{tid}/fd"))? {
             let Some(mut open) = self.files.descriptor(tid, Fd(fd as i32), root) else { continue };
-            if open.facts.get(Field::OpenFlags).unwrap_or(0) & without == 0 {
-                open.same_as = self.earlier(tid, open.fd, &open.facts);
+            if open.attributes.get(Field::OpenFlags).unwrap_or(0) & without == 0 {
+                open.same_as = self.earlier(tid, open.fd, &open.attributes);
                 // iotape has yet to write its notes there, which is no change from outside.
-                if is_own_standard_error(&open.facts) {
+                if is_own_standard_error(&open.attributes) {
                     [Field::Size, Field::Blocks, Field::Position]
                         .into_iter()
-                        .for_each(|field| open.facts.remove(field));
+                        .for_each(|field| open.attributes.remove(field));
                 }
                 kinds.push(EventKind::Descriptor(open));
             }
@@ -112,8 +112,8 @@ impl Snapshot {
     }
 
     /// A known descriptor of the same open file. If there is none, this one becomes known.
-    fn earlier(&mut self, tid: Tid, fd: Fd, facts: &Fields) -> Option<(Tid, Fd)> {
-        let file = (facts.get(Field::Device)?, facts.get(Field::Inode)?);
+    fn earlier(&mut self, tid: Tid, fd: Fd, attributes: &Fields) -> Option<(Tid, Fd)> {
+        let file = (attributes.get(Field::Device)?, attributes.get(Field::Inode)?);
         let known = self.open_files.entry(file).or_default();
         let order = |&(other, its): &(Tid, Fd)| {
             kernel::compare(other, tid, Resource::OpenFile(its, fd))
@@ -140,7 +140,7 @@ impl Snapshot {
                 fields.set(Field::Flags, MAP_PRIVATE | MAP_DENYWRITE);
             }
             let path = root.relative(path);
-            self.files.add_facts_of_mapping(tid, &path, &mut fields);
+            self.files.add_attributes_of_mapping(tid, &path, &mut fields);
             EventKind::Mapping(Mapping { path, fields })
         };
         parsed.into_iter().map(mapping).collect()
@@ -259,7 +259,7 @@ mod tests {
             _ => None,
         });
         let summary = |open: Descriptor| {
-            let fact = |field| open.facts.get(field).unwrap();
+            let fact = |field| open.attributes.get(field).unwrap();
             let access = fact(Field::OpenFlags) & O_ACCMODE;
             (fact(Field::Size), fact(Field::Position), access, open.same_as.is_some())
         };

@@ -161,7 +161,7 @@ fn unnamed(call: &Call, result: i64) -> Option<(Tag, [i64; 5])> {
         {
             (Tag::Pipe, [call.get(Field::NewFd)?, call.get(Field::NewFd2)?, 0, result, 0])
         }
-        (Action::Socket | Action::Handle, _) => {
+        (Action::Socket | Action::AnonymousFd, _) => {
             let fd = if call.outcome.failed() { result } else { call.new_descriptor()? };
             (Tag::Socket, [fd, 0, 0, 0, 0])
         }

@@ -271,8 +271,8 @@ fn split_kernel_wait(wait: &KernelWait, keys: &mut Keys, rest: &mut Call) -> Tit
 }
 
 fn split_descriptor(descriptor: &Descriptor, keys: &mut Keys, rest: &mut Call) -> Kind {
-    let Descriptor { fd, ring, path, same_as, facts } = descriptor;
-    rest.fields = facts.clone();
+    let Descriptor { fd, ring, path, same_as, attributes } = descriptor;
+    rest.fields = attributes.clone();
     rest.set(Field::Fd, fd.0.into());
     ring.iter().for_each(|&ring| rest.set(Field::Ring, ring));
     path.iter().for_each(|path| rest.set_text(Text::Path, path.clone()));
@@ -429,10 +429,16 @@ pub fn join(kind: Kind, name: &[u8], keys: &Keys, rest: &Call) -> Option<EventKi
 }
 
 fn join_descriptor(other: Option<Tid>, path: Option<Bytes>, rest: &Call) -> Option<Descriptor> {
-    let mut facts: Fields = rest.fields.clone();
-    [Field::Fd, Field::Fd2, Field::Ring].into_iter().for_each(|field| facts.remove(field));
+    let mut attributes: Fields = rest.fields.clone();
+    [Field::Fd, Field::Fd2, Field::Ring].into_iter().for_each(|field| attributes.remove(field));
     let same_as: Option<(Tid, Fd)> = other.zip(rest.fd(Field::Fd2));
-    Some(Descriptor { fd: rest.fd(Field::Fd)?, ring: rest.get(Field::Ring), path, same_as, facts })
+    Some(Descriptor {
+        fd: rest.fd(Field::Fd)?,
+        ring: rest.get(Field::Ring),
+        path,
+        same_as,
+        attributes,
+    })
 }
 
 fn join_block(name: &[u8], keys: &Keys, rest: &Call) -> Option<BlockEvent> {

@@ -101,7 +101,7 @@ fn block(random: &mut Rng) -> BlockEvent {
 }
 
 fn kind(random: &mut Rng) -> EventKind {
-    let facts = [Field::Inode, Field::Size, Field::OpenFlags, Field::Position];
+    let attributes = [Field::Inode, Field::Size, Field::OpenFlags, Field::Position];
     match random.u32(..22) {
         0 => EventKind::Pending(call(random)),
         1 => EventKind::Submit(call(random)),
@@ -120,7 +120,7 @@ fn kind(random: &mut Rng) -> EventKind {
             ring: maybe(random, |random| random.i64(..)),
             path: maybe(random, text),
             same_as: maybe(random, |random| (tid(random), Fd(random.i32(..)))),
-            facts: fields(random, &facts),
+            attributes: fields(random, &attributes),
         }),
         9 => EventKind::Mapping(Mapping { path: text(random), fields: fields(random, Field::ALL) }),
         10 if random.bool() => EventKind::Extent(Extent {

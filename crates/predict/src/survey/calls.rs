@@ -211,7 +211,7 @@ impl Files {
                 let offset = count.checked_next_multiple_of(PAGE).unwrap_or(count);
                 demand = Demand { kind: Kind::Discard, offset, ..whole };
             }
-            Action::Allocate => {
+            Action::Fallocate => {
                 demand = Demand { kind: Kind::Allocate, ..with_range(demand, op) };
                 let history = self.histories.entry(file).or_default();
                 let mode = call.get(Field::Flags).unwrap_or(0);

@@ -152,7 +152,7 @@ impl Recording {
         if is_io {
             let changes = matches!(
                 action,
-                Write | Sync | Truncate | Allocate | Mkdir | Remove | Rename | Link | Symlink
+                Write | Sync | Truncate | Fallocate | Mkdir | Remove | Rename | Link | Symlink
             );
             self.omissions.add(Omitted {
                 path: op.file().map_or(&[][..], |(path, _)| path),

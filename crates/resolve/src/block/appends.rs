@@ -18,6 +18,9 @@ pub fn may_be(request: &Pending, unmarked: bool) -> bool {
 /// The append among `requests` that has landed where `step` says.
 pub fn find(step: Step, requests: &mut InFlight, unmarked: bool) -> Option<Found> {
     let (op, landed) = step.place();
+    if op != BlockOp::Write {
+        return None;
+    }
     let fits = |request: &Pending| {
         // A zone's size is a power of two, so it divides the zone's first sector.
         let largest_zone = 1u64.checked_shl(request.sector.0.trailing_zeros());

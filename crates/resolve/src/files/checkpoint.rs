@@ -96,7 +96,7 @@ impl Checkpoint<'_> {
             if open.position_known && open.file.kind.is_storage() {
                 attributes.set(Field::Position, open.position as i64);
             }
-            let descriptor = Descriptor { fd, ring, path, same_as, facts: attributes };
+            let descriptor = Descriptor { fd, ring, path, same_as, attributes };
             self.put(task, EventKind::Descriptor(descriptor));
         }
     }

@@ -106,7 +106,7 @@ impl Files {
 
     /// Takes a descriptor that no call in the trace made.
     pub(super) fn describe_descriptor(&mut self, task: TaskKey, descriptor: &Descriptor) {
-        let Descriptor { fd, ring, path, same_as, facts: attributes } = descriptor;
+        let Descriptor { fd, ring, path, same_as, attributes } = descriptor;
         let same = same_as.and_then(|(tid, fd)| {
             let task = self.tasks.find(tid)?;
             Some(self.tasks.table(task).slots.get(fd.0)?.open)
@@ -127,8 +127,8 @@ impl Files {
 
     /// The thread's own open file that a ring's registered one is, going by its inode.
     fn registered_as(&mut self, task: TaskKey, descriptor: &Descriptor) -> Option<OpenKey> {
-        let inode = names::inode(&descriptor.facts).filter(|_| descriptor.ring.is_some())?;
-        let wanted = descriptor.facts.get(Field::OpenFlags);
+        let inode = names::inode(&descriptor.attributes).filter(|_| descriptor.ring.is_some())?;
+        let wanted = descriptor.attributes.get(Field::OpenFlags);
         let fits = |file: &OpenFile| {
             let differ = file.flags.zip(wanted).map_or(0, |(one, other)| one ^ other);
             file.inode == Some(inode) && differ & (O_ACCMODE | O_DIRECT | O_APPEND) == 0

@@ -356,11 +356,11 @@ impl Files {
         match call.action() {
             Read | Write | Copy | Vmsplice => self.transfer(call, acted),
             Seek => acted.first.into_iter().for_each(|open| self.seek(open, call)),
-            List => acted.first.into_iter().for_each(|open| self.list(open, call)),
+            ReadDir => acted.first.into_iter().for_each(|open| self.list(open, call)),
             CloseRange => self.close_range(task, call),
             Dup => self.dup(task, call, acted),
             Fcntl | Ioctl => self.control(task, call, acted),
-            Pipe | Socket | Handle => self.make_nameless(task, call, acted),
+            Pipe | Socket | AnonymousFd => self.make_nameless(task, call, acted),
             Map | Unmap | Remap => self.change_mapping(task, call, acted),
             AsyncSetup | AsyncEnter => {
                 self.blind.entered(call);
@@ -386,7 +386,7 @@ impl Files {
                     self.exec(task, call.text(Text::Path).map(|path| &path[..]));
                 }
             }
-            Open | Truncate | Allocate | Stat | Statfs | Access | Readlink | GetAttribute
+            Open | Truncate | Fallocate | Stat | Statfs | Access | Readlink | GetAttribute
             | ListAttributes | SetAttribute | RemoveAttribute | Chmod | Chown | Utimes | Mkdir
             | Mknod | Remove | Link | Symlink | Rename | Chdir | Chroot | Bind | Connect => {
                 self.on_file(task, call, acted);

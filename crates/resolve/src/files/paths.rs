@@ -321,7 +321,7 @@ impl Files {
                     .into_iter()
                     .for_each(|size| self.names.truncate(key, size));
             }
-            (Action::Allocate, _) if node.holds_data() => self.allocate(key, call),
+            (Action::Fallocate, _) if node.holds_data() => self.allocate(key, call),
             (Action::GetAttribute, Some(name)) => {
                 self.names.saw_xattr(key, name, Some(result as u64))
             }

@@ -133,7 +133,7 @@ pub fn alteration(call: &Call) -> Option<Alteration> {
     match call.action() {
         Open if open_flags(call)? & O_TRUNC != 0 => Some(Alteration::Truncate),
         Truncate => Some(Alteration::Truncate),
-        Allocate => Some(Alteration::Overwrite),
+        Fallocate => Some(Alteration::Overwrite),
         Remove => Some(Alteration::Remove),
         Rename => Some(Alteration::Rename),
         // A new name is a way to write to the file later.

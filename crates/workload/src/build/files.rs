@@ -315,9 +315,9 @@ pub fn file_op(op: &CallOp) -> FileOp {
             .map(|field| call.get(field).unwrap_or(0));
     match call.action() {
         Action::Sync => FileOp::Sync { offset, count, flags },
-        Action::Allocate => FileOp::Fallocate { mode: flags, offset, count },
+        Action::Fallocate => FileOp::Fallocate { mode: flags, offset, count },
         Action::Advise => FileOp::Advise { offset, count, advice: command },
-        Action::List => {
+        Action::ReadDir => {
             FileOp::ReadDir { size: call.get(Field::Count).unwrap_or(1 << 15).clamp(0, 1 << 20) }
         }
         Action::Ioctl => FileOp::Ioctl { request: command },

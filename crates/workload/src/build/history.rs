@@ -51,7 +51,7 @@ impl History {
                 }
             }
             (Action::Truncate, _) => self.truncate(number(Field::Count)),
-            (Action::Allocate, _) if number(Field::Flags) == 0 => {
+            (Action::Fallocate, _) if number(Field::Flags) == 0 => {
                 self.end = self.end.max(number(Field::Offset).saturating_add(number(Field::Count)));
             }
             (Action::Chmod, _) => self.mode = mode.map(|mode| mode & 0o1777),

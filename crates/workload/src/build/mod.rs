@@ -373,7 +373,7 @@ impl<'a> Builder<'a> {
         let lasts = match op.call.action() {
             // A file that is opened before the replay begins may have another name by its first use.
             Action::Open => op.start < self.graph.begin || flags & (O_CREAT | O_TRUNC) != 0,
-            Action::Write | Action::Copy | Action::Truncate | Action::Allocate => true,
+            Action::Write | Action::Copy | Action::Truncate | Action::Fallocate => true,
             action => names::changes(action),
         };
         if lasts && !self.is_past(op.start) && !op.call.outcome.failed() && self.admit(op).is_ok() {
@@ -399,9 +399,9 @@ impl<'a> Builder<'a> {
             | Action::Fcntl
             | Action::Ioctl
             | Action::Seek
-            | Action::Allocate
+            | Action::Fallocate
             | Action::Advise
-            | Action::List => self.on_file(op),
+            | Action::ReadDir => self.on_file(op),
             _ => self.on_path(op),
         }
     }

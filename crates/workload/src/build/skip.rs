@@ -101,7 +101,7 @@ impl Builder<'_> {
             Action::Pipe => Err(Skip::Pipe),
             Action::Socket | Action::Socketcall | Action::Connect => Err(Skip::Socket),
             Action::Bind if op.first.named.is_none() => Err(Skip::Socket),
-            Action::Handle => Err(Skip::Anonymous),
+            Action::AnonymousFd => Err(Skip::Anonymous),
             Action::Sync if op.call.sys == Sys::Sync => Ok(()),
             Action::CloseRange
             | Action::Getcwd
@@ -126,7 +126,7 @@ impl Builder<'_> {
                 let new = op.second.named.ok_or(Skip::Unsupported)?;
                 self.admit_name(new)
             }
-            Action::Truncate | Action::Allocate if op.first.named.is_none() => {
+            Action::Truncate | Action::Fallocate if op.first.named.is_none() => {
                 self.admit_write(op.first.open.ok_or(Skip::Unknown)?)
             }
             _ => self.admit_subject(op, op.first),
@@ -261,7 +261,7 @@ fn admit_arguments(op: &CallOp) -> Result<(), Skip> {
             return Err(Skip::User);
         }
         Action::Symlink => call.text(Text::Target).is_some(),
-        Action::Truncate | Action::Allocate => call.get(Field::Count).is_some(),
+        Action::Truncate | Action::Fallocate => call.get(Field::Count).is_some(),
         Action::Rename => !call.has_flag(RENAME_WHITEOUT),
         Action::Bind => !call.outcome.failed(),
         Action::Dup | Action::Close | Action::Remap => !call.outcome.failed(),

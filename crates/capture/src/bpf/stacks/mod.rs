@@ -39,7 +39,7 @@ pub(super) fn rules(rows: &[Option<Row>]) -> Vec<u8> {
     let rule = |action| match action {
         Sync => STACK_ALWAYS,
         Copy | AsyncEnter => STACK_ON_ANY,
-        Pipe | Socket | Socketcall | Bind | Connect | Handle | Vmsplice | Clone | Unshare
+        Pipe | Socket | Socketcall | Bind | Connect | AnonymousFd | Vmsplice | Clone | Unshare
         | Exec | Exit | Wait | Sleep | Unmap | Remap | AdviseMap | AsyncSetup | AsyncControl
         | CloseRange | Getcwd | Umask | Other => STACK_NEVER,
         _ => STACK_ON_STORAGE,

@@ -59,7 +59,7 @@ STEP(send_brought_file, struct bringing)
 	return 0;
 }
 
-static __noinline void describe_stranger(struct thread *thread)
+static __noinline void describe_attached(struct thread *thread)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct described key = { thread->pid, kernel_word(&task->files) };
@@ -67,8 +67,8 @@ static __noinline void describe_stranger(struct thread *thread)
 	if (!buffer)
 		return;
 	bool is_first = bpf_map_update_elem(&described_processes, &key, &thread->tid, BPF_NOEXIST) == 0;
-	buffer->head = head_now(thread, RECORD_STRANGER);
-	buffer->head.detail = is_first ? STRANGER_DESCRIBED : STRANGER_SIBLING;
+	buffer->head = head_now(thread, RECORD_ATTACHED);
+	buffer->head.detail = is_first ? ATTACHED_DESCRIBED : ATTACHED_SIBLING;
 	thread->state.introduced = true;
 	send(buffer, sizeof buffer->head);
 	send_name(thread, task->comm);
