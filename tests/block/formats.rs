@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         case!(each_format_gives_its_requests_however_it_was_saved),
         case!(each_format_converts_reports_and_replays),
         case!(dropped_events_and_damaged_rows_are_counted),
+        case!(numbers_that_a_spreadsheet_formatted_are_refused_with_that_cause),
         case!(no_damage_to_a_format_crashes_its_reader),
     ]
 }
@@ -166,14 +167,30 @@ fn dropped_events_and_damaged_rows_are_counted() {
         SAMPLES[0].2
     );
     assert_eq!(health(lossy), (25.into(), 0.into(), false.into()));
-    let damaged_first =
-        SAMPLES[4].2.replace("128166372000000000", "n/a") + SAMPLES[4].2.lines().last().unwrap();
-    assert_eq!(health(damaged_first), (0.into(), 1.into(), false.into()));
+    for (cell, unparsed) in [("n/a", 1), ("#N/A", 1), ("#VALUE!", 1), ("#128166372000000000", 0)] {
+        let text =
+            SAMPLES[4].2.replace("128166372000000000", cell) + SAMPLES[4].2.lines().last().unwrap();
+        assert_eq!(health(text), (0.into(), unparsed.into(), false.into()), "{cell}");
+    }
     let damaged = format!("{}12,X,0,512,1577808002000000\n12,W,0,512,157780", SAMPLES[5].2);
     assert_eq!(
         health(damaged.replace("12,R", "12,R,0,512,1577808000000000\n12,R")),
         (0.into(), 1.into(), true.into())
     );
+}
+
+fn numbers_that_a_spreadsheet_formatted_are_refused_with_that_cause() {
+    let scratch = Scratch::new();
+    for row in [
+        "7,R,8192,4096,1.57781E+15",
+        "7.0,R,8192.0,4096.0,1577808000001000.0",
+        "7,R,\"8,192\",\"4,096\",\"1,577,808,000,001,000\"",
+        "1,28166E+17;hm;1;Read;8192;4096;1001",
+        ",7,R,8192,4096,1577808000001000",
+    ] {
+        scratch.write("t.csv", format!("My trace\n{row}\n{row}\n"));
+        scratch.iotape(["stats", "t.csv"]).refused("t.csv:2: this is like a row of a published");
+    }
 }
 
 fn no_damage_to_a_format_crashes_its_reader() {

@@ -12,7 +12,7 @@ mod tracepoints;
 
 use crate::blktrace::{Record, Repeats, decode, note};
 use crate::text::decode_head;
-use crate::{Error, Input, Reader};
+use crate::{Error, Input, Place, Reader};
 use ahead::Supply;
 pub(crate) use cursor::Cursor;
 use foldhash::HashMap;
@@ -79,7 +79,11 @@ pub(crate) fn open_any(input: Input, head: &[u8]) -> Option<Result<Reader, Error
         ));
     }
     let mut header = header(Origin::Published);
-    let set = published::Published::find(&head, &mut header)?;
+    let Some(set) = published::Published::find(&head, &mut header) else {
+        let problem = "this is like a row of a published block trace, but its numbers are formatted or a column is empty, as when a spreadsheet has saved it; use the original file, since a spreadsheet also rounds long numbers";
+        let place = Place::Line(published::first_reformatted(&head)?);
+        return Some(Err(Error::invalid(&input.name, place, problem)));
+    };
     Some(open(input, set, header))
 }
 

@@ -96,6 +96,27 @@ impl Splitter {
     }
 }
 
+/// The number of the first line of `head` that would be a set's row, had a spreadsheet not
+/// formatted its numbers, as in `1.57781E+15` or `4,096`, or added an empty column.
+pub(super) fn first_reformatted(head: &[u8]) -> Option<u64> {
+    let plain = |field: &&[u8]| -> Vec<u8> {
+        let is_number = field.iter().all(|byte| b"0123456789.,+Ee ".contains(byte));
+        field.iter().copied().filter(|byte| !is_number || byte.is_ascii_digit()).collect()
+    };
+    let is_reformatted = |line: &[u8], separator: u8| {
+        let (mut splitter, mut fields) = (Splitter::new(separator), [&[][..]; MOST_COLUMNS]);
+        let count = splitter.split(line, &mut fields);
+        let mended = Vec::from_iter(fields[..count].iter().filter(|it| !it.is_empty()).map(plain));
+        let mended = Vec::from_iter(mended.iter().map(Vec::as_slice));
+        let fits = |fields: &[&[u8]]| SETS.iter().any(|(columns, _)| columns(fields).is_some());
+        fits(&mended) && !fits(&fields[..count])
+    };
+    let lines = head.split(|&byte| byte == b'\n').take(SAMPLE);
+    let mut numbered = lines.zip(1..);
+    let found = numbered.find(|(line, _)| b",;\t".iter().any(|&it| is_reformatted(line, it)));
+    found.map(|(_, number)| number)
+}
+
 pub(super) struct Published {
     columns: Columns,
     splitter: Splitter,
@@ -148,10 +169,13 @@ impl Layout for Published {
             fields[..count].iter().rposition(|it| !it.is_empty()).map_or(0, |last| last + 1);
         let Some(row) = (self.columns)(&fields[..count]).filter(|row| row.bytes > 0) else {
             let is_number = |field: &&&[u8]| field.first().is_some_and(u8::is_ascii_digit);
+            let has_numbers = fields.iter().filter(is_number).count() > 2;
             return match fields[0] {
                 _ if count == 0 => Line::Remark,
+                // A spreadsheet's error, such as `#N/A`, is no comment.
+                [b'#', b'A'..=b'Z' | b'#', ..] if has_numbers => Line::Damaged,
                 [b'#', ..] => Line::Remark,
-                _ if fields.iter().filter(is_number).count() > 2 => Line::Damaged,
+                _ if has_numbers => Line::Damaged,
                 _ => Line::Foreign,
             };
         };
