@@ -131,6 +131,16 @@ fn the_programs_own_output_is_cut_out_of_calls() {
 }
 
 #[test]
+fn a_number_that_starts_the_programs_output_is_no_time() {
+    for (fraction, output) in [("", "0 done, f(x) = 1..."), (".500000", "12.5 MB copied (3%)")] {
+        let call = |fd| format!("179872279{fd}{fraction} close({fd}) = 0\n");
+        let read = read(format!("{}{}{output}\n{}{}", call(3), call(4), call(5), call(6)));
+        let times = Vec::from_iter(read.events.iter().map(|event| event.time.seconds()));
+        assert_eq!(times, [0.0, 1.0, 2.0, 3.0]);
+    }
+}
+
+#[test]
 fn an_exec_resumes_under_the_leaders_id_with_or_without_a_notice() {
     for (end, notice) in [
         ("<pid changed to 5 ...>", "5 +++ superseded by execve in pid 6 +++\n"),

@@ -240,8 +240,8 @@ impl Assembler {
             }
         }
         let leader = Body::parse(line).0;
-        let starts_as_call = self.dialect.has_leaders() && self.dialect.fits(&leader)
-            || leader.naming == Naming::Bracket;
+        let fits = self.dialect.fits(&leader) && !self.dialect.is_no_date(&leader);
+        let starts_as_call = self.dialect.has_leaders() && fits || leader.naming == Naming::Bracket;
         let is_ours =
             starts_as_call || self.dialect.naming == Naming::Column || line.starts_with(b")");
         if has_ending && is_ours

@@ -106,6 +106,13 @@ impl Dialect {
             && (leader.naming == Naming::Column) == (self.naming == Naming::Column)
     }
 
+    /// Whether this trace's times are dates, and the line starts with some other number, as the
+    /// program's own output can.
+    pub fn is_no_date(&self, leader: &Leader) -> bool {
+        let has_dates = self.clock.stamp == Stamp::Seconds && self.clock.now >= PLAUSIBLE_DATE;
+        has_dates && leader.nanos < PLAUSIBLE_DATE
+    }
+
     /// Where one of strace's lines begins inside `line`; `has_ending` says that it ends as one.
     pub fn find_call(&self, line: &[u8], has_ending: bool) -> Option<(usize, Leader)> {
         let window = &line[..line.len().min(LONGEST_PREFIX + 256)];
