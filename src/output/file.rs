@@ -189,7 +189,7 @@ impl OutputFile {
             fs::remove_file(&earlier)
         };
         if self.chooser == Chooser::Iotape || replace().is_err() {
-            self.tell_of(&earlier);
+            tell_of_move(&self.path, &earlier);
         }
         Ok(())
     }
@@ -257,13 +257,8 @@ impl OutputFile {
         if let Some(earlier) = earlier
             && naming::move_to_free(earlier, [self.path.clone()].into_iter()).is_err()
         {
-            self.tell_of(earlier);
+            tell_of_move(&self.path, earlier);
         }
-    }
-
-    fn tell_of(&self, earlier: &Path) {
-        let (name, earlier) = (Bytes::from(&*self.path), Bytes::from(earlier));
-        note(format_args!("the earlier {name} is now {earlier}"));
     }
 }
 
@@ -285,10 +280,13 @@ pub fn set_aside(path: &Path) -> Result<()> {
         let _reserved = naming::reserve(path, false)?;
         Ok(naming::move_to_free(path, Chooser::Iotape.names_aside(path))?)
     };
-    let name = Bytes::from(path);
-    let earlier = moved().with_context(|| format!("cannot move {name} aside"))?;
-    note(format_args!("the earlier {name} is now {}", Bytes::from(&*earlier)));
+    let earlier = moved().with_context(|| format!("cannot move {} aside", Bytes::from(path)))?;
+    tell_of_move(path, &earlier);
     Ok(())
+}
+
+fn tell_of_move(from: &Path, to: &Path) {
+    note(format_args!("the earlier {} is now {}", Bytes::from(from), Bytes::from(to)));
 }
 
 /// Opens what `path` names, if that is a pipe, a terminal or a descriptor, and so no file to make.

@@ -15,6 +15,7 @@ mod convention;
 pub mod dcache;
 pub mod doctor;
 pub mod extents;
+pub mod heap;
 pub mod launch;
 mod merge;
 pub mod named;

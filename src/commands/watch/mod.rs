@@ -98,7 +98,7 @@ pub fn run(mut args: Args) -> Result<Status> {
     // Without the privilege, it may have to.
     _ = mlockall(MlockAllFlags::CURRENT);
     // Each tape and its summary take large buffers for a moment.
-    iotape_capture::probe::unmap_freed_buffers();
+    iotape_capture::heap::unmap_freed_buffers();
     // These threads start first, since the recorder raises the priority of this one.
     let log = Log::start();
     let writer = Writer::start(directory, log.sender(), &args);

@@ -29,7 +29,6 @@ pub(crate) use preemption::preempts_tasks;
 pub(crate) use rings::SharedWords;
 pub(crate) use stream::threadless;
 pub use stream::{Item, Stream};
-pub use syscalls::unmap_freed_buffers;
 
 use iotape_model::Nanos;
 use std::error::Error;

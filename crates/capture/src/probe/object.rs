@@ -91,7 +91,7 @@ impl Object {
 
         // What loading took must not add to the rings.
         drop((loader, object));
-        syscalls::trim_heap();
+        crate::heap::trim();
 
         Ok(Object {
             counters: shared_words(&ebpf, "counters")?,
@@ -135,7 +135,7 @@ impl Object {
     /// Frees the kernel's types. They are read again if another program is loaded.
     pub(crate) fn release_types(&mut self) {
         self.btf = None;
-        syscalls::trim_heap();
+        crate::heap::trim();
     }
 
     /// Lets the rings grow if they are busy. Call it between passes.

@@ -1,5 +1,4 @@
 //! What aya does not offer: a program on a disabled perf event, and a program's count of misses.
-//! Also the return of the memory that loading took.
 
 #![allow(unsafe_code)]
 
@@ -71,24 +70,4 @@ pub fn recursion_misses(program: BorrowedFd) -> u64 {
         libc::syscall(libc::SYS_bpf, command, &raw mut request, size_of::<bpf_attr>());
         info.recursion_misses
     }
-}
-
-/// Gives freed memory back to the kernel, which the C library does not do of itself for the middle
-/// of its heap.
-pub fn trim_heap() {
-    // SAFETY: it takes no pointer, and touches only memory that is free.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}
-
-/// Makes each large buffer go back to the kernel when it is freed. Otherwise the C library soon
-/// keeps such buffers in each thread's heap, and a process that runs for long grows.
-pub fn unmap_freed_buffers() {
-    // SAFETY: it takes no pointer, and only changes where later allocations go.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 64 << 10)
-    };
 }
