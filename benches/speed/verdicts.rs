@@ -1,9 +1,9 @@
 //! What a replay says, beside what the program really does.
 
-use iotape_testkit::bench::{Row, median, seconds};
-use iotape_testkit::{Scratch, SlowDisk};
+use iotape_testkit::bench::{Row, interleaved, seconds};
+use iotape_testkit::{Run, Scratch, SlowDisk};
 
-const SET_UP: &str = r#"cp -r /usr/include/linux src; seq 400000 > numbers
+const SET_UP: &str = r#"cp -r /usr/include/linux src; seq 100000 > numbers
     { echo 'pragma synchronous = off; create table t(a);'; seq -f 'insert into t values(%g);' 500; } > rows.sql"#;
 
 /// Serial programs, each of which writes `out` or nothing.
@@ -21,19 +21,18 @@ pub fn ptrace_rows(_: u64) -> Vec<Row> {
     let scratch = Scratch::new();
     scratch.shell(SET_UP).ok();
     let row = |words: &[&str]| {
-        let afresh = |measure: &dyn Fn() -> f64| {
-            let round = |_| {
-                _ = std::fs::remove_file(scratch.join("out"));
-                measure()
-            };
-            median((0..5).map(round).collect())
+        let afresh = |run: Run| {
+            _ = std::fs::remove_file(scratch.join("out"));
+            seconds(run)
         };
-        let real = afresh(&|| seconds(scratch.run(words[0]).args(&words[1..])));
-        let predicted = afresh(&|| {
-            scratch.iotape(["record", "--backend", "ptrace", "-o", "t.iot", "--"]).args(words).ok();
+        // Both runs must have the same output, since `grep` does less work for /dev/null.
+        let predict = || {
+            afresh(scratch.iotape(["record", "--backend", "ptrace", "-o", "t.iot", "--"]).args(words));
             let replay = ["replay", "t.iot", "--root", "root", "--only", ".", "--json"];
             scratch.iotape(replay).ok().json()["elapsed_s"].as_f64().unwrap()
-        });
+        };
+        let [real, predicted] =
+            interleaved(7, [&|| afresh(scratch.run(words[0]).args(&words[1..])), &predict]);
         let error = 100.0 * (predicted / real - 1.0);
         Row {
             job: format!("`{}`, predicted from ptrace", words[0]),
