@@ -43,9 +43,9 @@ fn main() {
     let file_systems = chosen(&["ext4", "xfs"], &words);
 
     println!(
-        "| program | run | reads | KiB read | KiB written | flushes | ms | ms of CPU | audit |"
+        "| program | run | reads | KiB read | KiB written | flushes | ms | ms while recorded | ms of CPU | audit |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|---|---|");
     let named = programs.iter().filter(|program| names.contains(&program.workload.name));
     for trial in named.filter(can_run).map(|program| Trial::new(program, size)) {
         for file_system in &file_systems {
@@ -54,12 +54,14 @@ fn main() {
                 for cache in chosen(&["cold", "warm"], &words) {
                     let round = |_| {
                         trial.set_up(&disk, cache == "cold");
+                        let untraced = trial.time_untraced(&disk, how == "attached");
+                        trial.set_up(&disk, cache == "cold");
                         let program = match how {
                             "started" => trial.record_started(&disk),
                             _ => trial.record_attached(&disk)?,
                         };
                         let (replay, report) = trial.replay(&disk, &[]);
-                        Some(Round { program, replay, report })
+                        Some(Round { untraced, program, replay, report })
                     };
                     let cells = cells(&Vec::from_iter((0..rounds).filter_map(round)));
                     println!(
@@ -78,6 +80,8 @@ fn main() {
 
 /// One recording and its replay.
 struct Round {
+    /// The seconds of a run without the recorder, if it is no server's.
+    untraced: Option<f64>,
     program: DiskCounters,
     replay: DiskCounters,
     report: Value,
@@ -86,7 +90,7 @@ struct Round {
 /// The program's figures and the replay's. Those that differ by over 10% are bold.
 fn cells(rounds: &[Round]) -> String {
     if rounds.is_empty() {
-        return "ended before the attach | | | | | |".into();
+        return "ended before the attach | | | | | | |".into();
     }
     let middle = |of: &dyn Fn(&Round) -> f64| median(rounds.iter().map(of).collect());
     let pair = |program: f64, replay: f64, noise: f64| {
@@ -100,6 +104,8 @@ fn cells(rounds: &[Round]) -> String {
     };
     let millis =
         |key| middle(&|it| it.report.pointer(key).and_then(Value::as_f64).unwrap_or(0.0) * 1e3);
+    let untraced = Vec::from_iter(rounds.iter().filter_map(|round| round.untraced));
+    let time = if untraced.is_empty() { millis("/original_s") } else { median(untraced) * 1e3 };
     let any = |fails: fn(&Value) -> bool| rounds.iter().any(|round| fails(&round.report));
     let audit = match (any(|it| it["mismatches"] != 0), any(|it| it["load"]["same"] != true)) {
         (true, _) => "mismatches",
@@ -111,7 +117,8 @@ fn cells(rounds: &[Round]) -> String {
         counted(|counters| counters.bytes_read >> 10),
         counted(|counters| counters.bytes_written >> 10),
         counted(|counters| counters.flushes),
-        pair(millis("/original_s"), millis("/elapsed_s"), 0.0),
+        pair(time, millis("/elapsed_s"), 0.0),
+        format!("{:.0}", millis("/original_s")),
         format!("{:.0} / {:.0}", millis("/load/recorded/cpu_s"), millis("/load/replayed/cpu_s")),
         audit.into(),
     ]

@@ -2,6 +2,7 @@
 
 use crate::programs::Program;
 use iotape_testkit::{DiskCounters, Run, Scratch, SlowDisk};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
@@ -87,42 +88,62 @@ impl<'a> Trial<'a> {
         if self.program.client.is_some() {
             self.drive(disk, true);
             self.drive(disk, false);
-            signal(&recorder, "INT");
+            signal(&recorder, Signal::INT);
         }
         recorder.wait().expect("the recorder's end");
         settled(disk).since(before)
     }
 
-    /// What the disk does for it after an attach, unless it has ended by then. One that is no
-    /// server is stopped meanwhile, since the recorder takes longer to start than it to run.
-    pub fn record_attached(&self, disk: &SlowDisk) -> Option<DiskCounters> {
+    /// Starts the program, in a process group of its own.
+    fn start(&self, disk: &SlowDisk) -> Child {
         let command = self.program.workload.command(&self.scratch, self.size);
         let mut command = self.run(&command, disk).into_command();
         let command = command.stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
-        let (mut program, is_server) =
-            (command.spawn().expect("the program"), self.program.client.is_some());
-        if is_server {
+        command.spawn().expect("the program")
+    }
+
+    /// Starts it and brings it to the point of the attach, unless it has ended by then. One that is
+    /// no server is stopped there, since the recorder takes longer to start than it to run.
+    fn start_for_attach(&self, disk: &SlowDisk) -> Option<Child> {
+        let mut program = self.start(disk);
+        if self.program.client.is_some() {
             self.drive(disk, true);
         } else {
             sleep(HEAD_START);
-            signal(&program, "STOP");
-            if program.try_wait().expect("its status").is_some() {
-                return None;
-            }
+            signal(&program, Signal::STOP);
         }
         settled(disk);
+        program.try_wait().expect("its status").is_none().then_some(program)
+    }
+
+    /// The seconds that it takes untraced, from its start or from the point of the attach. A server
+    /// has no such time, since its client sets the pace.
+    pub fn time_untraced(&self, disk: &SlowDisk, is_attached: bool) -> Option<f64> {
+        if self.program.client.is_some() {
+            return None;
+        }
+        let stopped = if is_attached { Some(self.start_for_attach(disk)?) } else { None };
+        let start = Instant::now();
+        let stopped = stopped.inspect(|program| signal(program, Signal::CONT));
+        stopped.unwrap_or_else(|| self.start(disk)).wait().expect("the program's end");
+        Some(start.elapsed().as_secs_f64())
+    }
+
+    /// What the disk does for it after an attach, unless it has ended by then.
+    pub fn record_attached(&self, disk: &SlowDisk) -> Option<DiskCounters> {
+        let (mut program, is_server) = (self.start_for_attach(disk)?, self.program.client.is_some());
         let mut recorder = self.recorder(disk, &["-p".into(), program.id().to_string()]);
         let before = disk.counters();
         if is_server {
             self.drive(disk, false);
-            signal(&recorder, "INT");
+            signal(&recorder, Signal::INT);
         } else {
-            signal(&program, "CONT");
+            signal(&program, Signal::CONT);
         }
         recorder.wait().expect("the recorder's end");
         let counted = settled(disk).since(before);
         if is_server {
-            signal(&program, "INT");
+            signal(&program, Signal::INT);
         }
         program.wait().expect("the program's end");
         Some(counted)
@@ -175,6 +196,6 @@ fn settled(disk: &SlowDisk) -> DiskCounters {
 }
 
 /// Signals the process group of a child that leads one.
-fn signal(child: &Child, name: &str) {
-    Run::new("bash").args(["-c", &format!("kill -{name} -- -{}", child.id())]).finish();
+fn signal(child: &Child, signal: Signal) {
+    _ = kill_process_group(Pid::from_child(child), signal);
 }

@@ -305,6 +305,8 @@ pub struct OpenFile {
     pub unlinked: bool,
     /// When it was opened, or first seen.
     pub opened: Nanos,
+    /// The bytes of the file that it was last mapped to run.
+    pub code: std::ops::Range<u64>,
 }
 
 impl OpenFile {

@@ -105,7 +105,7 @@ impl Checkpoint<'_> {
         let Files { tasks, opens, .. } = &*self.files;
         let mut regions: Vec<_> = tasks.spaces[tasks[task].space].value.regions().collect();
         // The segments of a library make one.
-        regions.dedup_by(|(next, open), (kept, kept_open)| {
+        regions.dedup_by(|(next, open, _), (kept, kept_open, _)| {
             let joins = next.start == kept.end
                 && opens[*open].node == opens[*kept_open].node
                 && opens[*open].mapped_writable == opens[*kept_open].mapped_writable;
@@ -114,16 +114,17 @@ impl Checkpoint<'_> {
             }
             joins
         });
-        for (addresses, open) in regions {
+        for (addresses, open, offset) in regions {
             let (Some(path), mut fields) = self.describe(task, open) else { continue };
             let open = &self.files.opens[open];
             let (mode, flags) = match (open.mapped_writable, open.mapped_by_loader) {
                 (true, _) => (PROT_READ | PROT_WRITE, MAP_SHARED),
-                (false, true) => (PROT_READ, MAP_PRIVATE | MAP_DENYWRITE),
+                (false, true) => (PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_DENYWRITE),
                 (false, false) => (PROT_READ, MAP_PRIVATE),
             };
             fields.set(Field::Address, addresses.start as i64);
             fields.set(Field::Count, (addresses.end - addresses.start) as i64);
+            fields.set(Field::Offset, offset as i64);
             fields.set(Field::Mode, mode);
             fields.set(Field::Flags, flags);
             self.put(task, EventKind::Mapping(Mapping { path, fields }));

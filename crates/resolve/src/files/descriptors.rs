@@ -169,6 +169,7 @@ impl Files {
             inherited,
             unlinked: false,
             opened,
+            code: 0..0,
         };
         let open = Open::new(file, node);
         known.writers += u32::from(open.writer);

@@ -60,8 +60,9 @@ impl Space {
         Space(self.0.clone())
     }
 
-    pub fn regions(&self) -> impl Iterator<Item = (Range<u64>, OpenKey)> {
-        self.0.iter().map(|(&start, region)| (start..region.end, region.open))
+    /// The addresses of each region, its open file, and its offset in that.
+    pub fn regions(&self) -> impl Iterator<Item = (Range<u64>, OpenKey, u64)> {
+        self.0.iter().map(|(&start, it)| (start..it.end, it.open, start.wrapping_add(it.shift)))
     }
 
     pub fn held(&self) -> impl Iterator<Item = OpenKey> {
@@ -117,6 +118,11 @@ impl Files {
             self.list_as_altered(open, Alteration::Overwrite);
         }
         let loader = has(Field::Flags, MAP_DENYWRITE) || has(Field::Mode, PROT_EXEC);
+        if has(Field::Mode, PROT_EXEC) {
+            let [offset, length] =
+                [Field::Offset, Field::Count].map(|field| fields.get(field).unwrap_or(0) as u64);
+            self.opens[open].file.code = offset..offset.saturating_add(length);
+        }
         self.opens[open].moved_data = true;
         self.opens[open].mapped_writable |= writes;
         self.opens[open].mapped_by_loader |= loader;

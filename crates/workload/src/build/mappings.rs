@@ -21,17 +21,28 @@ pub struct View {
     pub offset: u64,
     pub length: u64,
     writes_file: bool,
+    /// The kernel reads ahead less in code than in data.
+    is_code: bool,
 }
 
 impl View {
-    fn new(thread: &Thread, offset: u64, length: u64, writes_file: bool) -> View {
-        let (slot, life) = Default::default();
-        View { slot, life, process: thread.process, address: None, offset, length, writes_file }
+    fn new(thread: &Thread, offset: u64, length: u64, protection: i64, flags: i64) -> View {
+        let ((slot, life, address), process) = (Default::default(), thread.process);
+        let (writes_file, is_code) = (writes_file(protection, flags), protection & PROT_EXEC != 0);
+        View { slot, life, process, address, offset, length, writes_file, is_code }
     }
 
     fn holds(&self, address: u64) -> bool {
         self.address.is_some_and(|start| address >= start && address - start < self.length)
     }
+}
+
+fn writes_file(protection: i64, flags: i64) -> bool {
+    flags & MAP_SHARED != 0 && protection & PROT_WRITE != 0
+}
+
+fn is_in_code(file: &OpenFile, fault: &Fault) -> bool {
+    !fault.write && file.code.contains(&fault.offset)
 }
 
 impl Builder<'_> {
@@ -99,10 +110,8 @@ impl Builder<'_> {
         let shared = number(Field::Flags) & MAP_SHARED != 0;
         let flags =
             if shared { MAP_SHARED } else { MAP_PRIVATE } | number(Field::Flags) & MAP_POPULATE;
-        // Nothing is run, and a file system may forbid mapping for that.
-        let protection = number(Field::Mode) & PROT_WRITE | PROT_READ;
-        let writes_file = shared && protection & PROT_WRITE != 0;
-        if writes_file {
+        let protection = number(Field::Mode) & (PROT_WRITE | PROT_EXEC) | PROT_READ;
+        if writes_file(protection, flags) {
             self.admit_write(file)?;
         }
         let call = self.begin_on_mapping(op);
@@ -110,7 +119,7 @@ impl Builder<'_> {
         let (offset, length) = (number(Field::Offset), number(Field::Count));
         let view = op.call.outcome.value().map(|address| View {
             address: Some(address as u64),
-            ..View::new(op.thread, offset as u64, length as u64, writes_file)
+            ..View::new(op.thread, offset as u64, length as u64, protection, flags)
         });
         let (file, into) = self.add_view(file.id, view);
         let map = FileOp::Map { offset, length, protection, flags, into };
@@ -147,16 +156,22 @@ impl Builder<'_> {
         let start = time - fault.duration.unwrap_or_default();
         self.reach(thread, start);
         self.ensure_open(file);
-        if self.view_for(file.id, thread, fault).is_none() {
-            let start = fault.offset / WINDOW * WINDOW;
-            let (slot, into) =
-                self.add_view(file.id, Some(View::new(thread, start, WINDOW, fault.write)));
-            let protection = if fault.write { PROT_READ | PROT_WRITE } else { PROT_READ };
-            let (offset, length) = (start as i64, WINDOW as i64);
+        if self.view_for(file, thread, fault).is_none() {
+            let window = fault.offset / WINDOW * WINDOW;
+            let (start, length, protection) = match fault.write {
+                _ if is_in_code(file, fault) => {
+                    (file.code.start, file.code.end - file.code.start, PROT_READ | PROT_EXEC)
+                }
+                true => (window, WINDOW, PROT_READ | PROT_WRITE),
+                false => (window, WINDOW, PROT_READ),
+            };
+            let view = View::new(thread, start, length, protection, MAP_SHARED);
+            let (slot, into) = self.add_view(file.id, Some(view));
+            let (offset, length) = (start as i64, length as i64);
             let op = FileOp::Map { offset, length, protection, flags: MAP_SHARED, into };
             self.graph.own_call(Sys::Mmap, Op::File { file: slot, op });
         }
-        let at = self.view_for(file.id, thread, fault);
+        let at = self.view_for(file, thread, fault);
         let Some((open, at)) = self.opens.get_mut(&file.id).zip(at) else { return };
         let view = &mut open.views[at];
         view.life.uses(Descriptor, &mut self.graph);
@@ -177,7 +192,7 @@ impl Builder<'_> {
     }
 
     /// The mapping that faulted, or else any that reaches the page.
-    fn view_for(&self, id: OpenId, thread: &Thread, fault: &Fault) -> Option<usize> {
+    fn view_for(&self, file: &OpenFile, thread: &Thread, fault: &Fault) -> Option<usize> {
         let fits = |view: &View| {
             fault.offset.checked_sub(view.offset).is_some_and(|within| within < view.length)
                 && (view.writes_file || !fault.write)
@@ -186,10 +201,9 @@ impl Builder<'_> {
             view.process == thread.process
                 && fault.address.is_some_and(|address| view.holds(address))
         };
-        let views = &self.opens.get(&id)?.views;
-        views
-            .iter()
-            .rposition(|view| fits(view) && own(view))
-            .or_else(|| views.iter().rposition(fits))
+        let is_alike = |view: &View| view.is_code || !is_in_code(file, fault);
+        let views = &self.opens.get(&file.id)?.views;
+        let own = views.iter().rposition(|view| fits(view) && own(view));
+        own.or_else(|| views.iter().rposition(|view| fits(view) && is_alike(view)))
     }
 }
