@@ -29,6 +29,13 @@ static void lose_pages(void)
 	assert(write(1, "evict\n", 6) == 6 && read(3, &answer, 1) == 1);
 }
 
+static void *map_code(void)
+{
+	void *code = mmap(0, pages * PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0);
+	assert(code != MAP_FAILED);
+	return code;
+}
+
 static void *sleep_then_write(void *place)
 {
 	usleep(1500000);
@@ -45,6 +52,9 @@ int main(int count, char **words)
 	pages = lseek(file, 0, SEEK_END) / PAGE;
 	for (long n = 0; n < 4 && !strcmp(load, "idle-threads"); n++)
 		pthread_create(&threads[n], 0, sleep_then_write, (void *)(n * PAGE));
+	volatile char *code = 0;
+	if (!strcmp(load, "old-code"))
+		code = map_code();
 	assert(write(1, "ready\n", 6) == 6 && read(0, buffer, 1) == 0);
 
 	if (!strcmp(load, "idle-threads")) {
@@ -96,6 +106,12 @@ int main(int count, char **words)
 			madvise((void *)map, pages * PAGE, MADV_DONTNEED);
 			lose_pages();
 		}
+	} else if (!strcmp(load, "old-code") || !strcmp(load, "new-code")) {
+		code = code ?: map_code();
+		// Short runs: in data, but not in code, each starts the readahead of pages that none uses.
+		for (long run = 0; run < pages; run += 128)
+			for (long n = 0; n < 32; n++)
+				(void)code[(run + n) * PAGE];
 	} else if (!strcmp(load, "warm-up")) {
 		lseek(file, 0, SEEK_SET);
 		while (read(file, buffer, sizeof buffer) > 0)

@@ -14,6 +14,7 @@ pub fn cases() -> Vec<Case> {
         ("the_part_that_hit_is_warm_and_the_part_that_missed_is_cold", partly_cached),
         ("evicted_pages_are_fetched_again_unless_the_cache_is_warm", evictions),
         ("a_window_starts_with_the_cache_and_the_blocks_of_its_time", window),
+        ("code_is_read_ahead_as_code_and_replays_where_none_may_run", code),
         ("cold_metadata_costs_the_same_reads", cold_metadata),
     ];
     let needs = [&SlowDisk::NEEDS[..], &[Need::Bpf, Need::Program("mkfs.xfs")]].concat();
@@ -188,6 +189,16 @@ fn evictions(bench: &Bench) {
         bench.replay_reads_as(program, load);
     }
     near(bench.replay("t.iot", &["--cache", "warm"]).0.reads, 0, "--cache warm");
+}
+
+fn code(bench: &Bench) {
+    for load in ["old-code", "new-code"] {
+        bench.set_up(COLD_FILE);
+        bench.replay_reads_as(bench.attach(load), load);
+    }
+    bench.scratch.run("mount").args(["-o", "remount,noexec"]).arg(&bench.disk.directory).ok();
+    let (counted, report) = bench.replay("t.iot", &[]);
+    assert!(counted.bytes_read >= 4 << 20, "{counted:?}: {report:#}");
 }
 
 fn window(bench: &Bench) {
