@@ -131,7 +131,8 @@ impl<'a> Trial<'a> {
 
     /// What the disk does for it after an attach, unless it has ended by then.
     pub fn record_attached(&self, disk: &SlowDisk) -> Option<DiskCounters> {
-        let (mut program, is_server) = (self.start_for_attach(disk)?, self.program.client.is_some());
+        let (mut program, is_server) =
+            (self.start_for_attach(disk)?, self.program.client.is_some());
         let mut recorder = self.recorder(disk, &["-p".into(), program.id().to_string()]);
         let before = disk.counters();
         if is_server {

@@ -9,7 +9,7 @@ pub fn rows(scale: u64) -> Vec<Row> {
     let disk = SlowDisk::new(&["--latency", "200"]);
     let chosen = |workload: &&Workload| ["sqlite", "db_bench", "postgres"].contains(&workload.name);
     let places =
-        [(disk.directory.as_path(), "a disk of 200 µs", 3), ("/dev/shm".as_ref(), "tmpfs", 20)];
+        [(disk.directory.as_path(), "a disk of 200 µs", 12), ("/dev/shm".as_ref(), "tmpfs", 12)];
     let rows = places.into_iter().flat_map(|(parent, place, size)| {
         workload::ALL
             .iter()
@@ -33,13 +33,18 @@ fn row(workload: &Workload, parent: &Path, place: &str, size: u32, scale: u64) -
             .ok();
         tapes.iotape(["stats", "t.iot", "--json"]).ok().json()["duration_s"].as_f64().unwrap()
     };
-    let [plain, with] = interleaved(
-        rounds(7, scale),
-        [&|| recorded_time(&[]), &|| recorded_time(&["--with", "stacks"])],
+    let [before, with, after] = interleaved(
+        rounds(9, scale),
+        [&|| recorded_time(&[]), &|| recorded_time(&["--with", "stacks"]), &|| recorded_time(&[])],
     );
+    let plain = (before + after) / 2.0;
     Row {
         job: format!("stacks: {} on {place}", workload.name),
-        measured: format!("{with:.3} s; {plain:.3} s without; {:.3} times", with / plain),
+        measured: format!(
+            "{with:.3} s; {plain:.3} s without; {:.3} times; the two series without are {:.1}% apart",
+            with / plain,
+            100.0 * (before - after).abs() / plain
+        ),
         target: "at most 1.05 times",
         holds: with <= 1.05 * plain,
     }

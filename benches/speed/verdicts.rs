@@ -27,7 +27,9 @@ pub fn ptrace_rows(_: u64) -> Vec<Row> {
         };
         // Both runs must have the same output, since `grep` does less work for /dev/null.
         let predict = || {
-            afresh(scratch.iotape(["record", "--backend", "ptrace", "-o", "t.iot", "--"]).args(words));
+            afresh(
+                scratch.iotape(["record", "--backend", "ptrace", "-o", "t.iot", "--"]).args(words),
+            );
             let replay = ["replay", "t.iot", "--root", "root", "--only", ".", "--json"];
             scratch.iotape(replay).ok().json()["elapsed_s"].as_f64().unwrap()
         };

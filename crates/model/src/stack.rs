@@ -14,10 +14,11 @@ impl Stack {
 
     /// The stack of these frames, innermost first. A newline within a name becomes a space.
     pub fn of<N: AsRef<[u8]>>(frames: impl IntoIterator<Item = N>) -> Stack {
-        let mut text = Vec::new();
+        let mut text = Vec::with_capacity(1000);
         for frame in frames {
             let name = frame.as_ref().iter().map(|&byte| if byte == b'\n' { b' ' } else { byte });
-            text.extend(name.chain([b'\n']));
+            text.extend(name);
+            text.push(b'\n');
         }
         text.pop();
         Stack(text.into())

@@ -86,7 +86,7 @@ impl Unwinder {
     /// The names of the functions on the stack.
     pub fn unwind(&mut self, process: &Process, copy: &StackCopy) -> Stack {
         self.stacks += 1;
-        let mut names: Vec<Bytes> = Vec::new();
+        let mut names: Vec<Bytes> = Vec::with_capacity(32);
         let (mut registers, mut was_interrupted) = (copy.registers, false);
         let mut is_whole = false;
         for _ in 0..MOST_FRAMES {

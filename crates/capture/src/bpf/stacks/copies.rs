@@ -12,6 +12,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 const SWEEP_PERIOD: Nanos = Nanos(1_000_000_000);
+/// Most copies fit in this.
+const USUAL_BYTES: usize = 16 << 10;
 
 struct Known {
     life: (u64, u64),
@@ -49,7 +51,7 @@ impl Copies {
             Some(RECORD_CODE) => self.add_code(bytes),
             Some(RECORD_STACK) => {
                 let stack: records::Stack = read(bytes);
-                self.stacks.insert(Tid(stack.head.tid), (stack, Vec::new()));
+                self.stacks.insert(Tid(stack.head.tid), (stack, Vec::with_capacity(USUAL_BYTES)));
             }
             Some(RECORD_STACK_CHUNK) => self.add_chunk(&read(bytes), &bytes[size_of::<Head>()..]),
             _ => return false,

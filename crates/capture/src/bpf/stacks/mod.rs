@@ -56,7 +56,10 @@ struct WithStacks {
     worker: Worker,
     /// Each with whether it waits for the worker's next answer.
     held: VecDeque<(Event, bool)>,
-    lent: Option<Event>,
+    /// Whether the first of those has been given out.
+    is_first_lent: bool,
+    /// Whether the worker had no answer when it was last asked. It is asked again at the next tick.
+    is_waiting: bool,
     has_ended: bool,
     /// The stacks that lack their callers, for want of room or time.
     incomplete: u64,
@@ -78,7 +81,8 @@ impl Loaded {
             recorder: self.begin(command, session)?,
             zero: session.zero,
             held: VecDeque::new(),
-            lent: None,
+            is_first_lent: false,
+            is_waiting: false,
             has_ended: false,
             incomplete: 0,
         }))
@@ -88,11 +92,13 @@ impl Loaded {
 impl WithStacks {
     /// Takes the recorder's next event, and sends its stack to the worker.
     fn pull(&mut self) -> Result<(), SourceError> {
-        let Some(mut event) = self.recorder.next_event()?.cloned() else {
-            self.has_ended = true;
+        let Some(event) = self.recorder.next_event()? else {
+            (self.has_ended, self.is_waiting) = (true, false);
             return Ok(());
         };
-        let (copies, mut waits) = (&mut self.recorder.stacks, false);
+        self.held.push_back((event.clone(), false));
+        let Some((event, waits)) = self.held.back_mut() else { return Ok(()) };
+        let copies = &mut self.recorder.stacks;
         let returned = self.zero + event.time;
         match &mut event.kind {
             EventKind::Call(call) => {
@@ -103,32 +109,38 @@ impl WithStacks {
                     self.pace.count(taken.is_always);
                     self.incomplete += u64::from(taken.is_empty);
                     self.worker.ask(taken.job);
-                    waits = true;
+                    *waits = true;
                 }
             }
             EventKind::Tick => {
                 copies.forget_ended(returned);
                 self.pace.adjust(event.time, self.worker.is_behind());
+                self.is_waiting = false;
             }
             _ => {}
         }
-        self.held.push_back((event, waits));
         Ok(())
     }
 
-    /// The oldest event, unless it is to wait longer.
-    fn release(&mut self) -> Option<Event> {
+    /// Completes the oldest event; false if there is none, or it is to wait longer.
+    fn complete_first(&mut self) -> bool {
         let is_crowded = self.held.len() >= MOST_HELD || self.worker.is_overwhelmed();
-        if let (Event { kind: EventKind::Call(call), .. }, true) = self.held.front_mut()? {
-            let answer = match self.worker.answer(self.has_ended) {
-                Some(answer) => answer,
-                None if is_crowded => self.worker.give_up_oldest(),
-                None => return None,
-            };
-            self.incomplete += u64::from(answer.is_none());
-            call.set_text(Text::Stack, answer.unwrap_or_else(|| Stack::of([Stack::UNKNOWN])).0);
-        }
-        self.held.pop_front().map(|(event, _)| event)
+        let call = match self.held.front_mut() {
+            Some((Event { kind: EventKind::Call(call), .. }, true)) => call,
+            other => return other.is_some(),
+        };
+        let may_ask = is_crowded || !self.is_waiting;
+        let answer = match may_ask.then(|| self.worker.answer(self.has_ended)).flatten() {
+            Some(answer) => answer,
+            None if is_crowded => self.worker.give_up_oldest(),
+            None => {
+                self.is_waiting = true;
+                return false;
+            }
+        };
+        self.incomplete += u64::from(answer.is_none());
+        call.set_text(Text::Stack, answer.unwrap_or_else(|| Stack::of([Stack::UNKNOWN])).0);
+        true
     }
 }
 
@@ -138,15 +150,18 @@ impl Source for WithStacks {
     }
 
     fn next_event(&mut self) -> Result<Option<&Event>, SourceError> {
-        loop {
-            self.lent = self.release();
-            if self.lent.is_some() || self.has_ended && self.held.is_empty() {
-                return Ok(self.lent.as_ref());
-            }
+        if std::mem::replace(&mut self.is_first_lent, false) {
+            self.held.pop_front();
+        }
+        while !self.complete_first() {
             if !self.has_ended {
                 self.pull()?;
+            } else if self.held.is_empty() {
+                return Ok(None);
             }
         }
+        self.is_first_lent = true;
+        Ok(self.held.front().map(|(event, _)| event))
     }
 
     fn damage(&self) -> Damage {

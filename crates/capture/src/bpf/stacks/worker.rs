@@ -82,7 +82,7 @@ impl Worker {
         }
         let job = Arc::new(job);
         self.send(&job);
-        self.asked_bytes += job.copy.bytes.len();
+        self.asked_bytes += job.copy.bytes.capacity();
         self.asked.push_back(job);
     }
 
@@ -119,7 +119,7 @@ impl Worker {
     }
 
     fn take_oldest(&mut self, answer: Answer) -> Answer {
-        self.asked_bytes -= self.asked.pop_front().map_or(0, |job| job.copy.bytes.len());
+        self.asked_bytes -= self.asked.pop_front().map_or(0, |job| job.copy.bytes.capacity());
         answer
     }
 

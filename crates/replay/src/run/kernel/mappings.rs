@@ -59,7 +59,8 @@ impl Issuer<'_> {
     ) -> i64 {
         let (fd, flags) = (self.slots.fd(file), flags & (MAP_SHARED | MAP_PRIVATE | MAP_POPULATE));
         // SAFETY: the kernel chooses the place, so no other memory is replaced.
-        let map = |protection| unsafe { call(Sys::Mmap, [0, length, protection, flags, fd, offset]) };
+        let map =
+            |protection| unsafe { call(Sys::Mmap, [0, length, protection, flags, fd, offset]) };
         // Nothing is run, but the kernel reads ahead otherwise in code. A mount may forbid code.
         let address = match map(protection | PROT_READ) {
             ..0 if protection & PROT_EXEC != 0 => map(protection & !PROT_EXEC | PROT_READ),
