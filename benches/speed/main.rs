@@ -4,6 +4,7 @@
 
 mod block;
 mod dcache;
+mod extents;
 mod importers;
 mod latency;
 mod predict;
@@ -27,6 +28,7 @@ const GROUPS: &[Group] = &[
     ("record", record::rows),
     ("cost", record::cost_rows),
     ("faults", |scale| vec![record::faults_row(scale)]),
+    ("extents", extents::rows),
     ("stacks", stacks::rows),
     ("ptrace", ptrace::rows),
     ("ptrace-prediction", verdicts::ptrace_rows),
