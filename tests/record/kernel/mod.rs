@@ -7,6 +7,7 @@ mod requests;
 mod stacks;
 mod targets;
 mod threads;
+mod whole_job;
 
 pub fn cases() -> Vec<iotape_testkit::Case> {
     [
@@ -17,6 +18,7 @@ pub fn cases() -> Vec<iotape_testkit::Case> {
         stacks::cases,
         targets::cases,
         threads::cases,
+        whole_job::cases,
     ]
     .into_iter()
     .flat_map(|cases| cases())
