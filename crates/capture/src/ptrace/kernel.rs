@@ -62,7 +62,12 @@ pub(super) fn wait(block: bool) -> io::Result<Option<(Tid, Stop)>> {
 
 /// # Safety
 /// Where `request` takes `data` as a pointer, it must be valid for what the kernel writes there.
-unsafe fn ptrace(request: c_long, tid: Tid, address: usize, data: usize) -> io::Result<()> {
+pub(super) unsafe fn ptrace(
+    request: c_long,
+    tid: Tid,
+    address: usize,
+    data: usize,
+) -> io::Result<()> {
     // SAFETY: left to the caller.
     match unsafe { libc::syscall(libc::SYS_ptrace, request, tid.0 as c_long, address, data) } {
         -1 => Err(io::Error::last_os_error()),
@@ -113,41 +118,6 @@ pub(super) fn edge(tid: Tid) -> io::Result<Edge> {
         _ => Edge::Neither,
     })
 }
-
-/// Makes a wait that the tracer's own interruption broke start again.
-///
-/// The kernel restarts most calls by itself, but these fail with `EINTR` after any stop.
-#[cfg(target_arch = "x86_64")]
-pub(super) fn restart_broken_wait(tid: Tid) {
-    use libc::*;
-    const ERESTARTNOHAND: i64 = 514;
-    const WAITS: [c_long; 7] = [
-        SYS_epoll_wait,
-        SYS_epoll_pwait,
-        SYS_epoll_pwait2,
-        SYS_rt_sigtimedwait,
-        SYS_semop,
-        SYS_semtimedop,
-        SYS_io_getevents,
-    ];
-    const CODE_SEGMENT_64: u64 = 0x33;
-    // SAFETY: all zeroes is a valid set of registers, and PTRACE_GETREGS writes one such set.
-    // PTRACE_POKEUSER takes only numbers.
-    unsafe {
-        let mut state: user_regs_struct = mem::zeroed();
-        if self::ptrace(12, tid, 0, &raw mut state as usize).is_ok()
-            && state.cs == CODE_SEGMENT_64
-            && state.rax as i64 == -i64::from(EINTR)
-            && WAITS.contains(&(state.orig_rax as c_long))
-        {
-            let _ = self::ptrace(6, tid, RAX as usize * 8, -ERESTARTNOHAND as usize);
-        }
-    }
-}
-
-/// By this stop, ARM's kernel has already decided not to restart the call.
-#[cfg(not(target_arch = "x86_64"))]
-pub(super) fn restart_broken_wait(_: Tid) {}
 
 /// Copies from the thread's memory, and gives the number of bytes copied.
 pub(super) fn read_memory(tid: Tid, address: u64, buffer: &mut [u8]) -> io::Result<usize> {

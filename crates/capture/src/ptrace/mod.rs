@@ -16,6 +16,7 @@ mod journal;
 mod kernel;
 mod layouts;
 mod memory;
+mod restart;
 mod tracer;
 
 use crate::launch::{Child, Held, Launch, LaunchError};

@@ -7,7 +7,7 @@ use super::delay::{Meters, Reason};
 use super::job_control::{JobControl, Unstoppable};
 use super::journal::Journal;
 use super::kernel::{self, Edge, Request, Stop};
-use super::{Error, attach};
+use super::{Error, attach, restart};
 use crate::launch::signals;
 use crate::snapshot;
 use foldhash::{HashMap, HashSet};
@@ -306,7 +306,7 @@ impl Session {
         if !self.fresh.is_empty() && self.fresh.remove(&tid) {
             let _ = kernel::request(Request::SetOptions, tid, self.options());
             if stop == Stop::Paused {
-                kernel::restart_broken_wait(tid);
+                restart::broken_wait(tid);
             }
         }
         if Some(tid) == self.command && !(stop == Stop::Paused && journal.is_probed(tid)) {
