@@ -107,7 +107,7 @@ impl Seized {
         for &(tid, stop) in &self.stops {
             match stop {
                 Stop::Signal(signal) => drop(kernel::request(Request::Continue, tid, signal)),
-                Stop::Paused => kernel::restart_broken_wait(tid),
+                Stop::Paused => super::restart::broken_wait(tid),
                 _ => {}
             }
         }

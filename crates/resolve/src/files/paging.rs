@@ -111,6 +111,7 @@ impl Files {
         }
         let route = match fault.major {
             _ if fault.bytes > PAGE => Route::Exact,
+            Some(true) if self.opens[open].file.code.contains(&fault.offset) => Route::CodeFault,
             Some(true) => Route::MajorFault,
             _ => Route::Read,
         };

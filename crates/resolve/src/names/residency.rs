@@ -36,8 +36,16 @@ pub enum Route {
     Read,
     /// By a fault that waited for storage.
     MajorFault,
+    /// By such a fault in code. Newer kernels fetch from its page on, and older ones around it.
+    CodeFault,
     /// By advice, or by a write of a part of a page. Neither fetches any other page.
     Exact,
+}
+
+impl Route {
+    fn is_major_fault(self) -> bool {
+        matches!(self, Route::MajorFault | Route::CodeFault)
+    }
 }
 
 /// The bytes among which an access fetched, and whether some of them had been cached before.
@@ -229,7 +237,7 @@ impl History {
             (pages_of(access.bytes.clone()), access.bytes.end - access.bytes.start);
         let is_slow = access.took.is_some_and(|took| took > SLOWEST_HIT + Nanos(length));
         let fetched = match access.fetched {
-            Some(0) if is_slow || access.route == Route::MajorFault => {
+            Some(0) if is_slow || access.route.is_major_fault() => {
                 // It waited for a fetch, which another thread may be yet to report.
                 self.ahead.remove(pages);
                 return None;
@@ -238,7 +246,7 @@ impl History {
             None if self.known.covers(pages.clone()) && !self.ahead.overlaps(pages.clone()) => 0,
             None => {
                 self.guessed = true;
-                let missed = is_slow || access.route == Route::MajorFault;
+                let missed = is_slow || access.route.is_major_fault();
                 if missed { pages_of(0..length.max(READAHEAD)).end } else { 0 }
             }
         };
@@ -283,6 +291,7 @@ impl History {
         let window = match access.route {
             Route::MajorFault if evicts => from(around(pages.start, bytes), bytes),
             Route::MajorFault => self.around_fault(pages.start, bytes, end),
+            Route::CodeFault => around(pages.start, bytes)..from(pages.start, bytes).end,
             Route::Exact if evicts && self.missing(pages.clone()) < bytes => {
                 let start = first_missing.min(pages.end.saturating_sub(bytes)).max(pages.start);
                 from(start, bytes.min(pages.end - start))
@@ -295,7 +304,8 @@ impl History {
                 from(frontier.unwrap_or(first_missing), reach)
             }
         };
-        let new = Vec::from_iter(first_bytes(self.known.gaps(window.clone()), bytes));
+        let most = if access.route == Route::CodeFault { u64::MAX } else { bytes };
+        let new = Vec::from_iter(first_bytes(self.known.gaps(window.clone()), most));
         let again =
             evicts && self.missing(window.clone()) < bytes && self.known.overlaps(window.clone());
         let range = match (new.first(), new.last()) {
@@ -443,6 +453,14 @@ mod tests {
         (0..PAGES).for_each(|page| _ = file.touch(Route::Read, page, 0));
         assert_eq!(file.warm_pages(), "[0..84, 136..1024]");
         assert_eq!(file.touch(Route::MajorFault, 500, 32), Some(484..516));
+    }
+
+    #[test]
+    fn a_fault_in_code_may_have_fetched_around_its_page_or_from_it_on() {
+        let mut file = Residency::default();
+        assert_eq!(file.touch(Route::CodeFault, 100, 32), None);
+        (0..PAGES).for_each(|page| _ = file.touch(Route::Read, page, 0));
+        assert_eq!(file.warm_pages(), "[0..84, 132..1024]");
     }
 
     #[test]
