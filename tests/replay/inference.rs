@@ -21,6 +21,7 @@ pub fn cases() -> Vec<Case> {
         case!(a_recording_keeps_apart_the_files_that_had_one_name, Bpf, Program("python3")),
         case!(the_recorders_own_note_is_no_change_from_outside, Bpf, Program("python3")),
         case!(a_sparse_file_gets_data_only_where_it_was_read),
+        case!(a_file_that_is_renamed_before_its_open_returns_is_no_link),
         case!(a_call_is_ordered_however_long_it_was_held_up),
         case!(processes_that_race_for_names_replay, Bpf, Program("cc")),
     ]
@@ -250,6 +251,35 @@ fn a_call_is_ordered_however_long_it_was_held_up() {
     scratch
         .write("trace", text + "2 1700000000.001500 mkdir(\"/d\", 0755) = 0 <0.150000>\n" + last);
     assert_eq!(exact(&scratch)["replayed"], 10_005);
+}
+
+fn a_file_that_is_renamed_before_its_open_returns_is_no_link() {
+    let made = "1 1.000010 creat(\"/lock\", 0644) = 4</lock> <0.000001>\n";
+    let made = format!("1 1.000005 access(\"/lock\", F_OK) = -1 ENOENT (x) <0.000001>\n{made}");
+    let opens = [("", "O_WRONLY|O_CREAT|O_EXCL, 0644"), (&made[..], "O_WRONLY")];
+    // The rename returns before the open does, or after it.
+    for ((before, flags), took) in opens.into_iter().flat_map(|open| [(open, 1), (open, 9)]) {
+        let open =
+            format!(r#"1 1.000100 openat(AT_FDCWD, "/lock", {flags}) = 3</current> <0.000500>"#);
+        let rename = format!(r#"2 1.000200 rename("/lock", "/current") = 0 <0.000{took}00>"#);
+        let [first, second] = if took == 1 { [rename, open] } else { [open, rename] };
+        let scratch = Scratch::new();
+        scratch.write(
+            "trace",
+            format!(
+                r#"1 1.000000 fork() = 2 <0.000001>
+{before}{first}
+{second}
+1 1.002000 write(3</current>, "a", 1) = 1 <0.000001>
+1 1.003000 openat(AT_FDCWD, "/lock", O_WRONLY|O_CREAT|O_EXCL, 0644) = 5</lock> <0.000001>
+1 1.004000 write(5</lock>, "bc", 2) = 2 <0.000001>
+"#
+            ),
+        );
+        exact(&scratch);
+        let size = |name| scratch.join("root").join(name).symlink_metadata().unwrap().len();
+        assert_eq!([size("current"), size("lock")], [1, 2], "{flags}, {took}");
+    }
 }
 
 fn processes_that_race_for_names_replay() {

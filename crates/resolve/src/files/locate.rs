@@ -7,7 +7,7 @@ use crate::STAND_IN_DIRECTORY;
 use crate::kinds::KernelName;
 use crate::names::{Birth, NodeKey, Place, Trust, Walk};
 use iotape_model::constants::*;
-use iotape_model::{Action, Bytes, Call, Field, FileKind, Named, Sys, Tid, path};
+use iotape_model::{Action, Bytes, Call, Field, FileKind, Named, Sys, Text, Tid, path};
 
 /// One of a call's paths, followed.
 pub struct Located {
@@ -158,6 +158,27 @@ impl Files {
         if let Some(directory) = self.directory_at(real) {
             self.tasks.directories(task).cwd = directory;
         }
+    }
+
+    /// The kernel's name for the file that an open found at `place`. A recorder reads that after the
+    /// open, so another last name, where no link can have led to it, is only that of a later rename.
+    pub(super) fn real_path<'a>(
+        &mut self,
+        task: TaskKey,
+        call: &'a Call,
+        place: &Place,
+        follow: bool,
+    ) -> Option<&'a Bytes> {
+        let name = call.text(Text::OpenedPath)?;
+        let KernelName::Path(real) = KernelName::parse(name) else { return None };
+        let is_renamed = match *place {
+            Place::Entry(entry) if !call.has_flag(O_TMPFILE) => {
+                *self.names.entries[entry].name != *path::split(real).1
+                    && !(follow && self.names.may_prove_link(entry))
+            }
+            _ => false,
+        };
+        (!is_renamed && self.tasks.directories(task).root == self.names.root).then_some(name)
     }
 
     /// Takes the kernel's name for the file that an open is about to find at `located`. If it is

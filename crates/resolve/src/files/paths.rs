@@ -7,7 +7,7 @@ use crate::Alteration;
 use crate::kinds::{self, KernelName};
 use crate::names::{self, NodeKey, Place, State, Trust};
 use iotape_model::constants::*;
-use iotape_model::{Action, Call, Errno, Field, FileKind, Text};
+use iotape_model::{Action, Bytes, Call, Errno, Field, FileKind, Text};
 
 impl Files {
     /// Takes a call that names a path, or acts on a descriptor's file as such a call would.
@@ -20,10 +20,9 @@ impl Files {
         }
         let located = self.locate(task, call, &FIRST, acted.first, follow, verdict.trust(call));
         let Some(mut located) = located else { return self.on_descriptor(task, call, acted) };
-        if let Some(KernelName::Path(real)) =
-            call.text(Text::OpenedPath).map(|p| KernelName::parse(p))
+        let real = self.real_path(task, call, &located.place, follow);
+        if let Some(KernelName::Path(real)) = real.map(|real| KernelName::parse(real))
             && verdict == Verdict::Done
-            && self.tasks.directories(task).root == self.names.root
             && !call.has_flag(O_TMPFILE)
         {
             self.saw_real_path(&mut located, real, verdict::creates(call));
@@ -64,7 +63,9 @@ impl Files {
             (Action::Rename | Action::Link, _) => {
                 self.second_name(task, call, Some(&located), node, acted)
             }
-            (Action::Open, _) if verdict == Verdict::Done => self.opened(task, call, node, acted),
+            (Action::Open, _) if verdict == Verdict::Done => {
+                self.opened(task, call, node, real, acted)
+            }
             (Action::Remove, Some(node)) if verdict == Verdict::Done => {
                 self.remove(&located.place, node)
             }
@@ -82,7 +83,7 @@ impl Files {
 
     fn on_descriptor(&mut self, task: TaskKey, call: &Call, acted: &mut Acted) {
         if call.action() == Action::Open && call.outcome.value().is_some() {
-            return self.opened(task, call, None, acted);
+            return self.opened(task, call, None, None, acted);
         }
         let Some(open) = acted.first else { return };
         if call.text(Text::Path).is_some_and(|path| !path.is_empty()) {
@@ -236,8 +237,15 @@ impl Files {
         self.names.set(entry, State::Absent);
     }
 
-    /// Takes a successful open, of `node` if the trace shows which file.
-    fn opened(&mut self, task: TaskKey, call: &Call, node: Option<NodeKey>, acted: &mut Acted) {
+    /// Takes a successful open, of `node` if the trace shows which file, and with its `real` path.
+    fn opened(
+        &mut self,
+        task: TaskKey,
+        call: &Call,
+        node: Option<NodeKey>,
+        real: Option<&Bytes>,
+        acted: &mut Acted,
+    ) {
         let Some(fd) = call.outcome.value() else { return };
         let flags = verdict::open_flags(call);
         let has = |bits| flags.is_some_and(|flags| flags & bits == bits);
@@ -248,10 +256,6 @@ impl Files {
                     spelled = [&spelled[..], b"/(unnamed)"].concat().into();
                     node = self.names.unnamed_in(node);
                 }
-                let real = call.text(Text::OpenedPath).filter(|real| {
-                    matches!(KernelName::parse(real), KernelName::Path(_))
-                        && self.tasks.directories(task).root == self.names.root
-                });
                 let path = real.unwrap_or(&spelled).clone();
                 let differs = path != spelled;
                 let open = self.open(node, path, flags.map(|flags| flags & !O_CLOEXEC), false);

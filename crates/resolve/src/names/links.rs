@@ -64,7 +64,8 @@ impl Names {
         Some(link)
     }
 
-    fn may_prove_link(&self, entry: EntryKey) -> bool {
+    /// Whether the name may yet turn out to have been a link from the start.
+    pub fn may_prove_link(&self, entry: EntryKey) -> bool {
         let entry = &self.entries[entry];
         entry.may_be_link && entry.start == entry.now
     }
