@@ -98,7 +98,10 @@ fn a_sample_of_quick_calls_adds_up_to_all_of_them() {
     let trace = record(&scratch, &["./savers", "reads"]);
     let reads = trace.calls_of(iotape_model::Sys::Pread64);
     let sampled = reads.iter().filter(|call| call.stack().is_some()).count();
-    assert!(sampled < reads.len() / 4, "{sampled} of {} calls have a stack", reads.len());
+    // On a slow machine few calls are quick, and the limit is that on the stacks of a second.
+    let seconds = trace.events.last().unwrap().time.seconds();
+    let most = reads.len() / 4 + (2000.0 * seconds) as usize;
+    assert!(sampled < most, "{sampled} of {} calls have a stack, in {seconds} s", reads.len());
     // An estimate from n independent samples has a variance of the sum of their squared weights.
     let stacks = folded(&scratch, "calls");
     for (function, calls) in [("read_often", 150_000.0), ("read_seldom", 50_000.0)] {
