@@ -56,10 +56,11 @@ fn main() {
                         trial.set_up(&disk, cache == "cold");
                         let untraced = trial.time_untraced(&disk, how == "attached");
                         trial.set_up(&disk, cache == "cold");
-                        let program = match how {
-                            "started" => trial.record_started(&disk),
+                        let (program, stopped) = match how {
+                            "started" => (trial.record_started(&disk), 0.0),
                             _ => trial.record_attached(&disk)?,
                         };
+                        let untraced = untraced.map(|time| time + stopped);
                         let (replay, report) = trial.replay(&disk, &[]);
                         Some(Round { untraced, program, replay, report })
                     };

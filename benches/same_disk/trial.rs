@@ -129,12 +129,14 @@ impl<'a> Trial<'a> {
         Some(start.elapsed().as_secs_f64())
     }
 
-    /// What the disk does for it after an attach, unless it has ended by then.
-    pub fn record_attached(&self, disk: &SlowDisk) -> Option<DiskCounters> {
+    /// What the disk does for it after an attach, unless it has ended by then; and the seconds of
+    /// the recording for which it was still stopped.
+    pub fn record_attached(&self, disk: &SlowDisk) -> Option<(DiskCounters, f64)> {
         let (mut program, is_server) =
             (self.start_for_attach(disk)?, self.program.client.is_some());
         let mut recorder = self.recorder(disk, &["-p".into(), program.id().to_string()]);
         let before = disk.counters();
+        let resumed = SystemTime::UNIX_EPOCH.elapsed().expect("the time").as_secs_f64();
         if is_server {
             self.drive(disk, false);
             signal(&recorder, Signal::INT);
@@ -147,7 +149,8 @@ impl<'a> Trial<'a> {
             signal(&program, Signal::INT);
         }
         program.wait().expect("the program's end");
-        Some(counted)
+        let tape = iotape_formats::open(&self.scratch.join("t.iot")).expect("the tape");
+        Some((counted, resumed - tape.source.header().wall_clock?.seconds()))
     }
 
     /// What the disk does for a replay once it is prepared, and the replay's report.
