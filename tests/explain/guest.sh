@@ -43,7 +43,7 @@ fi
 
 modprobe null_blk nr_devices=0
 disk queue-planted 30
-disk queue-twin 30
+disk queue-twin 500
 disk limit-planted 1
 disk limit-twin 1
 disk dirty-planted 100
