@@ -192,6 +192,8 @@ fn evictions(bench: &Bench) {
 }
 
 fn code(bench: &Bench) {
+    // A larger readahead is split into as many requests as its pages happen to need.
+    bench.scratch.run("blockdev").args(["--setra", "256"]).arg(&bench.disk.device).ok();
     for load in ["old-code", "new-code"] {
         bench.set_up(COLD_FILE);
         bench.replay_reads_as(bench.attach(load), load);

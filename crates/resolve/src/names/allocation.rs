@@ -95,6 +95,22 @@ impl Allocation {
         let end = pages_of(0..size).end;
         let (mut holes, mut unwritten) = (self.holes.clone(), self.unwritten.clone());
         holes.extend(self.written.iter().flat_map(|written| self.delayed.within(written)));
+        let borders = |set: &Ranges, range: &Range<u64>| {
+            set.contains(range.end) || range.start > 0 && set.contains(range.start - 1)
+        };
+        let bytes_in =
+            |set: &Ranges| set.within(0..end).map(|part| part.end - part.start).sum::<u64>();
+        // A write into a hole that is still on its way to the disk shows as an unwritten extent.
+        let gained = (end - bytes_in(&holes)).saturating_sub(self.allocated.unwrap_or(0));
+        let under_way = self.unwritten.within(0..end).filter(|range| {
+            self.written.covers(range.clone())
+                && borders(&self.holes, range)
+                && range.end - range.start <= gained
+        });
+        for range in under_way {
+            unwritten.remove(range.clone());
+            holes.insert(range);
+        }
         let mut filled = self.written.clone();
         for known in holes.iter().chain(unwritten.iter()).chain(self.reshaped.iter()) {
             filled.remove(known);
@@ -103,15 +119,10 @@ impl Allocation {
             holes.remove(range.clone());
             unwritten.remove(range);
         }
-        let borders = |set: &Ranges, range: &Range<u64>| {
-            set.contains(range.end) || range.start > 0 && set.contains(range.start - 1)
-        };
         let (reserved, others): (Vec<_>, Vec<_>) =
             filled.iter().partition(|range| borders(&unwritten, range));
         unwritten.extend(reserved);
 
-        let bytes_in =
-            |set: &Ranges| set.within(0..end).map(|part| part.end - part.start).sum::<u64>();
         let mut without_blocks = holes.clone();
         without_blocks.extend(self.delayed.iter());
         let with_blocks = end - bytes_in(&without_blocks);
@@ -167,6 +178,13 @@ mod tests {
         );
         assert_eq!(start(90, 40..50, &[(0..100, Data)]), "[0..40, 50..100] []");
         assert_eq!(start(0, 0..9, &[(0..9, Delayed), (9..100, Hole)]), "[] []");
+    }
+
+    #[test]
+    fn a_write_that_is_under_way_into_a_hole_is_no_reserved_extent() {
+        let map = [(0..8, Data), (8..9, Unwritten), (9..75, Hole), (75..100, Data)];
+        assert_eq!(start(25, 0..9, &map), "[75..100] []");
+        assert_eq!(start(34, 0..9, &map), "[75..100] [0..9]");
     }
 
     #[test]
