@@ -108,6 +108,8 @@ impl Explained {
     #[track_caller]
     pub fn planted(&self, name: &str, cause: &str) -> &Value {
         let named = self.calls().iter().filter(|call| call["name"] == name);
+        // If the holder has evicted its page again, a reader also waits for a read of its own.
+        let named = named.filter(|call| cause != "page-lock" || time_of(call, "device") == 0.0);
         let call = named.max_by(|a, b| time_of(a, cause).total_cmp(&time_of(b, cause)));
         let call = call.unwrap_or_else(|| panic!("no {name}: {:#}", self.0));
         let noise = if cause == "run-queue" { 0.0 } else { time_of(call, "run-queue") };

@@ -33,7 +33,9 @@ fn has(report: &Value, pattern: &str) -> bool {
 fn shares_syncs_only_where_the_program_does() {
     let (scratch, disk) = (Scratch::new(), SlowDisk::new(&["--latency", "300"]));
     let program = scratch.compile("benches/prediction/programs/commits.c", &["-DCOMMITS=25"]);
-    let (data, root) = (&disk.directory, &disk.directory.join("root"));
+    // On the disk that was recorded, the threads can happen to form the very same groups.
+    let memory = Scratch::under("/dev/shm");
+    let (data, root) = (&disk.directory, &memory.join("root"));
     for (mode, pattern) in [("group", "group-commit"), ("serial", "lock")] {
         record(&scratch, &program, &[mode, "log"], data);
         let report = clean(replay(&scratch, data, root));
