@@ -118,6 +118,8 @@ pub fn run(
     if graph.summary.faults > 0 {
         kernel::survive_bus_errors();
     }
+    // Before Linux 6.4, the first reading of the clock needs /proc to find the vDSO.
+    crate::pace::now();
     let _modes = Vec::from_iter(roots.iter().flat_map(Roots::all).map(confine::KeptMode::of));
     let threads = roots.len() * graph.threads.len();
     let pace = if timing == Timing::Asap { 0.0 } else { options.scale };

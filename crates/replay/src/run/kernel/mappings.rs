@@ -83,7 +83,8 @@ impl Mapping {
     /// Touches each page of a range. Only the first must be there, since a call that brings in a
     /// whole mapping stops at the file's end.
     fn touch(self, offset: i64, length: u64, write: bool) -> i64 {
-        let page = rustix::param::page_size();
+        // SAFETY: this only gives a number. rustix would ask /proc before Linux 6.4, and a root has none.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let end = offset.saturating_add_unsigned(length).min(self.length);
         let touch = |offset: &i64| {
             let address = (self.address + offset) as usize;
