@@ -98,9 +98,10 @@ fn a_sample_of_quick_calls_adds_up_to_all_of_them() {
     let trace = record(&scratch, &["./savers", "reads"]);
     let reads = trace.calls_of(iotape_model::Sys::Pread64);
     let sampled = reads.iter().filter(|call| call.stack().is_some()).count();
-    // On a slow machine few calls are quick, and the limit is that on the stacks of a second.
+    // aarch64 is tested under emulation, where few calls are quick and only the rate limit holds.
     let seconds = trace.events.last().unwrap().time.seconds();
-    let most = reads.len() / 4 + (2000.0 * seconds) as usize;
+    let rate_limit = if cfg!(target_arch = "aarch64") { (2000.0 * seconds) as usize } else { 0 };
+    let most = reads.len() / 4 + rate_limit;
     assert!(sampled < most, "{sampled} of {} calls have a stack, in {seconds} s", reads.len());
     // An estimate from n independent samples has a variance of the sum of their squared weights.
     let stacks = folded(&scratch, "calls");
